@@ -1,0 +1,1 @@
+"""Normalising constants, samples, expectations and error estimates."""

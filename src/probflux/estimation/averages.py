@@ -1,0 +1,74 @@
+"""Means under a fit, by importance sampling."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from probflux.arrays import CHUNK, Array
+from probflux.estimation.constants import MOST_POINTS
+from probflux.estimation.fit import Fit
+from probflux.estimation.proposal import Proposal
+
+BLOCKS = 64  # drawn at a time
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A number and its error, which covers sampling and the density's own error."""
+
+    value: float
+    error: float
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        return f"{self.value:.6g} ± {self.error:.2g}"
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Weighted points, in independent blocks of CHUNK."""
+
+    x: Array
+    weights: Array
+    gauge: Array
+
+    def mean(self, values: Array) -> Array:
+        return self.weights @ values / self.weights.sum()
+
+    def diverges(self, values: Array) -> bool:
+        """Whether a mean is carried by ever farther points of a heavy tail, and so may be infinite."""
+        near, far = ((low < self.gauge) & (self.gauge <= 2 * low) for low in (0.25, 0.5))
+        heavy = self.mean(near) < 0.02 and self.mean(far) > self.mean(near) / 50
+        inner, outer, total = (self.mean(np.abs(values) * part) for part in (near, far, 1))
+        return bool(heavy and outer > 0.8 * inner and outer > 1e-3 * total)
+
+
+def pools(fit: Fit, proposal: Proposal, rng: np.random.Generator) -> Iterator[Pool]:
+    while True:
+        x, log_proposal = proposal.draw(BLOCKS * CHUNK, rng)
+        yield Pool(x, np.exp(fit.logpdf(x) - log_proposal), fit.gauge(x))
+
+
+def average(
+    function: Callable[[Pool], Array], source: Iterator[Pool], density_error: float, rtol: float | None
+) -> Estimate:
+    """The mean of `function`, from as many pools as bring its sampling error under `rtol`."""
+    sums, shift = np.zeros((4, 0)), None
+    for pool in source:
+        values = function(pool)
+        shift = pool.mean(values) if shift is None else shift  # so that squares keep their precision
+        parts = np.stack([np.ones_like(values), values - shift, (values - shift) ** 2, np.abs(values - shift) * (pool.gauge > 1)])
+        sums = np.hstack([sums, (parts * pool.weights).reshape(4, -1, CHUNK).sum(2)])
+        _, mean, square, beyond = sums.sum(1) / sums[0].sum()
+        noise = (sums[1] - mean * sums[0]).std() / sums[0].mean() / np.sqrt(sums.shape[1] - 1)
+        if rtol is None or 2 * noise <= rtol * abs(shift + mean) or sums.shape[1] * CHUNK >= MOST_POINTS:
+            break
+    # A relative error g in the density moves the mean by at most sd(f)·sd(g).
+    spread = np.sqrt(max(square - mean**2, 0))
+    return Estimate(float(shift + mean), float(np.hypot(2 * noise, spread * density_error) + beyond))

@@ -1,0 +1,48 @@
+"""The normalising constant of a fit: over the whole space, or over a box in the paper's two ways."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from scipy.special import logsumexp
+
+from probflux.arrays import CHUNK, Array
+from probflux.estimation.proposal import Proposal
+from probflux.networks.paper import TensorProduct
+
+MOST_POINTS = 2**23
+
+
+def by_importance(
+    logpdf: Callable[[Array], Array],
+    proposal: Proposal,
+    precision: float,
+    rng: np.random.Generator,
+    on_time: Callable[[], bool] = lambda: True,
+) -> tuple[float, float]:
+    """log ∫exp(logpdf) over the whole space and its standard error, drawing until that is under `precision`."""
+    blocks: list[float] = []
+    while True:
+        x, log_proposal = proposal.draw(32 * CHUNK, rng)
+        blocks.extend(logsumexp((logpdf(x) - log_proposal).reshape(-1, CHUNK), 1) - np.log(CHUNK))
+        total = logsumexp(blocks) - np.log(len(blocks))
+        error = np.exp(blocks - total).std() / np.sqrt(len(blocks) - 1)
+        if not error > precision or len(blocks) * CHUNK >= MOST_POINTS or not on_time():
+            return float(total), float(error)
+
+
+def by_uniform_points(
+    logpdf: Callable[[Array], Array], lower: Array, upper: Array, count: int, rng: np.random.Generator
+) -> float:
+    """log ∫exp(logpdf) over a box, by plain Monte Carlo (the paper's equation 9)."""
+    logs = logpdf(rng.uniform(lower, upper, (count, len(lower))))
+    return float(logsumexp(logs) - np.log(count) + np.log(upper - lower).sum())
+
+
+def by_quadrature(network: TensorProduct, lower: Array, upper: Array, pieces: int = 10, order: int = 16) -> float:
+    """log ∫exp(network) over a box, as products of piecewise Gauss-Legendre sums (the paper's Theorem 2)."""
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    fractions = ((np.arange(pieces)[:, None] + (nodes + 1) / 2) / pieces).ravel()
+    factors = np.asarray(jax.jit(jax.vmap(network.log_factors))(lower + fractions[:, None] * (upper - lower)))
+    means = logsumexp(factors + np.log(np.tile(weights, pieces) / (2 * pieces))[:, None, None], 0)
+    return float(logsumexp(means.sum(0)) + np.log(upper - lower).sum())

@@ -1,0 +1,1 @@
+"""Optimisers, and the budget they run under. Nothing here knows of SDEs."""

@@ -1,0 +1,76 @@
+"""Adam on a fixed set of points, as the score-loss paper trains."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from probflux.arrays import Array, compiled, take
+from probflux.errors import ModelError
+from probflux.networks.base import Network
+
+BLOCK = 100  # steps in one compiled call
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Minimise the mean of |residual|^alpha. The defaults are the paper's."""
+
+    steps: int = 10_000
+    learning_rate: float = 0.01
+    batch: int = 2_000
+    points: int = 20_000
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.alpha <= 1:
+            raise ModelError(f"alpha must lie in (0, 1], not {self.alpha}")
+        if self.steps < 1 or not 2 <= self.batch <= self.points or not self.learning_rate > 0:
+            raise ModelError("Adam needs steps ≥ 1, 2 ≤ batch ≤ points and a positive learning rate")
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.steps // BLOCK)
+
+    def minimise(
+        self, network: Network, residuals: Callable[[Network, Any], Array], data: Any, rng: np.random.Generator
+    ) -> Iterator[Network]:
+        """Yield the network after each block of steps. `data` is a pytree of arrays with a row for each point."""
+        # Single precision is over twice as fast, and far finer than Adam's own noise.
+        network, data = _cast((network, data), np.float32)
+        state = optax.adam(self.learning_rate).init(eqx.filter(network, network.trainable()))
+        count = max(map(len, jax.tree.leaves(data)))
+        for done in range(0, self.steps, BLOCK):
+            size = min(BLOCK, self.steps - done)
+            epochs = [rng.permutation(count) for _ in range(-(-size * self.batch // count))]
+            rows = np.concatenate(epochs)[: size * self.batch].reshape(size, self.batch)
+            network, state = _block(self, residuals, network, state, data, rows)
+            yield _cast(network, np.float64)
+
+
+def _cast(tree: Any, dtype: type) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree)
+
+
+@compiled
+def _block(
+    settings: Adam, residuals: Callable[[Network, Any], Array], network: Network, state: Any, data: Any, rows: Array
+) -> tuple[Network, Any]:
+    free, fixed = eqx.partition(network, network.trainable())
+
+    def loss(free: Network, rows: Array) -> Array:
+        batch = jax.tree.map(lambda part: take(part, rows), data)
+        return jnp.mean((jnp.abs(residuals(eqx.combine(free, fixed), batch)) + 1e-12) ** settings.alpha)
+
+    def step(carry: tuple[Network, Any], rows: Array) -> tuple[tuple[Network, Any], None]:
+        free, state = carry
+        updates, state = optax.adam(settings.learning_rate).update(jax.grad(loss)(free, rows), state)
+        return (optax.apply_updates(free, updates), state), None
+
+    free, state = jax.lax.scan(step, (free, state), rows)[0]
+    return eqx.combine(free, fixed), state

@@ -1,0 +1,54 @@
+"""One clock and one progress bar for a whole solve."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+T = TypeVar("T")
+
+
+class Budget:
+    """Says when time is up. On a terminal it shows, on standard error, how near the error is to `tol`."""
+
+    def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
+        self.max_seconds, self.tol, self._start = max_seconds, tol, time.monotonic()
+        console = Console(stderr=True)
+        self._shown = progress and console.is_terminal
+        columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[error]}")
+        self._bar = Progress(*columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False)
+        self._task = self._bar.add_task("", total=1, error="")
+
+    def __enter__(self) -> Self:
+        if self._shown:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shown:
+            self._bar.stop()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def on_time(self) -> bool:
+        return self.elapsed < self.max_seconds
+
+    def stage(self, name: str) -> None:
+        self._bar.update(self._task, description=name)
+
+    def reached(self, error: float) -> None:
+        done = math.log(2 / max(error, self.tol)) / math.log(2 / min(self.tol, 1))
+        self._bar.update(self._task, completed=0.99 * done, error=f"error {error:.2g}, tol {self.tol:g}")
+
+    def run(self, name: str, steps: Iterable[T], most: int) -> Iterator[T]:
+        """Pass on an optimiser's steps: at least one, and then until `most` are done or time is up."""
+        for count, step in enumerate(steps, 1):
+            self.stage(f"{name} {count}/{most}")
+            yield step
+            if count >= most or not self.on_time():
+                return

@@ -1,0 +1,103 @@
+"""Levenberg-Marquardt on mini-batches, with a robust loss."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from probflux.arrays import Array
+from probflux.networks.base import Network
+
+MOST_PARAMETERS = 4000  # the normal equations are dense
+MEMORY = 0.5  # the weight of the previous step's curvature
+RIDGE = 1e-2  # damps the parameters that the metric does not see
+HUBER = 3.0  # the knee, in median absolute residuals
+
+
+class Batch(Protocol):
+    """Residuals at a fixed set of points."""
+
+    def residuals(self, network: Network) -> Array: ...
+
+    def jacobian(self, network: Network) -> Array: ...
+
+    def metric(self, network: Network) -> Array:
+        """Rows whose Gram matrix measures the size of a step."""
+        ...
+
+
+def _knee(residuals: Array) -> float:
+    """Where the pseudo-Huber loss turns from squares to absolute values."""
+    return HUBER * float(np.median(np.abs(residuals))) + 1e-300
+
+
+def _huber(residuals: Array, knee: float) -> float:
+    return float(np.mean(np.hypot(knee, residuals)) - knee)
+
+
+def _huber_weights(residuals: Array) -> Array:
+    """The factors on rows that turn least squares into a step on the pseudo-Huber loss."""
+    return np.hypot(1, residuals / _knee(residuals)) ** -0.5
+
+
+def gauss_newton(network: Network, batches: Iterator[Batch], damping: float) -> Iterator[tuple[Network, float]]:
+    """Yield ever better networks with their mean absolute residual.
+
+    Each step is computed on one batch and judged on the next, which it has not seen.
+    """
+    batch, curvature, step = next(batches), 0.0, 0
+    residuals = batch.residuals(network)
+    while True:
+        if step % 4 == 0:
+            rows = batch.metric(network)
+            metric = rows.T @ rows / len(rows)
+            metric[np.diag_indices_from(metric)] += RIDGE
+        weights = _huber_weights(residuals) / np.sqrt(len(residuals))
+        jacobian = batch.jacobian(network)
+        jacobian *= weights[:, None]
+        # Earlier batches hold the directions that this one happens not to see.
+        curvature = jacobian.T @ jacobian + MEMORY * curvature
+        gradient = jacobian.T @ (weights * residuals)
+
+        fresh = next(batches)
+        best = (network, fresh.residuals(network), damping * 16)
+        turn = _knee(best[1])
+        for trial in damping * np.array([1 / 5, 1, 5, 25, 125]):
+            if trial > damping and best[0] is not network:
+                break
+            try:
+                factor = cho_factor((curvature + trial * metric).T, overwrite_a=True, check_finite=False)
+            except LinAlgError:
+                continue
+            move = -cho_solve(factor, gradient, check_finite=False)
+            # Geodesic acceleration (Transtrum and Sethna): take back what the step's own bend adds.
+            bend = weights * (batch.residuals(network.moved(move)) - residuals) - jacobian @ move
+            move -= cho_solve(factor, jacobian.T @ bend, check_finite=False)
+            candidate = network.moved(move)
+            outcome = fresh.residuals(candidate)
+            if _huber(outcome, turn) < _huber(best[1], turn):
+                best = (candidate, outcome, trial)
+        network, residuals, damping = best
+        damping = float(np.clip(damping, 1e-12, 1e2))
+        batch, step = fresh, step + 1
+        yield network, float(np.abs(residuals).mean())
+
+
+def select_columns(jacobian: Array, candidates: Array, residuals: Array, count: int) -> Array:
+    """Greedily pick the `count` candidate columns that explain most of what `jacobian` cannot."""
+    weights = _huber_weights(residuals)[:, None]
+    known, extra = weights * jacobian, weights * np.column_stack([candidates, residuals])
+    gram, cross = known.T @ known, known.T @ extra
+    gram[np.diag_indices_from(gram)] += 1e-7 * np.trace(gram) / len(gram)
+    left = extra.T @ extra
+    floor = 1e-6 * np.diag(left)[:-1] + 1e-300
+    left -= cross.T @ cho_solve(cho_factor(gram), cross)
+    chosen: list[int] = []
+    for _ in range(count):
+        size = np.maximum(np.diag(left)[:-1], 0) + floor
+        gain = left[-1, :-1] ** 2 / size
+        gain[chosen] = -1
+        chosen.append(best := int(gain.argmax()))
+        left -= np.outer(left[best], left[best]) / size[best]
+    return np.array(chosen)

@@ -1,0 +1,1 @@
+"""The solvers: short compositions of the other packages."""

@@ -1,0 +1,98 @@
+"""The two least-squares problems of the steady method, on batches of points."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from probflux.arrays import Array, apply, dot
+from probflux.estimation.mixture import GaussianMixture
+from probflux.model.operator import Coefficients
+from probflux.networks.base import Network, derivatives, sensitivities
+
+
+@dataclass(frozen=True)
+class Loss(ABC):
+    """Weighted residuals at the points `z`, which a small change δ of u changes by w·∇δ − D:∇²δ."""
+
+    z: Array
+    weights: Array
+    probes: Array  # a random direction at each point
+
+    @abstractmethod
+    def residuals(self, network: Network) -> Array: ...
+
+    @abstractmethod
+    def linearised(self, network: Network) -> tuple[Array, Array]:
+        """w and D."""
+
+    def jacobian(self, network: Network, terms: Network | None = None) -> Array:
+        """By the network's parameters, or by those of other `terms` that might be added to it."""
+        rows = sensitivities(terms or network, self.z, *self.linearised(network))
+        rows *= self.weights[:, None]
+        return rows
+
+    def metric(self, network: Network) -> Array:
+        """Steps are damped by how far they move the score, not the parameters."""
+        return sensitivities(network, self.z, self.probes, 0 * self.linearised(network)[1])
+
+
+@dataclass(frozen=True)
+class ScoreLoss(Loss):
+    """The score residual, divided by the operator's local size so that steep walls don't rule the fit."""
+
+    coefficients: Coefficients
+
+    @classmethod
+    def at(cls, z: Array, coefficients: Coefficients, importance: Array, rng: np.random.Generator) -> Self:
+        speed = dot(coefficients.transport, coefficients.transport)
+        size = np.sqrt(speed + np.median(speed) + (coefficients.diffusion**2).sum((1, 2)))
+        return cls(z, importance / size, rng.standard_normal(z.shape) / np.sqrt(z.shape[1]), coefficients)
+
+    def residuals(self, network: Network) -> Array:
+        return self.weights * self.coefficients.residual(*derivatives(network, self.z, self.coefficients.diffusion))
+
+    def linearised(self, network: Network) -> tuple[Array, Array]:
+        diffusion = self.coefficients.diffusion
+        return self.coefficients.advection(derivatives(network, self.z, diffusion)[0]), diffusion
+
+
+@dataclass(frozen=True)
+class Projection(Loss):
+    """|b − D∇u| in the D⁻¹ norm, seen along one random direction at each point.
+
+    Over points from p its minimiser is log p, since a steady current is orthogonal to gradients. It has no
+    false minima but a current makes it noisy, so it is only the start.
+    """
+
+    targets: Array
+    no_diffusion: Array
+
+    @classmethod
+    def at(cls, z: Array, coefficients: Coefficients, guess: GaussianMixture, rng: np.random.Generator) -> Self:
+        """Where the drift can't be trusted, the target leans on the score of `guess`, a fit to the cloud."""
+        dim, score = z.shape[1], guess.score(z)
+        size = np.median(np.trace(coefficients.diffusion, axis1=1, axis2=2)) / dim
+        diffusion, transport = coefficients.diffusion / size, coefficients.transport / size
+        trust = _trust(diffusion, transport, score)
+        root = np.linalg.cholesky(trust * diffusion + (1 - trust) * np.eye(dim))
+        target = apply(np.linalg.inv(root), trust * transport + (1 - trust) * score)
+        speed, normals = dot(target, target), rng.standard_normal(z.shape) / np.sqrt(dim)
+        weights = (1 + speed / np.quantile(speed, 0.75)) ** -0.5
+        return cls(z, weights, apply(root, normals), dot(normals, target), 0 * diffusion)
+
+    def residuals(self, network: Network) -> Array:
+        score = derivatives(network, self.z, self.no_diffusion)[0]
+        return self.weights * (dot(self.probes, score) - self.targets)
+
+    def linearised(self, network: Network) -> tuple[Array, Array]:
+        return self.probes, self.no_diffusion
+
+
+def _trust(diffusion: Array, transport: Array, score: Array) -> float:
+    """Near 1 while the current is weak beside diffusion; 0 if it is strong, or D is singular."""
+    velocity = transport - apply(diffusion, score)
+    current = dot(velocity, apply(np.linalg.inv(diffusion + 1e-12 * np.eye(score.shape[1])), velocity))
+    signal = dot(score, apply(diffusion, score))
+    return float((1 - 1e-9) / (1 + (np.median(current) / np.median(4 * signal)) ** 2))

@@ -1,0 +1,1 @@
+"""The SDE, the ways to write it down, and its Fokker-Planck operator."""

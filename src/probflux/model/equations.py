@@ -1,0 +1,179 @@
+"""The equation language: lines of text become drift and noise."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from probflux.arrays import Array
+from probflux.errors import ModelError
+from probflux.model.expression import Expression, evaluate, is_condition, names_in
+from probflux.model.parser import Scope, is_differential, parse, plain, tokens
+
+LONGEST = 200_000  # characters
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            raise ModelError(self.complaint(str(error))) from None
+
+    def complaint(self, cause: str) -> str:
+        return f"line {self.number}: {cause}\n    {self.text[:200]}"
+
+
+@dataclass(frozen=True)
+class Equations:
+    """A model's text, understood. It holds no parameter values, so it can key compiled code."""
+
+    variables: tuple[str, ...]
+    parameters: tuple[str, ...]
+    definitions: tuple[tuple[str, Expression], ...]
+    drift: tuple[Expression, ...]
+    noise: tuple[tuple[Expression, ...], ...]  # a row for each variable, a column for each dW
+    lines: tuple[Line, ...]  # each variable's equation
+
+    @classmethod
+    def parse(cls, text: str, parameters: Collection[str], first_line: int = 1) -> Self:
+        if len(text) > LONGEST:
+            raise ModelError(f"the equations have {len(text):,} characters; the limit is {LONGEST:,}")
+        statements = [(line, *_sides(line)) for line in _lines(text, first_line)]
+        lines = _variables(statements, parameters)
+        definitions: dict[str, Expression] = {}
+        rows: list[dict[str, Expression]] = []
+        for line, name, right, is_equation in statements:
+            with line.blamed():
+                scope = Scope([*lines, *parameters, *definitions, "t"], lines, definitions, differentials=True)
+                expression = parse(right, scope)
+                if is_condition(expression):
+                    raise ModelError("a comparison can't be used as a number")
+                if is_equation:
+                    rows.append(_by_differential(expression))
+                    if "" in rows[-1]:
+                        raise ModelError("a term has neither dt nor dW. Bracket the drift: (a - b*x) dt")
+                    if sum("dW" in row for row in rows) > 1:
+                        raise ModelError(
+                            "a bare dW in several equations is ambiguous. Write dW1, dW2, ... for "
+                            "independent noises, or dW1 in each for a shared one"
+                        )
+                elif name in scope.names or is_differential(name):
+                    raise ModelError(f"{name} already has a meaning")
+                else:
+                    definitions[name] = expression
+
+        sources = list(dict.fromkeys(name for row in rows for name in row if name != "dt")) or ["dW"]
+        drift = tuple(row.get("dt", 0.0) for row in rows)
+        noise = tuple(tuple(row.get(source, 0.0) for source in sources) for row in rows)
+        equations = cls(tuple(lines), tuple(parameters), tuple(definitions.items()), drift, noise, tuple(lines.values()))
+        used = set(tokens(plain(" ".join(right for _, _, right, _ in statements))))
+        for line, name, _, is_equation in statements:
+            if not is_equation and name not in used and re.fullmatch(r"d\w\d*", name):
+                raise ModelError(line.complaint(f"an equation needs dt or dW: write {name} = (...) dt"))
+        return equations
+
+    def needs(self, *expressions: Expression) -> set[str]:
+        """The names that the expressions use, directly or through definitions."""
+        names = {name for expression in expressions for name in names_in(expression)}
+        for name, expression in reversed(self.definitions):
+            if name in names:
+                names.update(names_in(expression))
+        return names
+
+    @property
+    def noise_entries(self) -> list[Expression]:
+        return [entry for row in self.noise for entry in row]
+
+    def values(self, given: Mapping[str, Array], *expressions: Expression) -> list[Array]:
+        values, needed = dict(given), self.needs(*expressions)
+        for name, expression in self.definitions:
+            if name in needed:
+                values[name] = evaluate(expression, values)
+        return [evaluate(expression, values) for expression in expressions]
+
+
+class TextField(eqx.Module):
+    """The drift or the noise of a model in text, as a function of (t, x)."""
+
+    equations: Equations = eqx.field(static=True)
+    is_noise: bool = eqx.field(static=True)
+    parameters: Array
+
+    def __call__(self, t: Array, x: Array) -> Array:
+        equations = self.equations
+        names = ("t", *equations.parameters, *equations.variables)  # later names win
+        given = dict(zip(names, (t, *jnp.asarray(self.parameters), *x), strict=True))
+        if not self.is_noise:
+            return jnp.array(equations.values(given, *equations.drift), float)
+        return jnp.array(equations.values(given, *equations.noise_entries), float).reshape(len(x), -1)
+
+
+def _lines(text: str, first_line: int) -> Iterator[Line]:
+    """Statements, without comments. One goes on past a line's end while a bracket is open."""
+    pending, start, unclosed = "", first_line, 0
+    for number, line in enumerate([*text.removeprefix("\ufeff").splitlines(), None], first_line):
+        code = (line or "").partition("#")[0].strip()
+        start, pending = start if pending else number, f"{pending} {code}".strip()
+        unclosed += code.count("(") - code.count(")")
+        if unclosed <= 0 or line is None:
+            yield from (Line(start, part.strip()) for part in pending.split(";") if part.strip())
+            pending, unclosed = "", 0
+
+
+def _sides(line: Line) -> tuple[str, str, bool]:
+    """The name on the left, the text on the right, and whether the line is an equation."""
+    left, equals, right = line.text.partition("=")
+    name, words = plain(left).strip(), tokens(plain(right))
+    is_equation = any(map(is_differential, words))
+    with line.blamed():
+        if line.text.count("(") > line.text.count(")"):
+            raise ModelError("a '(' is never closed")
+        if not equals or not name.isidentifier():
+            raise ModelError("expected an equation, dx = (...) dt + (...) dW, or a definition, name = ...")
+        if is_equation and not (name.startswith("d") and name[1:].removesuffix("_t").isidentifier()):
+            raise ModelError(f"a line with dt or dW starts with d and its variable, as in d{name} = ...")
+    return name, right, is_equation
+
+
+def _variables(statements: list[tuple[Line, str, str, bool]], parameters: Collection[str]) -> dict[str, Line]:
+    lines: dict[str, Line] = {}
+    for line, name, _, is_equation in statements:
+        if is_equation:
+            variable = name[1:].removesuffix("_t")
+            if variable in lines:
+                raise ModelError(line.complaint(f"{variable} has an equation already, on line {lines[variable].number}"))
+            if variable in parameters or variable == "t" or is_differential(variable):
+                raise ModelError(line.complaint(f"{variable} can't be a variable: it already has a meaning"))
+            lines[variable] = line
+    if not lines:
+        where = statements[0][0].complaint if statements else str
+        raise ModelError(where("there is no equation. Write one such as dx = -x dt + dW"))
+    return lines
+
+
+def _by_differential(expression: Expression) -> dict[str, Expression]:
+    """The coefficient of dt and of each dW. What has neither is under the key ''."""
+    if not any(map(is_differential, names_in(expression))):
+        return {"": expression}
+    if isinstance(expression, str):
+        return {expression: 1.0}
+    operation, *operands = expression
+    parts = [_by_differential(operand) for operand in operands]
+    if operation == "+":
+        keys = dict.fromkeys(key for part in parts for key in part)
+        return {key: ("+", *(part[key] for part in parts if key in part)) for key in keys}
+    holders = [i for i, part in enumerate(parts) if set(part) != {""}]
+    if not (operation in ("*", "neg") and len(holders) == 1 or operation == "/" and holders == [0]):
+        raise ModelError("dt and dW must each be a plain factor of one term")
+    i = holders[0]
+    return {key: (operation, *operands[:i], factor, *operands[i + 1 :]) for key, factor in parts[i].items()}

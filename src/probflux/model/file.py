@@ -1,0 +1,46 @@
+"""Model files, in TOML."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from probflux.errors import ModelError, unknown
+
+LARGEST = 1_000_000  # bytes
+KEYS = {"title": str, "calculus": str, "equations": str, "parameters": dict, "domain": dict, "initial": dict}
+
+
+def read_model(path: Path) -> tuple[dict[str, Any], int]:
+    """The file's entries, and the number of the line on which its equations start."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST + 1)
+        if len(text) > LARGEST:
+            raise ModelError(f"a model file holds at most {LARGEST:,} characters")
+        entries = tomllib.loads(_quote_greek_keys(text))
+    except OSError as error:
+        raise ModelError(f"can't be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ModelError("is not UTF-8 text. Save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ModelError(f"is not valid TOML: {error}") from None
+    for key, value in entries.items():
+        if key not in KEYS:
+            raise ModelError(unknown("key", key, KEYS))
+        if not isinstance(value, KEYS[key]):
+            raise ModelError(f"{key} must be " + ("text in quotes" if KEYS[key] is str else f"a table: [{key}]"))
+    for table in ("parameters", "domain", "initial"):
+        for key, value in entries.get(table, {}).items():
+            if key in ("title", "calculus", "equations") and isinstance(value, str):
+                raise ModelError(f"{key} stands under [{table}]. Move it above the first [table]")
+    if "equations" not in entries:
+        raise ModelError('has no equations. Add equations = """dx = -x dt + dW"""')
+    opening = re.search(r"^\s*equations\s*=\s*(\"\"\"\n|'''\n)?", text, re.MULTILINE)
+    return entries, 1 + text.count("\n", 0, opening.end() if opening else 0)
+
+
+def _quote_greek_keys(text: str) -> str:
+    """TOML wants quotes round a key such as σ, which nobody types."""
+    head, *tables = re.split(r"(?m)^(?=[ \t]*\[)", text)
+    return head + re.sub(r"(?m)^[ \t]*(?=\w*[^\x00-\x7f])(\w+)(?=[ \t]*=)", r'"\1"', "".join(tables))

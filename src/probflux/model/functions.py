@@ -1,0 +1,113 @@
+"""Drift and noise given as Python functions."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Jaxpr, Literal
+
+from probflux.arrays import Array
+from probflux.errors import ModelError
+
+FLOAT32_REMEDY = (
+    "Make constants with Python or NumPy, not jax.numpy, whose arrays are float32 by default; "
+    "or build them under jax.enable_x64(True)"
+)
+_ARITHMETIC = ("mul", "div", "pow", "integer_pow", "square", "exp")
+
+
+class TracedField(eqx.Module):
+    """A function of (t, x), recorded once. Changing what it captured does not change the model."""
+
+    jaxpr: Jaxpr = eqx.field(static=True)
+    constants: list[Array]
+
+    @classmethod
+    def of(cls, function: Callable[[Array, Array], Any], dim: int, what: str) -> Self:
+        try:
+            closed = jax.make_jaxpr(lambda t, x: jnp.asarray(function(t, x), float))(np.zeros(()), np.zeros(dim))
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise ModelError(
+                f"the {what} can't be differentiated. Write it with jax.numpy, not NumPy or math, "
+                "and with jnp.where in place of if"
+            ) from error
+        except (TypeError, ValueError, IndexError) as error:
+            raise ModelError(f"{what}(t, x) failed for an x of shape ({dim},): {error}") from error
+        jaxpr, constants = closed.jaxpr, [np.asarray(constant) for constant in closed.consts]
+        field = cls(jaxpr, constants)
+        for value in field._float32_values():
+            require_range(value, what)
+        return field
+
+    def __call__(self, t: Array, x: Array) -> Array:
+        return jax.core.eval_jaxpr(self.jaxpr, self.constants, t, x)[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.jaxpr.outvars[0].aval.shape  # type: ignore[attr-defined]
+
+    @property
+    def has_float32(self) -> bool:
+        return bool(self._float32_values())
+
+    def depends_on(self, argument: int) -> bool:
+        """Whether the result changes with t (0) or with x (1)."""
+        arguments = [np.zeros(variable.aval.shape) for variable in self.jaxpr.invars]  # type: ignore[attr-defined]
+        arguments[argument] = arguments[argument][None]
+        axes = tuple(0 if i == argument else None for i in range(2))
+        try:
+            jax.eval_shape(jax.vmap(lambda t, x: self(t, x), axes, None), *arguments)
+        except ValueError:  # vmap refuses to drop an axis that the result has
+            return True
+        return False
+
+    def nudged(self, rng: np.random.Generator) -> Self:
+        """A copy whose float32 constants are each moved by their rounding error."""
+
+        def nudge(value: Array) -> Array:
+            if value.dtype != np.float32:
+                return value
+            towards = rng.choice([-np.inf, np.inf], value.shape).astype(np.float32)
+            return np.where(value == 0, value, np.nextafter(value, towards))
+
+        def nudge_operand(operand: Any) -> Any:
+            return Literal(nudge(np.asarray(operand.val)), operand.aval) if _is_float32_literal(operand) else operand
+
+        steps = [step.replace(invars=list(map(nudge_operand, step.invars))) for step in self.jaxpr.eqns]
+        return type(self)(self.jaxpr.replace(eqns=steps), list(map(nudge, self.constants)))
+
+    def _float32_values(self) -> list[Array]:
+        """The float32 constants, and what the function computes from them in float32."""
+        steps = self.jaxpr.eqns
+        values = [np.asarray(v.val) for step in steps for v in step.invars if _is_float32_literal(v)]  # type: ignore[union-attr]
+        results = [s.outvars[0] for s in steps if s.primitive.name in _ARITHMETIC and _is_float32(s.outvars[0])]
+        if results:
+            point = np.linspace(0.3, 0.7, self.jaxpr.invars[1].aval.shape[0])  # type: ignore[attr-defined]
+            values += jax.core.eval_jaxpr(self.jaxpr.replace(outvars=results), self.constants, np.ones(()), point)
+        return [np.asarray(v) for v in (*values, *self.constants) if v.dtype == np.float32]
+
+
+class ConstantField(eqx.Module):
+    value: Array
+
+    def __call__(self, t: Array, x: Array) -> Array:
+        return jnp.asarray(self.value)
+
+
+def require_range(value: Array, what: str) -> None:
+    """Refuse a float32 value that overflowed or underflowed. A lone zero may have been either."""
+    if value.dtype == np.float32:
+        size = np.abs(value.astype(float))
+        if np.isinf(size).any() or ((size > 0) & (size < 2e-38)).any() or (size.size == 1 and not size.any()):
+            raise ModelError(f"the {what} has a float32 constant that is zero or out of range. {FLOAT32_REMEDY}")
+
+
+def _is_float32(variable: Any) -> bool:
+    return getattr(variable.aval, "dtype", None) == np.float32
+
+
+def _is_float32_literal(variable: Any) -> bool:
+    return isinstance(variable, Literal) and _is_float32(variable)

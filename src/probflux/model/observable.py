@@ -1,0 +1,57 @@
+"""Quantities to average: text in the model's names, or a function of one point."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array, in_chunks
+from probflux.errors import ModelError
+from probflux.model.expression import evaluate
+from probflux.model.parser import Scope, parse
+from probflux.model.sde import SDE
+
+
+def observable(
+    quantity: str | Callable[[Array], Any], names: Sequence[str], sde: SDE | None, condition: bool
+) -> Callable[[Array], Array]:
+    """A function from points (n, len(names)) to values (n,)."""
+    function = _from_text(quantity, names, sde) if isinstance(quantity, str) else quantity
+    if not callable(function):
+        raise ModelError(f"expected text such as 'x^2', or a function of one point, not {quantity!r}")
+
+    def at_point(x: Array) -> Array:
+        return jnp.asarray(function(x))
+
+    try:
+        result = jax.eval_shape(at_point, np.ones(len(names)))
+        at_points: Callable[[Array], Array] = partial(in_chunks, jax.jit(jax.vmap(at_point)))
+    except jax.errors.JAXTypeError:  # written with NumPy or math: slower, but nothing is differentiated
+        result = np.asarray(function(np.ones(len(names))))
+        at_points = partial(np.apply_along_axis, lambda x: np.asarray(function(x), float), 1)
+    if result.size != 1:
+        raise ModelError(f"the function must give one number for one point, not shape {result.shape}")
+    if condition and result.dtype != bool:
+        raise ModelError("probability needs a condition, such as 'x > 0'; use expect for a number")
+    return lambda x: at_points(x).reshape(len(x)).astype(float)
+
+
+def _from_text(text: str, names: Sequence[str], sde: SDE | None) -> Callable[[Array], Array]:
+    equations, parameters = (sde.equations, sde.parameters) if sde else (None, {})
+    known = [*names, *parameters]
+    # A definition is offered if all that it needs is at hand.
+    every = [name for name, _ in equations.definitions] if equations else []
+    definitions = [name for name in every if equations and equations.needs(name) <= {*known, *every}]
+    try:
+        expression = parse(text, Scope([*known, *definitions], names, definitions))
+    except ModelError as error:
+        raise ModelError(f"in {text[:200]!r}: {error}") from None
+
+    def function(x: Array) -> Array:
+        given = {**parameters, **dict(zip(names, x, strict=True))}
+        return equations.values(given, expression)[0] if equations else evaluate(expression, given)
+
+    return function

@@ -1,0 +1,171 @@
+"""From one line of text to an expression tree. The text is only ever matched, never executed."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from probflux.errors import ModelError, unknown
+from probflux.model.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Expression, is_condition
+
+DEEPEST = 40  # brackets, signs, powers and divisions within each other
+
+_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
+_TYPESET = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "*", "∗": "*", "≤": "<=", "≥": ">="})
+
+
+def plain(text: str) -> str:
+    """Typeset mathematics as ASCII operators: x² − y₁ becomes x^(2) - y1."""
+    text = re.sub("[⁰¹²³⁴-⁹⁻]+", r"^(\g<0>)", text.removeprefix("\ufeff"))
+    return unicodedata.normalize("NFKC", text).translate(_TYPESET)
+
+
+def tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text)
+
+
+def is_differential(name: str) -> bool:
+    return name == "dt" or name.startswith("dW")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that an expression may use."""
+
+    names: Collection[str]
+    variables: Collection[str] = ()  # may also be written X_t
+    definitions: Collection[str] = ()
+    differentials: bool = False
+
+
+def parse(text: str, scope: Scope) -> Expression:
+    parser = _Parser(tokens(plain(text)), scope)
+    expression = parser.joined("or", "|")
+    if parser.ahead:
+        raise ModelError(f"unexpected {parser.ahead!r}")
+    return expression
+
+
+class _Parser:
+    """Recursive descent, from the loosest operator to the tightest."""
+
+    def __init__(self, words: list[str], scope: Scope) -> None:
+        self.words, self.scope, self.depth = words[::-1], scope, 0
+
+    @property
+    def ahead(self) -> str:
+        return self.words[-1] if self.words else ""
+
+    def accept(self, *options: str) -> str:
+        return self.words.pop() if self.ahead in options else ""
+
+    def joined(self, word: str, symbol: str) -> Expression:
+        parts = []
+        while not parts or self.accept(word, symbol):
+            parts.append(self.joined("and", "&") if word == "or" else self.comparison())
+        return parts[0] if len(parts) == 1 else (word, *map(_condition, parts))
+
+    def comparison(self) -> Expression:
+        negated = self.accept("not")
+        result, links = self.sum(), []
+        while sign := self.accept(*COMPARISONS):
+            links.append((sign, _number(result), result := _number(self.sum())))
+        result = ("and", *links) if links else result
+        return ("not", _condition(result)) if negated else result
+
+    def sum(self) -> Expression:
+        terms = [self.product()]
+        while sign := self.accept("+", "-"):
+            terms.append(self.product() if sign == "+" else ("neg", _number(self.product())))
+        return terms[0] if len(terms) == 1 else ("+", *map(_number, terms))
+
+    def product(self) -> Expression:
+        factors, divided, depth = [self.signed()], False, self.depth
+        while True:
+            if self.accept("/"):
+                self.descend()
+                factors, divided = [("/", ("*", *map(_number, factors)), _number(self.signed()))], True
+            elif self.accept("*"):
+                factors, divided = [*factors, self.signed()], False
+            elif self.ahead in ("(", "√") or (self.ahead.isidentifier() and self.ahead not in ("and", "or")):
+                if divided and not is_differential(self.ahead):
+                    raise ModelError(f"is {self.ahead!r} above or below the '/' before it? Add brackets or '*'")
+                factors.append(self.signed())
+            else:
+                self.depth = depth
+                return factors[0] if len(factors) == 1 else ("*", *map(_number, factors))
+
+    def signed(self) -> Expression:
+        self.descend()
+        if sign := self.accept("+", "-", "√"):
+            result = ({"+": "+", "-": "neg", "√": "sqrt"}[sign], _number(self.signed()))
+        else:
+            result = self.atom()
+            if self.accept("^", "**"):
+                result = ("^", _number(result), _number(self.signed()))
+        self.depth -= 1
+        return result
+
+    def descend(self) -> None:
+        self.depth += 1
+        if self.depth > DEEPEST:
+            raise ModelError(f"the expression is nested more than {DEEPEST} deep; name its parts on earlier lines")
+
+    def atom(self) -> Expression:
+        if not self.words:
+            raise ModelError("the expression ends too soon")
+        word = self.words.pop()
+        if word == "(":
+            return self.closed(self.joined("or", "|"))
+        if re.match(r"\.?[0-9]", word):
+            if math.isinf(float(word)):
+                raise ModelError(f"the number {word} is too large")
+            return float(word)
+        if not word.isidentifier():
+            raise ModelError(f"unexpected {word!r}")
+        return self.name(word)
+
+    def name(self, word: str) -> Expression:
+        scope = self.scope
+        if word not in scope.names and word.removesuffix("_t") in scope.variables:
+            word = word.removesuffix("_t")
+        if word in scope.names:
+            # x(1 - x) is a product, but x(t) and rate(x) are calls in their writer's mind.
+            lone = self.words[-3:-2] == [")"]
+            if self.ahead == "(" and (lone or word in scope.definitions):
+                raise ModelError(f"{word} is not a function: write {word} alone, or {word}*(...) for a product")
+            return word
+        if scope.differentials and is_differential(word):
+            return word.removesuffix("_t").replace("dW_", "dW")
+        if word in CONSTANTS:
+            return CONSTANTS[word]
+        if word not in FUNCTIONS:
+            if self.ahead == "(":
+                raise ModelError(unknown("function", word, [*FUNCTIONS, *scope.names]))
+            raise ModelError(unknown("name", word, scope.names))
+        if not self.accept("("):
+            raise ModelError(f"{word} is a function: write {word}(...)")
+        arguments = [self.sum()]
+        while self.accept(","):
+            arguments.append(self.sum())
+        if len(arguments) != FUNCTIONS[word][1]:
+            raise ModelError(f"{word} takes {FUNCTIONS[word][1]} argument(s), not {len(arguments)}")
+        return self.closed((word, *map(_number, arguments)))
+
+    def closed(self, inside: Expression) -> Expression:
+        if not self.accept(")"):
+            raise ModelError(f"expected ')' before {self.ahead!r}" if self.ahead else "a '(' is never closed")
+        return inside
+
+
+def _number(expression: Expression) -> Expression:
+    if is_condition(expression):
+        raise ModelError("a comparison can't be used as a number")
+    return expression
+
+
+def _condition(expression: Expression) -> Expression:
+    if not is_condition(expression):
+        raise ModelError("'and', 'or' and 'not' need comparisons, such as x > 0")
+    return expression

@@ -1,0 +1,186 @@
+"""The model, as users state it."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+
+from probflux.arrays import Array, float64
+from probflux.errors import ModelError, unknown
+from probflux.model.dynamics import Dynamics
+from probflux.model.equations import Equations, TextField
+from probflux.model.file import read_model
+from probflux.model.functions import ConstantField, TracedField, require_range
+from probflux.model.parser import is_differential, plain
+
+MOST_VARIABLES = 100
+
+
+class SDE:
+    """dX = drift(t, X) dt + noise(t, X) dW, in Itô's calculus unless `calculus="stratonovich"`.
+
+    `drift(t, x)` is a JAX function of one point, of shape (d,). `noise` is σ: a number (times the identity),
+    a (d, m) matrix, or a function `noise(t, x)` that returns such a matrix. The diffusion is D = σσᵀ/2.
+    """
+
+    names: tuple[str, ...]
+    dynamics: Dynamics
+    time_dependent: bool
+    title = ""
+    text: str | None = None  # None for a model made of functions
+    equations: Equations | None = None
+    parameters: Mapping[str, float] = {}
+
+    @float64
+    def __init__(
+        self,
+        drift: Callable[[Array, Array], Array],
+        noise: Any,
+        dim: int | None = None,
+        names: Sequence[str] | None = None,
+        domain: Mapping[str, Any] | None = None,
+        calculus: str = "ito",
+        initial: Any = None,
+    ) -> None:
+        matrix = None if callable(noise) else _noise_matrix(noise)
+        if dim is None and names is None and matrix is not None and matrix.ndim == 2:
+            dim = len(matrix)
+        self.names = _names(dim, names)
+        mu = TracedField.of(drift, self.dim, "drift")
+        if mu.shape != (self.dim,):
+            raise ModelError(f"drift(t, x) must return shape ({self.dim},), not {mu.shape}")
+        sigma: ConstantField | TracedField
+        if matrix is None:
+            sigma = TracedField.of(noise, self.dim, "noise")
+            shape, additive, varies = sigma.shape, not sigma.depends_on(1), sigma.depends_on(0)
+        else:
+            sigma = ConstantField(matrix * np.eye(self.dim) if matrix.ndim == 0 else matrix)
+            shape, additive, varies = sigma.value.shape, True, False
+        if len(shape) != 2 or shape[0] != self.dim or shape[1] == 0:
+            raise ModelError(
+                f"the noise must be a matrix of shape ({self.dim}, m), not {shape}. A vector is ambiguous: "
+                "use diag(v) for independent noises, or v[:, None] for a shared one"
+            )
+        self.time_dependent = varies or mu.depends_on(0)
+        self._finish(Dynamics(mu, sigma, _is_stratonovich(calculus), additive), domain, initial)
+
+    @classmethod
+    def parse(
+        cls,
+        text: str,
+        parameters: Mapping[str, float] | None = None,
+        domain: Mapping[str, Any] | None = None,
+        calculus: str = "ito",
+        initial: Any = None,
+        *,
+        first_line: int = 1,
+    ) -> Self:
+        """Read equations such as `dx = -k*x dt + s dW`. Messages count lines from `first_line`."""
+        if not isinstance(text, str):
+            raise ModelError(f"the equations must be text, not {type(text).__name__}")
+        self = cls.__new__(cls)
+        self.text, self.parameters = text, _numbers(parameters or {})
+        self.equations = equations = Equations.parse(text, self.parameters, first_line)
+        self.names = _names(None, equations.variables)
+        in_noise = equations.needs(*equations.noise_entries)
+        self.time_dependent = "t" in (in_noise | equations.needs(*equations.drift)) - set(self.parameters)
+        values = np.array(list(self.parameters.values()))
+        fields = TextField(equations, False, values), TextField(equations, True, values)
+        self._finish(Dynamics(*fields, _is_stratonovich(calculus), in_noise.isdisjoint(self.names)), domain, initial)
+        return self
+
+    @classmethod
+    def from_file(cls, path: str | Path, parameters: Mapping[str, float] | None = None) -> Self:
+        """Read a TOML model file. `parameters` replace the values that it gives."""
+        try:
+            entries, first_line = read_model(Path(path))
+            title, text = entries.pop("title", ""), entries.pop("equations")
+            changes = _numbers(parameters or {})
+            # The file may leave a parameter for the caller to give.
+            stated = _numbers(entries.pop("parameters", {}))
+            self = cls.parse(text, stated | changes, **entries, first_line=first_line)
+            assert self.equations is not None
+            used = self.equations.needs(*self.equations.drift, *self.equations.noise_entries)
+            for name in changes.keys() - stated.keys() - used:
+                raise ModelError(unknown("parameter", name, stated))
+        except ModelError as error:
+            raise ModelError(f"{path}: {error}") from None
+        self.title = title
+        return self
+
+    def with_parameters(self, /, **changes: float) -> Self:
+        """A copy with some parameters changed. Solving it compiles nothing again."""
+        changed = copy.copy(self)
+        changed.parameters = {**self.parameters, **_numbers(changes)}
+        for name in changed.parameters.keys() - self.parameters.keys():
+            raise ModelError(unknown("parameter", name, self.parameters))
+        if changes:
+            values = np.array(list(changed.parameters.values()))
+            changed.dynamics = eqx.tree_at(lambda d: (d.drift.parameters, d.noise.parameters), self.dynamics, (values, values))
+        return changed
+
+    @property
+    def dim(self) -> int:
+        return len(self.names)
+
+    @property
+    def calculus(self) -> str:
+        return "stratonovich" if self.dynamics.stratonovich else "ito"
+
+    def __repr__(self) -> str:
+        return f"SDE({', '.join(self.names)}; {self.calculus}" + "".join(f"; {k} = {v:g}" for k, v in self.parameters.items()) + ")"
+
+    def _finish(self, dynamics: Dynamics, domain: Mapping[str, Any] | None, initial: Any) -> None:
+        if domain:
+            raise ModelError("walls and periodic axes are not supported: leave the domain out, for the whole space")
+        self.dynamics = dynamics
+        self.initial = initial
+
+
+def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
+    if dim is None and names is None:
+        raise ModelError("give the number of variables as dim=, or their names as names=")
+    count = len(names) if dim is None and names is not None else dim
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_VARIABLES:
+        raise ModelError(f"a model has from 1 to {MOST_VARIABLES} variables, not {count}")
+    names = tuple(f"x{i + 1}" for i in range(count)) if names is None else tuple(plain(str(n)) for n in names)
+    if len(set(names)) != len(names) or len(names) != count or not all(name.isidentifier() for name in names):
+        raise ModelError(f"names must be {count} different words such as x or theta_1, not {names}")
+    return names
+
+
+def _noise_matrix(noise: Any) -> Array:
+    try:
+        matrix = np.array(noise, float)
+    except (TypeError, ValueError):
+        raise ModelError("the noise must be a number, a (d, m) matrix or a function noise(t, x)") from None
+    require_range(np.asarray(noise), "noise")
+    return matrix
+
+
+def _is_stratonovich(calculus: str) -> bool:
+    name = str(calculus).lower().replace("ô", "o").replace("ō", "o")
+    if name not in ("ito", "stratonovich"):
+        raise ModelError(unknown("calculus", calculus, ["ito", "stratonovich"]))
+    return name == "stratonovich"
+
+
+def _numbers(parameters: Mapping[str, Any]) -> dict[str, float]:
+    numbers = {}
+    for key, value in parameters.items():
+        name = plain(str(key))
+        if not name.isidentifier() or is_differential(name):
+            raise ModelError(f"{key!r} can't name a parameter")
+        try:
+            number = float(plain(value) if isinstance(value, str) else value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if isinstance(value, bool) or not math.isfinite(number):
+            raise ModelError(f"the parameter {name} must be a finite number such as 0.5 or 1e-3, not {value!r}")
+        require_range(np.asarray(value), f"parameter {name}")
+        numbers[name] = number
+    return numbers

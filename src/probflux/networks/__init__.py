@@ -1,0 +1,1 @@
+"""Families of log-densities, each able to give its own derivatives."""

@@ -1,0 +1,94 @@
+"""The default log-density: a sum of four terms, two of which grow."""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.networks.base import Network, Sum
+from probflux.networks.layers import Layer, Perceptron
+
+KNOTS = 12  # on each axis
+WIDTH = 20  # of the perceptron, before it grows
+
+
+class Quadratic(Network):
+    """u = slope·z + ½ zᵀHz, with H given by its upper triangle."""
+
+    slope: Array
+    triangle: Array
+
+    def __call__(self, z: Array) -> Array:
+        return z @ (self.slope + self._hessian() @ z / 2)
+
+    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+        hessian = self._hessian()
+        return self.slope + hessian @ z, jnp.vdot(diffusion, hessian)
+
+    def _hessian(self) -> Array:
+        upper = np.triu_indices(len(self.slope))
+        place = np.zeros((len(self.slope),) * 2, int)
+        place[upper] = place[upper[::-1]] = np.arange(len(self.triangle))
+        return jnp.asarray(self.triangle)[place]
+
+
+class Adaptive(Sum):
+    """A quadratic, a fixed basis on each of the user's axes, free ridges, and a two-layer perceptron.
+
+    The axis basis gives separable structure for few parameters. The ridges take up sharp features in any
+    direction, and the perceptron takes up curved ones.
+    """
+
+    @classmethod
+    def standard_normal(cls, z: Array, axes: Array, rng: np.random.Generator) -> Self:
+        """A network with u = −|z|²/2, whose features cover the points `z`."""
+        dim = z.shape[1]
+        quadratic = Quadratic(np.zeros(dim), -np.eye(dim)[np.triu_indices(dim)])
+        deep = Perceptron((_layer(WIDTH, dim, rng), _layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu")
+        return cls((quadratic, _axis_basis(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep))
+
+    def trainable(self) -> Self:
+        return type(self)(super().trainable().terms)
+
+    @property
+    def ridge_layer(self) -> Layer:
+        return self._perceptron(2).layers[0]
+
+    def grown(self, new_ridges: Layer, new_units: int, rng: np.random.Generator) -> Self:
+        """The same function, with more ridges and a wider perceptron. New units start unconnected."""
+        heights = np.pad(self._perceptron(2).heights, (0, len(new_ridges[1])))
+        more = Perceptron((_stack(self.ridge_layer, new_ridges),), heights, "multiquadric")
+        deep = self._perceptron(3)
+        first, (weights, biases) = deep.layers
+        first = _stack(first, _layer(new_units, first[0].shape[1], rng))
+        second = _stack((np.pad(weights, ((0, 0), (0, new_units))), biases), _layer(new_units, len(first[1]), rng))
+        wider = Perceptron((first, second), np.pad(deep.heights, (0, new_units)), deep.activation)
+        return type(self)((*self.terms[:2], more, wider))
+
+    def _perceptron(self, index: int) -> Perceptron:
+        term = self.terms[index]
+        assert isinstance(term, Perceptron)
+        return term
+
+
+def ridges(weights: Array, biases: Array) -> Perceptron:
+    """Fixed multiquadric ridges √(1 + (w·z + b)²), of height zero."""
+    return Perceptron(((weights, biases),), np.zeros(len(biases)), "multiquadric", frozen=True)
+
+
+def _axis_basis(z: Array, axes: Array) -> Perceptron:
+    """Knots spaced evenly in asinh of each variable, which suits light and heavy tails alike."""
+    low, high = np.arcsinh(np.quantile(z @ axes.T, [0.001, 0.999], 0) / 2)
+    knots = 2 * np.sinh(np.linspace(low, high, KNOTS, axis=1))
+    sharpness = 1 / (1.5 * np.gradient(knots, axis=1))
+    weights = sharpness[:, :, None] * axes[:, None, :]
+    return ridges(weights.reshape(-1, len(axes)), -(sharpness * knots).ravel())
+
+
+def _layer(size: int, inputs: int, rng: np.random.Generator) -> Layer:
+    return rng.standard_normal((size, inputs)) / np.sqrt(inputs), rng.standard_normal(size)
+
+
+def _stack(a: Layer, b: Layer) -> Layer:
+    return np.concatenate([a[0], b[0]]), np.concatenate([a[1], b[1]])

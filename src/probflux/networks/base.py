@@ -1,0 +1,111 @@
+"""What a network offers to a solver, and the compiled kernels that serve all networks."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array, compiled, in_chunks
+
+
+class Network(eqx.Module):
+    """An unnormalised log-density u(z) of one standardised point."""
+
+    @abstractmethod
+    def __call__(self, z: Array) -> Array: ...
+
+    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+        """∇u and D:∇²u. Automatic here; families that can carry them forward do so."""
+        return jax.grad(self)(z), jnp.vdot(diffusion, jax.hessian(self)(z))
+
+    def trainable(self) -> Any:
+        """This network's shape, with True at the leaves that a fit may change."""
+        return jax.tree.map(eqx.is_inexact_array, self)
+
+    @property
+    def parameters(self) -> Array:
+        """The trainable leaves as one vector."""
+        return np.concatenate([np.ravel(a) for a in jax.tree.leaves(eqx.filter(self, self.trainable()))])
+
+    def moved(self, step: Array) -> Self:
+        """A copy with `step` added to `parameters`."""
+        free, fixed = eqx.partition(self, self.trainable())
+        leaves, shape = jax.tree.flatten(free)
+        parts = np.split(step, np.cumsum([a.size for a in leaves])[:-1])
+        leaves = [np.asarray(np.asarray(a) + p.reshape(a.shape)) for a, p in zip(leaves, parts, strict=True)]
+        return eqx.combine(jax.tree.unflatten(shape, leaves), fixed)
+
+
+class Sum(Network):
+    terms: tuple[Network, ...]
+
+    def __call__(self, z: Array) -> Array:
+        return sum(term(z) for term in self.terms)
+
+    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+        scores, laplacians = zip(*(term.derivatives(z, diffusion) for term in self.terms), strict=True)
+        return sum(scores), sum(laplacians)
+
+    def trainable(self) -> Any:
+        return Sum(tuple(term.trainable() for term in self.terms))
+
+
+class Custom(Network):
+    """A user's equinox module from a standardised point to a scalar log-density."""
+
+    module: Any
+
+    def __call__(self, z: Array) -> Array:
+        return jnp.reshape(self.module(z), ())
+
+
+def values(network: Network, z: Array) -> Array:
+    """u at points (n, d)."""
+    return in_chunks(partial(_values, network), z)
+
+
+def derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    """∇u (n, d) and D:∇²u (n,), for D of shape (n or 1, d, d)."""
+    return in_chunks(partial(_derivatives, network), z, diffusion)
+
+
+def sensitivities(network: Network, z: Array, advection: Array, diffusion: Array) -> Array:
+    """∂(w·∇u − D:∇²u)/∂θ, of shape (n, parameters). The Jacobian of every loss here has this form."""
+    return in_chunks(partial(_sensitivities, network), z, advection, diffusion, size=512)
+
+
+def _over_points(function: Any, diffusion: Array, *arrays: Array) -> Any:
+    if len(diffusion) == 1:
+        return jax.vmap(partial(function, diffusion[0]))(*arrays)
+    return jax.vmap(function)(diffusion, *arrays)
+
+
+@compiled
+def _values(network: Network, z: Array) -> Array:
+    return jax.vmap(network)(z)
+
+
+def batch_derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    """`derivatives` for use inside compiled code."""
+    return _over_points(lambda d, y: network.derivatives(y, d), diffusion, z)
+
+
+_derivatives = compiled(batch_derivatives)
+
+
+@compiled
+def _sensitivities(network: Network, z: Array, advection: Array, diffusion: Array) -> Array:
+    free, fixed = eqx.partition(network, network.trainable())
+
+    def row(d: Array, y: Array, w: Array) -> Array:
+        def form(free: Network) -> Array:
+            score, laplacian = eqx.combine(free, fixed).derivatives(y, d)
+            return w @ score - laplacian
+
+        return jnp.concatenate([jnp.ravel(a) for a in jax.tree.leaves(jax.grad(form)(free))])
+
+    return _over_points(row, diffusion, z, advection)

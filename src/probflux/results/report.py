@@ -1,0 +1,28 @@
+"""What a solve did, and how good its result is."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Report:
+    method: str
+    calculus: str
+    converged: bool
+    error: float  # the estimated L1 error
+    tol: float
+    error_parts: dict[str, float]
+    parameters: int  # of the network
+    steps: int  # of the optimiser
+    seconds: float
+    seed: int
+    versions: dict[str, str]
+
+    def __str__(self) -> str:
+        verdict = "converged" if self.converged else "NOT CONVERGED"
+        calculus = {"ito": "Itô", "stratonovich": "Stratonovich"}[self.calculus]
+        parts = ", ".join(f"{name} {size:.2g}" for name, size in self.error_parts.items())
+        return (
+            f"{verdict}: estimated L1 error {self.error:.2g}, tol {self.tol:g} ({parts})\n"
+            f"{calculus} calculus; method {self.method}, {self.parameters:,} parameters, "
+            f"{self.steps:,} steps, {self.seconds:.0f} s, seed {self.seed}"
+        )

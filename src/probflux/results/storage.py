@@ -1,0 +1,152 @@
+"""The `.pflux` format: arrays in safetensors, and a JSON tree that says how they fit together."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from probflux.arrays import Array
+from probflux.errors import ModelError
+from probflux.estimation.fit import Fit
+from probflux.estimation.mixture import GaussianMixture
+from probflux.estimation.proposal import Proposal
+from probflux.model.checks import field_at
+from probflux.model.frame import Frame
+from probflux.model.sde import SDE
+from probflux.networks.adaptive import Adaptive, Quadratic
+from probflux.networks.base import Custom, Sum
+from probflux.networks.guard import Guarded, Region
+from probflux.networks.layers import Perceptron
+from probflux.networks.paper import SoftplusSum, TensorProduct
+from probflux.results.report import Report
+
+VERSION = 1
+
+# The only classes that a file can make. Their names and fields are part of the format.
+_RECORDS = (
+    *(Report, Fit, Frame, Proposal, GaussianMixture, Guarded, Region),
+    *(Sum, Adaptive, Quadratic, Perceptron, SoftplusSum, TensorProduct),
+)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only once it is whole."""
+    path = path.resolve()
+    scratch = path.with_name(f".{secrets.token_hex(8)}{path.suffix}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write(path: Path, kind: str, content: dict[str, Any]) -> None:
+    arrays: dict[str, Array] = {}
+    header = {"version": VERSION, "kind": kind, "content": _encode(content, arrays)}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, {"probflux": json.dumps(header)}))
+
+
+def read(path: Path, sde: SDE | None, network: Any) -> tuple[str, dict[str, Any]]:
+    """The kind of result in a file, and its content. `sde` and `network` stand in for what isn't stored."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header, arrays = json.loads(file.metadata()["probflux"]), {k: file.get_tensor(k) for k in file.keys()}  # noqa: SIM118
+        if header["version"] > VERSION:
+            raise ModelError(f"has format {header['version']}, from a newer probflux. Upgrade to open it")
+        return header["kind"], _Decoder(arrays, sde, network).decode(header["content"])
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    except OSError as error:
+        raise ModelError(f"{path}: can't be read: {error}") from None
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"{path}: is not a probflux result, or is damaged") from error
+
+
+def _encode(item: Any, arrays: dict[str, Array]) -> Any:
+    def tagged(kind: str, content: dict[str, Any]) -> dict[str, Any]:
+        return {kind: {name: _encode(value, arrays) for name, value in content.items()}}
+
+    if eqx.is_array(item):
+        arrays[key := str(len(arrays))] = np.array(item, order="C")
+        return {"array": key}
+    if isinstance(item, tuple | list):
+        return [_encode(part, arrays) for part in item]
+    if isinstance(item, dict):
+        return tagged("dict", item)
+    if isinstance(item, Custom):
+        return tagged("custom", {"leaves": jax.tree.leaves(eqx.filter(item.module, eqx.is_array))})
+    if isinstance(item, SDE) and item.text is None:
+        return tagged("functions", {"fingerprint": _fingerprint(item)})
+    if isinstance(item, SDE):
+        return tagged("equations", {"text": item.text, "parameters": item.parameters, "calculus": item.calculus, "title": item.title})
+    if type(item) in _RECORDS:
+        return tagged(type(item).__name__, {part.name: getattr(item, part.name) for part in fields(item)})
+    return item
+
+
+@dataclass
+class _Decoder:
+    arrays: dict[str, Array]
+    sde: SDE | None
+    network: Any
+
+    def decode(self, item: Any) -> Any:
+        if isinstance(item, list):
+            return tuple(map(self.decode, item))
+        if not isinstance(item, dict):
+            return item
+        [(kind, content)] = item.items()
+        if kind == "array":
+            return self.arrays[content]
+        makers: dict[str, Any] = {record.__name__: record for record in _RECORDS}
+        makers |= {"dict": dict, "custom": self._custom, "functions": self._functions, "equations": self._equations}
+        return makers[kind](**{name: self.decode(value) for name, value in content.items()})
+
+    def _custom(self, leaves: tuple[Array, ...]) -> Custom:
+        if self.network is None:
+            return Custom(_Absent(leaves))
+        own, rest = eqx.partition(self.network, eqx.is_array)
+        if [a.shape for a in jax.tree.leaves(own)] != [a.shape for a in leaves]:
+            raise ModelError("was made with a network of another shape")
+        return Custom(eqx.combine(jax.tree.unflatten(jax.tree.structure(own), leaves), rest))
+
+    def _functions(self, fingerprint: Array) -> SDE | None:
+        if self.sde is not None:
+            given = _fingerprint(self.sde)
+            if given.shape != fingerprint.shape or not np.allclose(given, fingerprint, 1e-5, 0, equal_nan=True):
+                raise ModelError("was solved for another model than the one passed as sde=")
+        return self.sde
+
+    def _equations(self, title: str, **model: Any) -> SDE:
+        sde = SDE.parse(**model)
+        sde.title = title
+        return sde
+
+
+class _Absent(eqx.Module):
+    """Keeps the weights of a user's network that was not passed to `load`."""
+
+    leaves: tuple[Array, ...]
+
+    def __call__(self, z: Array) -> Array:
+        raise ModelError("this result was fitted with your own network: pass it again, as load(path, network=...)")
+
+
+def _fingerprint(sde: SDE) -> Array:
+    """Drift and noise at a few fixed points: enough to notice that another model was passed."""
+    x = np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1)
+    return np.concatenate([field_at(part, x, 0.7).ravel() for part in (sde.dynamics.drift, sde.dynamics.noise)])
