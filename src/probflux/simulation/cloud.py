@@ -15,6 +15,7 @@ from probflux.simulation.ensemble import PATHS, STRIDE, Ensemble
 COURANT = 0.2
 TINY = 1e-30  # the first spread and step: below any model's own
 MOST_STEPS = 60_000
+PATIENCE = 3000  # steps that are taken before any verdict
 SNAPSHOTS = 48
 HOTTEST = 5.0  # the largest factor on D
 SCOUTED = 16.0  # how many standard deviations away other wells are looked for
@@ -71,7 +72,14 @@ def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Cal
     while strides * STRIDE < MOST_STEPS:
         more = max(8, strides // 6)
         ensemble, strides = ensemble.advance(sde.dynamics, rng, more), strides + more
-        _refuse_degenerate(sde.names, ensemble.x)
+        _refuse_escape(sde.names, ensemble.x)
+        if (flat := _flat_axis(ensemble.x)) is not None:
+            if strides * STRIDE < PATIENCE:
+                continue  # the noise may not have reached it yet
+            raise NoSteadyState(
+                f"there is no unique steady density: {sde.names[flat]}, or a combination with it, collapses to "
+                "a point or is conserved, because no noise reaches it"
+            )
         now = float(np.median(ensemble.clock))
         if earlier := [x for then, x in history if then <= now / 4]:
             axis = _moving_axis(earlier[-1], ensemble.x)
@@ -79,7 +87,7 @@ def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Cal
                 return ensemble
             moving = sde.names[axis]
         history.append((now, ensemble.x))
-        if strides * STRIDE > 4000 and not on_time():
+        if strides * STRIDE > PATIENCE and not on_time():
             break
     raise NotConverged(
         f"simulated paths had not settled after {strides * STRIDE:,} steps (t = {now:.3g}): {moving} was "
@@ -87,7 +95,7 @@ def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Cal
     )
 
 
-def _refuse_degenerate(names: Sequence[str], x: Array) -> None:
+def _refuse_escape(names: Sequence[str], x: Array) -> None:
     middle = np.median(x, 0)
     distance = np.abs(x - middle)
     spread = np.quantile(distance, 0.9, 0)
@@ -96,11 +104,19 @@ def _refuse_degenerate(names: Sequence[str], x: Array) -> None:
         raise NoSteadyState(f"there is no steady state: {names[escaped.argmax()]} escapes to infinity")
 
 
-def _moving_axis(before: Array, after: Array) -> int | None:
-    """The variable that changed most between two clouds, or None if they agree up to sampling noise."""
-    flat = bulk(after).std(0) <= 1e-13 * np.abs(after).max(0)
+def _flat_axis(x: Array) -> int | None:
+    """The main variable of a direction in which the cloud has no width, if there is one."""
+    x = bulk(x)
+    centre, spread = x.mean(0), x.std(0)
+    flat = spread <= 1e-13 * np.abs(centre) + TINY**2
     if flat.any():
         return int(flat.argmax())
+    _, sizes, directions = np.linalg.svd((x - centre) / spread, full_matrices=False)
+    return int(np.abs(directions[-1]).argmax()) if sizes[-1] < 1e-7 * sizes[0] else None
+
+
+def _moving_axis(before: Array, after: Array) -> int | None:
+    """The variable that changed most between two clouds, or None if they agree up to sampling noise."""
     frame = Frame.whiten(after)
     reach = [np.abs(x - frame.centre).max(0) for x in (before, after)]
     if (reach[1] > 2 * reach[0]).any() and (reach[1] > 10 * frame.scale).any():
@@ -125,11 +141,13 @@ def _scout(sde: SDE, settled: Ensemble, rng: np.random.Generator, on_time: Calla
     ensemble = ensemble._replace(own_step=ensemble.own_step * np.where(thrown, 0.02, 1))
     ensemble = _settle(sde, ensemble, rng, on_time)
 
-    # A path that is still swinging about out there has found nothing: send it home.
+    # A path that fell behind has found a stiff well only if it rests there: it neither swings nor creeps.
     z = frame.to_frame(_record(sde, ensemble, rng, 16, 1)[0])
-    distance, swing = np.linalg.norm(z, axis=2).max(0), np.linalg.norm(np.ptp(z, axis=0), axis=1)
-    lagging = ensemble.clock < 0.8 * np.median(ensemble.clock)
-    return ensemble.restarted(np.where((thrown & lagging & (swing > distance / 3))[:, None], home, ensemble.x))
+    swings = np.linalg.norm(np.ptp(z, axis=0), axis=1) > np.linalg.norm(z, axis=2).max(0) / 3
+    moves = np.diff(z @ frame.axes.T, axis=0)
+    creeps = (np.abs(moves.sum(0)) >= 0.7 * np.abs(moves).sum(0)).any(1)
+    lost = (ensemble.clock < 0.8 * np.median(ensemble.clock)) & (swings | creeps)
+    return ensemble.restarted(np.where(lost[:, None], home, ensemble.x))
 
 
 def _memory(sde: SDE, ensemble: Ensemble, rng: np.random.Generator) -> int:

@@ -67,7 +67,7 @@ def _stride(dynamics: Dynamics, ensemble: Ensemble, seed: Array) -> Ensemble:
     typical = jnp.sqrt(jnp.mean(change**2))
     growth = jnp.clip((courant / typical) ** 0.5, 0.5, 30.0)
     # Paths that hold themselves back must not let the shared step run away from them all.
-    shared = jnp.minimum(shared, 4 * jnp.mean(dt)) * growth
+    shared = jnp.minimum(shared, 4 * jnp.mean(dt)).clip(max=1e200) * growth
     # The scheme feeds oscillations a little. Far out they are fast, and would run away but for finer steps.
     allowed = 5 * courant / jnp.clip(jnp.abs((y - middle) / spread).max(1) - 2, 1, 200) ** 0.6
     own = jnp.minimum(shared, dt * jnp.where(stable, jnp.minimum(allowed / change, 1.2 * growth), 0.1))

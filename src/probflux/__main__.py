@@ -1,0 +1,3 @@
+from probflux.cli import app
+
+app(prog_name="probflux")
