@@ -22,7 +22,11 @@ RECIPES = {
     "tensor-10000": {"network": pf.TensorNetwork(), "optimizer": pf.Adam(), "constant": "quadrature"},
     "tensor-2000": {"network": pf.TensorNetwork(), "optimizer": pf.Adam(2000), "constant": "quadrature"},
     "softplus-10000": {"network": pf.SoftplusNetwork(), "optimizer": pf.Adam(), "constant": "uniform"},
-    "softplus-6000": {"network": pf.SoftplusNetwork((20,) * 3), "optimizer": pf.Adam(6000), "constant": "uniform"},
+    "softplus-6000": {
+        "network": pf.SoftplusNetwork((20,) * 3),
+        "optimizer": pf.Adam(6000),
+        "constant": "uniform",
+    },
 }
 
 
@@ -49,7 +53,9 @@ def paper_test_points(problem):
 def measure(name, seed=0, recipe="default"):
     problem = PROBLEMS[name]()
     try:
-        density = pf.steady(problem.sde(), seed=int(seed), max_seconds=1800 if RECIPES[recipe] else 600, **RECIPES[recipe])
+        density = pf.steady(
+            problem.sde(), seed=int(seed), max_seconds=1800 if RECIPES[recipe] else 600, **RECIPES[recipe]
+        )
     except pf.NotConverged as miss:
         density = miss.solution
     seconds, memory = time.perf_counter() - STARTED, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -116,7 +116,9 @@ def ring():
     def drift(t, x):
         return -4 * x * (x @ x - 1) + jnp.array([x[1], -x[0], 0, 0])
 
-    return Problem(4, lambda x: -2 * (x @ x - 1) ** 2 - np.log(12.4222285101916), sample, 1.0, drift, 1.8, 1e-3)
+    return Problem(
+        4, lambda x: -2 * (x @ x - 1) ** 2 - np.log(12.4222285101916), sample, 1.0, drift, 1.8, 1e-3
+    )
 
 
 def unimodal():
@@ -140,7 +142,9 @@ def multimodal6():
     def logpdf(x):
         return -x @ form @ x + jnp.log(x[:2] ** 2 + 0.02).sum() - np.log(3.24729309964116)
 
-    return Problem(6, logpdf, lambda rng, n: np.hstack([first(rng, n), _normal(rng, n, far)]), 2**0.5, None, 2, 1e-5)
+    return Problem(
+        6, logpdf, lambda rng, n: np.hstack([first(rng, n), _normal(rng, n, far)]), 2**0.5, None, 2, 1e-5
+    )
 
 
 def multimodal10():
@@ -152,7 +156,9 @@ def multimodal10():
     def logpdf(x):
         return -x @ form @ x + jnp.log(2 * x[8] ** 2 + 0.02) - np.log(1.09396764651324)
 
-    return Problem(10, logpdf, lambda rng, n: np.hstack([_normal(rng, n, rest), last(rng, n)]), 2**0.5, None, 1.2, 1e-8)
+    return Problem(
+        10, logpdf, lambda rng, n: np.hstack([_normal(rng, n, rest), last(rng, n)]), 2**0.5, None, 1.2, 1e-8
+    )
 
 
 def gaussians(weights, means, covariances, noise):
@@ -229,7 +235,9 @@ def double_well(barrier=10.0, dim=2):
         across = -2 * x[1:] @ x[1:] - (dim - 1) * np.log(np.pi / 2) / 2
         return -barrier * (x[0] ** 2 - 1) ** 2 + 0.5 * x[0] - log_total + across
 
-    return Problem(dim, logpdf, lambda rng, n: np.column_stack([first(rng, n), rng.normal(0, 0.5, (n, dim - 1))]), 1.0)
+    return Problem(
+        dim, logpdf, lambda rng, n: np.column_stack([first(rng, n), rng.normal(0, 0.5, (n, dim - 1))]), 1.0
+    )
 
 
 def chain(dim=20):

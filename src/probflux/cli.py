@@ -20,12 +20,16 @@ from probflux.results.storage import replacing
 
 BAD_INPUT, NOT_CONVERGED, NO_STEADY_STATE = 2, 3, 4
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 Model = Annotated[Path, typer.Argument(help="A TOML model file.", metavar="MODEL.toml")]
 Result = Annotated[Path, typer.Argument(help="A saved result.", metavar="RESULT.pflux")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the result, as FILE.pflux.")]
-Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter.")
+]
 Tol = Annotated[float, typer.Option(help="The L1 error wanted.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 MaxSeconds = Annotated[float, typer.Option(help="Stop refining after this long.")]
@@ -82,7 +86,9 @@ def show(result: Result, as_json: Json = False) -> None:
 
 
 @app.command()
-def plot(result: Result, output: Annotated[Path, typer.Option("--output", "-o", help="A PNG, SVG or PDF file.")]) -> None:
+def plot(
+    result: Result, output: Annotated[Path, typer.Option("--output", "-o", help="A PNG, SVG or PDF file.")]
+) -> None:
     """Draw a saved result.
 
     Example: probflux plot duffing.pflux -o duffing.png
@@ -146,13 +152,29 @@ def _deliver(density: pf.Density, output: Path | None, as_json: bool) -> None:
     mean, sd, sde = density.mean().tolist(), np.sqrt(np.diag(density.cov())).tolist(), density.sde
     title, parameters = (sde.title, dict(sde.parameters)) if sde else ("", {})
     if as_json:
-        moments = {key: [v if math.isfinite(v) else None for v in values] for key, values in (("mean", mean), ("sd", sd))}
-        summary = {"title": title, "names": density.names, **moments, **vars(density.report), "model_parameters": parameters}
+        moments = {
+            key: [v if math.isfinite(v) else None for v in values]
+            for key, values in (("mean", mean), ("sd", sd))
+        }
+        summary = {
+            "title": title,
+            "names": density.names,
+            **moments,
+            **vars(density.report),
+            "model_parameters": parameters,
+        }
         typer.echo(json.dumps(summary))
         return
     width = max(8, *map(len, density.names))
-    heading = ["".join(filter(str.isprintable, title)), ", ".join(f"{k} = {v:g}" for k, v in parameters.items())]
-    typer.echo("\n".join([*filter(None, heading), str(density.report), f"\n{'variable':<{width}}{'mean':>16}{'sd':>12}"]))
+    heading = [
+        "".join(filter(str.isprintable, title)),
+        ", ".join(f"{k} = {v:g}" for k, v in parameters.items()),
+    ]
+    typer.echo(
+        "\n".join(
+            [*filter(None, heading), str(density.report), f"\n{'variable':<{width}}{'mean':>16}{'sd':>12}"]
+        )
+    )
     for name, centre, spread in zip(density.names, mean, sd, strict=True):
         # Digits far below the spread are sampling noise.
         shown = round(centre, 3 - math.floor(math.log10(spread))) + 0.0 if math.isfinite(spread) else centre

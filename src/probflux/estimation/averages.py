@@ -10,7 +10,8 @@ from probflux.estimation.constants import MOST_POINTS
 from probflux.estimation.fit import Fit
 from probflux.estimation.proposal import Proposal
 
-BLOCKS = 64  # drawn at a time
+BLOCKS = 128  # drawn at a time
+SHELLS = 8  # each half as far out as the next, in which tails are judged
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,14 @@ class Pool:
 
     def diverges(self, values: Array) -> bool:
         """Whether a mean is carried by ever farther points of a heavy tail, and so may be infinite."""
-        near, far = ((low < self.gauge) & (self.gauge <= 2 * low) for low in (0.25, 0.5))
-        heavy = self.mean(near) < 0.02 and self.mean(far) > self.mean(near) / 50
-        inner, outer, total = (self.mean(np.abs(values) * part) for part in (near, far, 1))
-        return bool(heavy and outer > 0.8 * inner and outer > 1e-3 * total)
+        shell = np.clip(np.ceil(np.log2(self.gauge + 1e-300)) + SHELLS, 0, SHELLS + 1).astype(int)
+        mass, share = (
+            np.bincount(shell, w / (w.sum() + 1e-300), SHELLS + 2)[1:-1]
+            for w in (self.weights, self.weights * np.abs(values))
+        )
+        power_law = (mass[:-1] < 0.05) & (mass[:-1] > mass[1:]) & (mass[1:] > mass[:-1] / 50)
+        carried = power_law & (share[1:] > 0.8 * share[:-1]) & (share[1:] > 1e-3)
+        return bool((carried[1:] & carried[:-1]).any())
 
 
 def pools(fit: Fit, proposal: Proposal, rng: np.random.Generator) -> Iterator[Pool]:
@@ -63,7 +68,14 @@ def average(
     for pool in source:
         values = function(pool)
         shift = pool.mean(values) if shift is None else shift  # so that squares keep their precision
-        parts = np.stack([np.ones_like(values), values - shift, (values - shift) ** 2, np.abs(values - shift) * (pool.gauge > 1)])
+        parts = np.stack(
+            [
+                np.ones_like(values),
+                values - shift,
+                (values - shift) ** 2,
+                np.abs(values - shift) * (pool.gauge > 1),
+            ]
+        )
         sums = np.hstack([sums, (parts * pool.weights).reshape(4, -1, CHUNK).sum(2)])
         _, mean, square, beyond = sums.sum(1) / sums[0].sum()
         noise = (sums[1] - mean * sums[0]).std() / sums[0].mean() / np.sqrt(sums.shape[1] - 1)

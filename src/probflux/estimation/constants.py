@@ -39,7 +39,9 @@ def by_uniform_points(
     return float(logsumexp(logs) - np.log(count) + np.log(upper - lower).sum())
 
 
-def by_quadrature(network: TensorProduct, lower: Array, upper: Array, pieces: int = 10, order: int = 16) -> float:
+def by_quadrature(
+    network: TensorProduct, lower: Array, upper: Array, pieces: int = 10, order: int = 16
+) -> float:
     """log ∫exp(network) over a box, as products of piecewise Gauss-Legendre sums (the paper's Theorem 2)."""
     nodes, weights = np.polynomial.legendre.leggauss(order)
     fractions = ((np.arange(pieces)[:, None] + (nodes + 1) / 2) / pieces).ravel()

@@ -59,7 +59,9 @@ class Marginal:
         uniforms = sobol(dim - len(axes) + 1, self.nodes, np.random.default_rng(self.seed))
         centre, reach = self.fit.frame.centre[axes], 1e4 * np.ptp(own.knots, axis=1)
         results = []
-        for part in np.array_split(np.clip(x, centre - reach, centre + reach), len(x) * self.nodes // 2**17 + 1):
+        for part in np.array_split(
+            np.clip(x, centre - reach, centre + reach), len(x) * self.nodes // 2**17 + 1
+        ):
             points, log_joint = joint.complete(part, uniforms)
             points = points[..., back]
             logs = self.fit.logpdf(points.reshape(-1, dim)).reshape(log_joint.shape)

@@ -36,7 +36,9 @@ class Proposal(eqx.Module):
             for knots in (straight, 0.999 * quantiles + 0.001 * straight)
         ]
         best = max(options, key=lambda option: option.logpdf(held).mean())
-        warm = GaussianMixture.fit(_unwarp(best.knots, rng.choice(hot, FITTED_POINTS // 2))[0], count // 2, rng)
+        warm = GaussianMixture.fit(
+            _unwarp(best.knots, rng.choice(hot, FITTED_POINTS // 2))[0], count // 2, rng
+        )
         wide = GaussianMixture.fit(_unwarp(best.knots, rng.choice(hot, CHUNK))[0], 1, rng, steps=1)
         wide = GaussianMixture(wide.weights, wide.means, 6 * wide.covariances)
         parts = [(0.75, best.mixture), (0.21, warm), (0.04, wide)]

@@ -62,7 +62,12 @@ class Examiner:
         weights = np.exp(logs - logs.max())
         unchecked = weights[~self._pool.usable].sum() / weights.sum()
         weights = weights * self._pool.usable + 1e-300
-        evidence = Evidence(self._pool.z, weights / weights.mean(), *self._pool.velocity_and_residual(fit.network), self._probes)
+        evidence = Evidence(
+            self._pool.z,
+            weights / weights.mean(),
+            *self._pool.velocity_and_residual(fit.network),
+            self._probes,
+        )
         slow = slow_modes(evidence, self._steps, 1 / self._durations.sum(0).mean())
         fast = along_paths(self._paths.velocity_and_residual(fit.network)[1], self._durations)
         return ShapeError(slow.error, fast, float(unchecked), slow.correction, slow.corrected)

@@ -79,24 +79,31 @@ def slow_modes(evidence: Evidence, steps: Layer, slow_rate: float) -> SlowModes:
     stiffness += (streaming - carried @ carried.T) / fast
     order, turn = np.linalg.eigh(stiffness + FLATNESS * basis.T @ roughness @ basis)
     basis, stiffness = basis @ turn, turn.T @ stiffness @ turn
-    # The current's part is antisymmetric. Take the half that differentiates the slower mode: it is quieter.
-    carried = np.triu(turn.T @ carried @ turn, 1)
     rates = np.diag(stiffness)
-    system = stiffness - carried + carried.T + 1e-15 * rates.max() * np.eye(len(rates))
+    system = stiffness - turn.T @ carried @ turn + 1e-15 * rates.max() * np.eye(len(rates))
     # A well's weight follows from the flux over its barrier. Errors inside the wells would swamp that.
-    wells = (order < slow_rate) & (rates < slow_rate * 0.01)
+    # That takes noise in every direction; without it, the current is what carries paths over.
+    noises = np.linalg.eigvalsh(evidence.probes.T @ evidence.probes)
+    wells = (order < slow_rate) & (rates < slow_rate / 100) & (noises[0] > 1e-6 * noises[-1])
     system[np.ix_(wells, ~wells)] = 0
     source = _quieter(fluxes @ basis, -(tested - residuals * mean) @ basis)
     solutions = np.linalg.solve(system, source.T).T
     g, noise = solutions.mean(0), solutions.std(0) / np.sqrt(blocks - 1)
 
     seen = slice(4 * CHUNK)
-    modes, weights = (np.tanh(evidence.z[seen] @ steps[0].T + steps[1]) - mean) @ basis, evidence.weights[seen]
+    modes, weights = (
+        (np.tanh(evidence.z[seen] @ steps[0].T + steps[1]) - mean) @ basis,
+        evidence.weights[seen],
+    )
     error = np.average(np.abs(modes @ g), weights=weights)
     floor = np.average(np.abs((solutions - g) @ modes.T).mean(0), weights=weights) / np.sqrt(blocks - 1)
     clear = (np.abs(g) > 4 * noise) & (rates < slow_rate)
     shift = np.log(np.clip(1 + modes[:, clear] @ g[clear], 0.05, 20))
-    heights = basis[:, clear] @ ((shift - np.average(shift, weights=weights)) * weights @ modes[:, clear]) / weights.sum()
+    heights = (
+        basis[:, clear]
+        @ ((shift - np.average(shift, weights=weights)) * weights @ modes[:, clear])
+        / weights.sum()
+    )
     corrected = np.average(np.abs(modes[:, clear] @ g[clear]), weights=weights)
     return SlowModes(float(max(error, floor)), Perceptron((steps,), heights, "tanh", True), float(corrected))
 
@@ -120,7 +127,17 @@ def _moments(
     value = jnp.tanh(z @ steps[0].T + steps[1])
     root = jnp.sqrt(weights / len(z))
     slope = root[:, None] * (1 - value**2)
-    value, spread, carried = root[:, None] * value, slope * (probes @ steps[0].T), slope * (velocity @ steps[0].T)
-    matrices = [value.T @ value, spread.T @ spread, spread.T * jnp.minimum(weights, 1) @ spread, carried.T @ value, carried.T @ carried]
+    value, spread, carried = (
+        root[:, None] * value,
+        slope * (probes @ steps[0].T),
+        slope * (velocity @ steps[0].T),
+    )
+    matrices = [
+        value.T @ value,
+        spread.T @ spread,
+        spread.T * jnp.minimum(weights, 1) @ spread,
+        carried.T @ value,
+        carried.T @ carried,
+    ]
     vectors = [root @ value, root @ carried, (root * residual) @ value, jnp.full(STEPS, root**2 @ residual)]
     return jnp.stack(matrices), jnp.stack(vectors)

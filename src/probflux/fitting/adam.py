@@ -38,7 +38,11 @@ class Adam:
         return -(-self.steps // BLOCK)
 
     def minimise(
-        self, network: Network, residuals: Callable[[Network, Any], Array], data: Any, rng: np.random.Generator
+        self,
+        network: Network,
+        residuals: Callable[[Network, Any], Array],
+        data: Any,
+        rng: np.random.Generator,
     ) -> Iterator[Network]:
         """Yield the network after each block of steps. `data` is a pytree of arrays with a row for each point."""
         # Single precision is over twice as fast, and far finer than Adam's own noise.
@@ -59,7 +63,12 @@ def _cast(tree: Any, dtype: type) -> Any:
 
 @compiled
 def _block(
-    settings: Adam, residuals: Callable[[Network, Any], Array], network: Network, state: Any, data: Any, rows: Array
+    settings: Adam,
+    residuals: Callable[[Network, Any], Array],
+    network: Network,
+    state: Any,
+    data: Any,
+    rows: Array,
 ) -> tuple[Network, Any]:
     free, fixed = eqx.partition(network, network.trainable())
 

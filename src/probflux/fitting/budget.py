@@ -18,8 +18,15 @@ class Budget:
         self.max_seconds, self.tol, self._start = max_seconds, tol, time.monotonic()
         console = Console(stderr=True)
         self._shown = progress and console.is_terminal
-        columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[error]}")
-        self._bar = Progress(*columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False)
+        columns = (
+            SpinnerColumn(),
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TextColumn("{task.fields[error]}"),
+        )
+        self._bar = Progress(
+            *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
+        )
         self._task = self._bar.add_task("", total=1, error="")
 
     def __enter__(self) -> Self:

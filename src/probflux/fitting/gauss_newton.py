@@ -11,7 +11,7 @@ from probflux.networks.base import Network
 
 MOST_PARAMETERS = 4000  # the normal equations are dense
 MEMORY = 0.5  # the weight of the previous step's curvature
-RIDGE = 1e-2  # damps the parameters that the metric does not see
+RIDGE = 0.1  # damps the parameters that the metric does not see
 HUBER = 3.0  # the knee, in median absolute residuals
 
 
@@ -41,7 +41,9 @@ def _huber_weights(residuals: Array) -> Array:
     return np.hypot(1, residuals / _knee(residuals)) ** -0.5
 
 
-def gauss_newton(network: Network, batches: Iterator[Batch], damping: float) -> Iterator[tuple[Network, float]]:
+def gauss_newton(
+    network: Network, batches: Iterator[Batch], damping: float
+) -> Iterator[tuple[Network, float]]:
     """Yield ever better networks with their mean absolute residual.
 
     Each step is computed on one batch and judged on the next, which it has not seen.

@@ -13,7 +13,14 @@ SITES = 256
 CANDIDATES = 3 * SITES
 
 
-def useful_ridges(network: Adaptive, loss: Loss, residual_at: Callable[[Array], Array], axes: Array, count: int, rng: np.random.Generator):
+def useful_ridges(
+    network: Adaptive,
+    loss: Loss,
+    residual_at: Callable[[Array], Array],
+    axes: Array,
+    count: int,
+    rng: np.random.Generator,
+):
     """Offer ridges through the worst points, and return the `count` that would lower the loss most."""
     residuals, dim = loss.residuals(network), len(axes)
     blame = np.minimum(np.abs(residuals), np.quantile(np.abs(residuals), 0.995)) ** 2 + 1e-300

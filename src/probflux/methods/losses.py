@@ -51,7 +51,9 @@ class ScoreLoss(Loss):
         return cls(z, importance / size, rng.standard_normal(z.shape) / np.sqrt(z.shape[1]), coefficients)
 
     def residuals(self, network: Network) -> Array:
-        return self.weights * self.coefficients.residual(*derivatives(network, self.z, self.coefficients.diffusion))
+        return self.weights * self.coefficients.residual(
+            *derivatives(network, self.z, self.coefficients.diffusion)
+        )
 
     def linearised(self, network: Network) -> tuple[Array, Array]:
         diffusion = self.coefficients.diffusion
@@ -70,7 +72,9 @@ class Projection(Loss):
     no_diffusion: Array
 
     @classmethod
-    def at(cls, z: Array, coefficients: Coefficients, guess: GaussianMixture, rng: np.random.Generator) -> Self:
+    def at(
+        cls, z: Array, coefficients: Coefficients, guess: GaussianMixture, rng: np.random.Generator
+    ) -> Self:
         """Where the drift can't be trusted, the target leans on the score of `guess`, a fit to the cloud."""
         dim, score = z.shape[1], guess.score(z)
         size = np.median(np.trace(coefficients.diffusion, axis1=1, axis2=2)) / dim

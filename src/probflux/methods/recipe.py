@@ -5,14 +5,13 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.estimation.constants import by_quadrature, by_uniform_points
 from probflux.estimation.fit import Fit
-from probflux.fitting.adam import Adam
+from probflux.fitting.adam import BLOCK, Adam
 from probflux.fitting.budget import Budget
 from probflux.methods.refinement import Attempt
 from probflux.methods.survey import Survey
 from probflux.model.operator import Coefficients
 from probflux.networks.base import Network, batch_derivatives
 from probflux.networks.paper import TensorProduct
-from probflux.fitting.adam import BLOCK
 
 
 def train(survey: Survey, network: Network, adam: Adam, rng: np.random.Generator, budget: Budget) -> Attempt:

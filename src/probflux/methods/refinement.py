@@ -17,7 +17,6 @@ from probflux.networks.adaptive import Adaptive
 from probflux.networks.base import Network, Sum, values
 from probflux.networks.guard import Guarded
 
-START_STEPS = 4
 ROUND_STEPS = 15
 NEW_RIDGES = 16
 NEW_UNITS = 6
@@ -34,9 +33,9 @@ class Attempt:
 
 def refine(survey: Survey, network: Network, aim: float, rng: np.random.Generator, budget: Budget) -> Attempt:
     """Fit, and grow if the network can, until the shape's error is under `aim` or no longer falls."""
-    network = _project(survey, network, rng, budget)
+    network, steps = _project(survey, network, rng, budget)
     attempts: list[Attempt] = []
-    steps, enough, slow = START_STEPS, aim / 8, True
+    enough, slow = aim / 8, True
     while True:
         batches = _Batches(survey, network, rng)
         if slow and isinstance(network, Adaptive) and len(network.parameters) < 0.8 * MOST_PARAMETERS:
@@ -60,14 +59,22 @@ def refine(survey: Survey, network: Network, aim: float, rng: np.random.Generato
         slow = len(losses) == ROUND_STEPS and losses[-1] > losses[-6] / 2
 
 
-def _project(survey: Survey, network: Network, rng: np.random.Generator, budget: Budget) -> Network:
+def _project(
+    survey: Survey, network: Network, rng: np.random.Generator, budget: Budget
+) -> tuple[Network, int]:
     def batches() -> Iterator[Projection]:
         while True:
-            points = survey.training.take(rng.integers(len(survey.typical) + len(survey.cloud.hot) // 2, size=2 * CHUNK))
+            points = survey.training.take(
+                rng.integers(len(survey.typical) + len(survey.cloud.hot) // 2, size=2 * CHUNK)
+            )
             yield Projection.at(points.z, points.coefficients, survey.clusters, rng)
 
-    *_, (network, _) = budget.run("starting", gauss_newton(network, batches(), damping=0.1), START_STEPS)
-    return network
+    losses = []
+    for network, loss in budget.run("starting", gauss_newton(network, batches(), damping=0.1), ROUND_STEPS):  # noqa: B007, B020
+        losses.append(loss)
+        if len(losses) > 2 and not 1e-4 < loss < 0.9 * losses[-3]:  # at the floor that the current sets
+            break
+    return network, len(losses)
 
 
 def _examine(survey: Survey, network: Network, aim: float, steps: int) -> Attempt:

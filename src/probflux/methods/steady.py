@@ -72,7 +72,10 @@ def steady(
         log_constant, noise = by_importance(fit.logpdf, survey.proposal, precision, rng, budget.on_time)
         constant_error = 2 * noise
         if constant != "importance":
-            whole, log_constant = log_constant, recipe.box_constant(survey, fit, constant, constant_points, rng)
+            whole, log_constant = (
+                log_constant,
+                recipe.box_constant(survey, fit, constant, constant_points, rng),
+            )
             constant_error += abs(np.expm1(whole - log_constant))
 
     error = float(np.fmin(np.hypot(shape.total, constant_error), 2 + constant_error))
@@ -89,7 +92,9 @@ def steady(
         seed=int(seed),
         versions={name: version(name) for name in ("probflux", "jax")},
     )
-    density = Density(sde.names, report, sde.names, Fit(attempt.network, frame, log_constant), survey.proposal, sde)
+    density = Density(
+        sde.names, report, sde.names, Fit(attempt.network, frame, log_constant), survey.proposal, sde
+    )
     if not report.converged:
         cause = "the fit stopped improving" if optimizer is None else "Adam ran all its steps"
         cause = cause if budget.on_time() else f"max_seconds = {max_seconds:g} ran out"
@@ -98,10 +103,20 @@ def steady(
 
 
 def _check(
-    sde: SDE, tol: float, method: str, seed: int, max_seconds: float, network: Any, optimizer: Any, constant: str, points: int
+    sde: SDE,
+    tol: float,
+    method: str,
+    seed: int,
+    max_seconds: float,
+    network: Any,
+    optimizer: Any,
+    constant: str,
+    points: int,
 ) -> None:
     if not isinstance(sde, SDE):
-        raise ModelError("steady takes an SDE: make one with SDE.parse(text), SDE.from_file(path) or SDE(...)")
+        raise ModelError(
+            "steady takes an SDE: make one with SDE.parse(text), SDE.from_file(path) or SDE(...)"
+        )
     if sde.time_dependent:
         raise ModelError("the model depends on t, so it has no steady state to find. Remove t from it")
     if sde.dim > MOST_VARIABLES:
@@ -125,8 +140,14 @@ def _check(
 def _build(network: Any, dim: int, rng: np.random.Generator) -> Network:
     if isinstance(network, TensorNetwork | SoftplusNetwork):
         return network.build(dim, rng)
-    if not (isinstance(network, eqx.Module) and callable(network) and any(map(eqx.is_inexact_array, jax.tree.leaves(network)))):
-        raise ModelError("network must be a TensorNetwork(), a SoftplusNetwork() or a callable equinox module with weights")
+    if not (
+        isinstance(network, eqx.Module)
+        and callable(network)
+        and any(map(eqx.is_inexact_array, jax.tree.leaves(network)))
+    ):
+        raise ModelError(
+            "network must be a TensorNetwork(), a SoftplusNetwork() or a callable equinox module with weights"
+        )
     custom = Custom(jax.tree.map(lambda a: np.asarray(a, float) if eqx.is_inexact_array(a) else a, network))
     try:
         eqx.filter_eval_shape(custom, np.zeros(dim))

@@ -18,8 +18,6 @@ from probflux.networks.base import Network, values
 from probflux.networks.guard import Guarded, Region
 from probflux.simulation.cloud import Cloud, simulate
 
-CLUSTERS = 12
-
 
 @dataclass(frozen=True)
 class Survey:
@@ -41,7 +39,9 @@ class Survey:
         operator = Operator(sde.dynamics, frame)
         z = frame.to_frame(np.concatenate([cloud.points, cloud.hot]))
         region = Region.around(z, frame.axes)
-        clusters = GaussianMixture.fit(rng.choice(z[: len(cloud.points)], 4 * CHUNK), CLUSTERS, rng)
+        clusters = GaussianMixture.fit(
+            rng.choice(z[: len(cloud.points)], 4 * CHUNK), max(12, 48 // max(2, sde.dim)), rng
+        )
         proposal = Proposal.fit(cloud.points, cloud.hot, rng)
         # Paths never go where there is no mass, and so can't stop a network from putting some there.
         gaps = frame.to_frame(proposal.draw(8 * CHUNK, rng)[0])

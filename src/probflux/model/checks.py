@@ -18,13 +18,17 @@ def field_at(field: Field, x: Array, t: float = 0.0) -> Array:
 
 
 def is_finite(sde: SDE, x: Array) -> Array:
-    return np.all([np.isfinite(field_at(f, x)).all((1, 2)) for f in (sde.dynamics.drift, sde.dynamics.noise)], 0)
+    return np.all(
+        [np.isfinite(field_at(f, x)).all((1, 2)) for f in (sde.dynamics.drift, sde.dynamics.noise)], 0
+    )
 
 
 def require_finite(sde: SDE, x: Array) -> None:
     for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
         for point, axis in np.argwhere(~np.isfinite(field_at(field, x)).all(2))[:1]:
-            place = ", ".join(f"{name} = {value:.3g}" for name, value in zip(sde.names, x[point], strict=True))
+            place = ", ".join(
+                f"{name} = {value:.3g}" for name, value in zip(sde.names, x[point], strict=True)
+            )
             cause = f"the {what} of {sde.names[axis]} is not finite at {place}. It must be defined on the whole space"
             raise ModelError(sde.equations.lines[axis].complaint(cause) if sde.equations else cause)
 
@@ -38,7 +42,9 @@ def require_precision(sde: SDE, x: Array) -> None:
             for _ in range(2):
                 moved = np.abs(field_at(field.nudged(rng), x) - exact).mean((0, 2))
                 if (moved > 3e-4 * np.abs(exact).mean((0, 2))).any():
-                    raise ModelError(f"the {what} has float32 constants whose rounding changes it. {FLOAT32_REMEDY}")
+                    raise ModelError(
+                        f"the {what} has float32 constants whose rounding changes it. {FLOAT32_REMEDY}"
+                    )
 
 
 @compiled

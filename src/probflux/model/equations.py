@@ -54,7 +54,9 @@ class Equations:
         rows: list[dict[str, Expression]] = []
         for line, name, right, is_equation in statements:
             with line.blamed():
-                scope = Scope([*lines, *parameters, *definitions, "t"], lines, definitions, differentials=True)
+                scope = Scope(
+                    [*lines, *parameters, *definitions, "t"], lines, definitions, differentials=True
+                )
                 expression = parse(right, scope)
                 if is_condition(expression):
                     raise ModelError("a comparison can't be used as a number")
@@ -75,7 +77,9 @@ class Equations:
         sources = list(dict.fromkeys(name for row in rows for name in row if name != "dt")) or ["dW"]
         drift = tuple(row.get("dt", 0.0) for row in rows)
         noise = tuple(tuple(row.get(source, 0.0) for source in sources) for row in rows)
-        equations = cls(tuple(lines), tuple(parameters), tuple(definitions.items()), drift, noise, tuple(lines.values()))
+        equations = cls(
+            tuple(lines), tuple(parameters), tuple(definitions.items()), drift, noise, tuple(lines.values())
+        )
         used = set(tokens(plain(" ".join(right for _, _, right, _ in statements))))
         for line, name, _, is_equation in statements:
             if not is_equation and name not in used and re.fullmatch(r"d\w\d*", name):
@@ -151,7 +155,9 @@ def _variables(statements: list[tuple[Line, str, str, bool]], parameters: Collec
         if is_equation:
             variable = name[1:].removesuffix("_t")
             if variable in lines:
-                raise ModelError(line.complaint(f"{variable} has an equation already, on line {lines[variable].number}"))
+                raise ModelError(
+                    line.complaint(f"{variable} has an equation already, on line {lines[variable].number}")
+                )
             if variable in parameters or variable == "t" or is_differential(variable):
                 raise ModelError(line.complaint(f"{variable} can't be a variable: it already has a meaning"))
             lines[variable] = line

@@ -29,7 +29,9 @@ def read_model(path: Path) -> tuple[dict[str, Any], int]:
         if key not in KEYS:
             raise ModelError(unknown("key", key, KEYS))
         if not isinstance(value, KEYS[key]):
-            raise ModelError(f"{key} must be " + ("text in quotes" if KEYS[key] is str else f"a table: [{key}]"))
+            raise ModelError(
+                f"{key} must be " + ("text in quotes" if KEYS[key] is str else f"a table: [{key}]")
+            )
     for table in ("parameters", "domain", "initial"):
         for key, value in entries.get(table, {}).items():
             if key in ("title", "calculus", "equations") and isinstance(value, str):

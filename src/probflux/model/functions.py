@@ -28,7 +28,9 @@ class TracedField(eqx.Module):
     @classmethod
     def of(cls, function: Callable[[Array, Array], Any], dim: int, what: str) -> Self:
         try:
-            closed = jax.make_jaxpr(lambda t, x: jnp.asarray(function(t, x), float))(np.zeros(()), np.zeros(dim))
+            closed = jax.make_jaxpr(lambda t, x: jnp.asarray(function(t, x), float))(
+                np.zeros(()), np.zeros(dim)
+            )
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise ModelError(
                 f"the {what} can't be differentiated. Write it with jax.numpy, not NumPy or math, "
@@ -74,7 +76,11 @@ class TracedField(eqx.Module):
             return np.where(value == 0, value, np.nextafter(value, towards))
 
         def nudge_operand(operand: Any) -> Any:
-            return Literal(nudge(np.asarray(operand.val)), operand.aval) if _is_float32_literal(operand) else operand
+            return (
+                Literal(nudge(np.asarray(operand.val)), operand.aval)
+                if _is_float32_literal(operand)
+                else operand
+            )
 
         steps = [step.replace(invars=list(map(nudge_operand, step.invars))) for step in self.jaxpr.eqns]
         return type(self)(self.jaxpr.replace(eqns=steps), list(map(nudge, self.constants)))
@@ -83,10 +89,14 @@ class TracedField(eqx.Module):
         """The float32 constants, and what the function computes from them in float32."""
         steps = self.jaxpr.eqns
         values = [np.asarray(v.val) for step in steps for v in step.invars if _is_float32_literal(v)]  # type: ignore[union-attr]
-        results = [s.outvars[0] for s in steps if s.primitive.name in _ARITHMETIC and _is_float32(s.outvars[0])]
+        results = [
+            s.outvars[0] for s in steps if s.primitive.name in _ARITHMETIC and _is_float32(s.outvars[0])
+        ]
         if results:
             point = np.linspace(0.3, 0.7, self.jaxpr.invars[1].aval.shape[0])  # type: ignore[attr-defined]
-            values += jax.core.eval_jaxpr(self.jaxpr.replace(outvars=results), self.constants, np.ones(()), point)
+            values += jax.core.eval_jaxpr(
+                self.jaxpr.replace(outvars=results), self.constants, np.ones(()), point
+            )
         return [np.asarray(v) for v in (*values, *self.constants) if v.dtype == np.float32]
 
 
@@ -102,7 +112,9 @@ def require_range(value: Array, what: str) -> None:
     if value.dtype == np.float32:
         size = np.abs(value.astype(float))
         if np.isinf(size).any() or ((size > 0) & (size < 2e-38)).any() or (size.size == 1 and not size.any()):
-            raise ModelError(f"the {what} has a float32 constant that is zero or out of range. {FLOAT32_REMEDY}")
+            raise ModelError(
+                f"the {what} has a float32 constant that is zero or out of range. {FLOAT32_REMEDY}"
+            )
 
 
 def _is_float32(variable: Any) -> bool:

@@ -90,7 +90,9 @@ class _Parser:
                 factors, divided = [*factors, self.signed()], False
             elif self.ahead in ("(", "√") or (self.ahead.isidentifier() and self.ahead not in ("and", "or")):
                 if divided and not is_differential(self.ahead):
-                    raise ModelError(f"is {self.ahead!r} above or below the '/' before it? Add brackets or '*'")
+                    raise ModelError(
+                        f"is {self.ahead!r} above or below the '/' before it? Add brackets or '*'"
+                    )
                 factors.append(self.signed())
             else:
                 self.depth = depth
@@ -110,7 +112,9 @@ class _Parser:
     def descend(self) -> None:
         self.depth += 1
         if self.depth > DEEPEST:
-            raise ModelError(f"the expression is nested more than {DEEPEST} deep; name its parts on earlier lines")
+            raise ModelError(
+                f"the expression is nested more than {DEEPEST} deep; name its parts on earlier lines"
+            )
 
     def atom(self) -> Expression:
         if not self.words:
@@ -134,7 +138,9 @@ class _Parser:
             # x(1 - x) is a product, but x(t) and rate(x) are calls in their writer's mind.
             lone = self.words[-3:-2] == [")"]
             if self.ahead == "(" and (lone or word in scope.definitions):
-                raise ModelError(f"{word} is not a function: write {word} alone, or {word}*(...) for a product")
+                raise ModelError(
+                    f"{word} is not a function: write {word} alone, or {word}*(...) for a product"
+                )
             return word
         if scope.differentials and is_differential(word):
             return word.removesuffix("_t").replace("dW_", "dW")

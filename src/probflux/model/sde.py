@@ -90,7 +90,9 @@ class SDE:
         self.time_dependent = "t" in (in_noise | equations.needs(*equations.drift)) - set(self.parameters)
         values = np.array(list(self.parameters.values()))
         fields = TextField(equations, False, values), TextField(equations, True, values)
-        self._finish(Dynamics(*fields, _is_stratonovich(calculus), in_noise.isdisjoint(self.names)), domain, initial)
+        self._finish(
+            Dynamics(*fields, _is_stratonovich(calculus), in_noise.isdisjoint(self.names)), domain, initial
+        )
         return self
 
     @classmethod
@@ -120,7 +122,9 @@ class SDE:
             raise ModelError(unknown("parameter", name, self.parameters))
         if changes:
             values = np.array(list(changed.parameters.values()))
-            changed.dynamics = eqx.tree_at(lambda d: (d.drift.parameters, d.noise.parameters), self.dynamics, (values, values))
+            changed.dynamics = eqx.tree_at(
+                lambda d: (d.drift.parameters, d.noise.parameters), self.dynamics, (values, values)
+            )
         return changed
 
     @property
@@ -132,11 +136,17 @@ class SDE:
         return "stratonovich" if self.dynamics.stratonovich else "ito"
 
     def __repr__(self) -> str:
-        return f"SDE({', '.join(self.names)}; {self.calculus}" + "".join(f"; {k} = {v:g}" for k, v in self.parameters.items()) + ")"
+        return (
+            f"SDE({', '.join(self.names)}; {self.calculus}"
+            + "".join(f"; {k} = {v:g}" for k, v in self.parameters.items())
+            + ")"
+        )
 
     def _finish(self, dynamics: Dynamics, domain: Mapping[str, Any] | None, initial: Any) -> None:
         if domain:
-            raise ModelError("walls and periodic axes are not supported: leave the domain out, for the whole space")
+            raise ModelError(
+                "walls and periodic axes are not supported: leave the domain out, for the whole space"
+            )
         self.dynamics = dynamics
         self.initial = initial
 
@@ -180,7 +190,9 @@ def _numbers(parameters: Mapping[str, Any]) -> dict[str, float]:
         except (TypeError, ValueError, OverflowError):
             number = math.nan
         if isinstance(value, bool) or not math.isfinite(number):
-            raise ModelError(f"the parameter {name} must be a finite number such as 0.5 or 1e-3, not {value!r}")
+            raise ModelError(
+                f"the parameter {name} must be a finite number such as 0.5 or 1e-3, not {value!r}"
+            )
         require_range(np.asarray(value), f"parameter {name}")
         numbers[name] = number
     return numbers

@@ -45,7 +45,7 @@ class Adaptive(Sum):
         """A network with u = −|z|²/2, whose features cover the points `z`."""
         dim = z.shape[1]
         quadratic = Quadratic(np.zeros(dim), -np.eye(dim)[np.triu_indices(dim)])
-        deep = Perceptron((_layer(WIDTH, dim, rng), _layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu")
+        deep = Perceptron((_first_layer(WIDTH, dim, rng), _layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu")
         return cls((quadratic, _axis_basis(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep))
 
     def trainable(self) -> Self:
@@ -61,8 +61,10 @@ class Adaptive(Sum):
         more = Perceptron((_stack(self.ridge_layer, new_ridges),), heights, "multiquadric")
         deep = self._perceptron(3)
         first, (weights, biases) = deep.layers
-        first = _stack(first, _layer(new_units, first[0].shape[1], rng))
-        second = _stack((np.pad(weights, ((0, 0), (0, new_units))), biases), _layer(new_units, len(first[1]), rng))
+        first = _stack(first, _first_layer(new_units, first[0].shape[1], rng))
+        second = _stack(
+            (np.pad(weights, ((0, 0), (0, new_units))), biases), _layer(new_units, len(first[1]), rng)
+        )
         wider = Perceptron((first, second), np.pad(deep.heights, (0, new_units)), deep.activation)
         return type(self)((*self.terms[:2], more, wider))
 
@@ -88,6 +90,13 @@ def _axis_basis(z: Array, axes: Array) -> Perceptron:
 
 def _layer(size: int, inputs: int, rng: np.random.Generator) -> Layer:
     return rng.standard_normal((size, inputs)) / np.sqrt(inputs), rng.standard_normal(size)
+
+
+def _first_layer(size: int, dim: int, rng: np.random.Generator) -> Layer:
+    """In few dimensions there are units enough to resolve finer detail, so they start sharper."""
+    weights, biases = _layer(size, dim, rng)
+    sharpness = min(3.0, 1 + 4 / dim)
+    return sharpness * weights, sharpness * biases
 
 
 def _stack(a: Layer, b: Layer) -> Layer:

@@ -2,12 +2,12 @@
 
 from typing import Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
 from probflux.arrays import Array
 from probflux.networks.base import Network
-import equinox as eqx
 
 MARGIN = 1.1
 LEAST_DROP = 5.0  # so that the density decays even where it is high at the fence

@@ -63,7 +63,10 @@ class TensorProduct(Network):
         """The power embedding of z/2, which has about the range of the paper's inputs."""
         powers = range(1, self.layers[0][0].shape[-1] + 1)
         value, slope, bend = (
-            jnp.stack([np.prod([(k - i) / 2 for i in range(n)]).item() * (z / 2) ** max(k - n, 0) for k in powers], 1)
+            jnp.stack(
+                [np.prod([(k - i) / 2 for i in range(n)]).item() * (z / 2) ** max(k - n, 0) for k in powers],
+                1,
+            )
             for n in range(3)
         )
         return Jet(value, slope[:, None], bend)
@@ -79,7 +82,11 @@ def _log_terms(h: Array, layers: tuple[Layer, ...]) -> Array:
 
 
 def _log_term_jets(jet: Jet, layers: tuple[Layer, ...], diffusion: Array) -> Jet:
-    return jet.through_layers(layers[:-1], "tanh", diffusion).affine(*layers[-1]).through(_log_softplus, diffusion)
+    return (
+        jet.through_layers(layers[:-1], "tanh", diffusion)
+        .affine(*layers[-1])
+        .through(_log_softplus, diffusion)
+    )
 
 
 def _of_sum(logs: Jet, diffusion: Array) -> tuple[Array, Array]:

@@ -66,7 +66,9 @@ class Density:
     def current(self, x: Any) -> Array:
         """The probability current μp − ∇·(Dp), with the shape of `x`."""
         if self.sde is None:
-            raise ModelError("the current needs the model's functions: pass them again, as load(path, sde=...)")
+            raise ModelError(
+                "the current needs the model's functions: pass them again, as load(path, sde=...)"
+            )
         operator, points = Operator.unscaled(self.sde), self._points(x)[0]
         density = np.exp(self._marginal.logpdf(points))
         # Where p is 0 the drift may overflow.
@@ -121,7 +123,9 @@ class Density:
         marginal, error = Marginal(self.fit, self.proposal, axes).refined(typical, report.tol / 4)
         total = float(np.hypot(report.error, error))
         parts = {**report.error_parts, "integration": error}
-        report = replace(report, error=total, error_parts=parts, converged=report.converged and total <= report.tol)
+        report = replace(
+            report, error=total, error_parts=parts, converged=report.converged and total <= report.tol
+        )
         return replace(self, names=names, report=report, nodes=marginal.nodes)
 
     @float64
@@ -133,7 +137,9 @@ class Density:
             return np.exp(Marginal(self.fit, self.proposal, axes, 1024 // len(axes) ** 2).logpdf(x))
 
         pool = self._pool
-        ranges = np.quantile(pool.x[:, self._axes], [5e-4, 1 - 5e-4], 0, weights=pool.weights, method="inverted_cdf")
+        ranges = np.quantile(
+            pool.x[:, self._axes], [5e-4, 1 - 5e-4], 0, weights=pool.weights, method="inverted_cdf"
+        )
         title = self.sde.title if self.sde else ""
         warning = "" if self.report.converged else f"NOT CONVERGED (error {self.error:.2g})"
         return plots.density(pdf, self.names, ranges.T, f"{title} {warning}".strip(), ax)
@@ -141,7 +147,9 @@ class Density:
     @float64
     def save(self, path: str | Path) -> None:
         """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
-        storage.write(Path(path), "density", {name: getattr(self, name) for name in self.__dataclass_fields__})
+        storage.write(
+            Path(path), "density", {name: getattr(self, name) for name in self.__dataclass_fields__}
+        )
 
     def __repr__(self) -> str:
         return f"Density of {', '.join(self.names)}\n{self.report}"
@@ -173,9 +181,13 @@ class Density:
                 result = np.where(pool.weights > 1e-200, function(pool.x[:, self._axes]), 0)
             if not np.isfinite(result).all():
                 point = pool.x[np.isfinite(result).argmin(), self._axes]
-                raise ModelError(f"the quantity is not finite at {dict(zip(self.names, point.tolist(), strict=True))}")
+                raise ModelError(
+                    f"the quantity is not finite at {dict(zip(self.names, point.tolist(), strict=True))}"
+                )
             if not condition and pool.diverges(result):
-                raise ModelError("the mean may be infinite: the density's tails are too heavy for this quantity")
+                raise ModelError(
+                    "the mean may be infinite: the density's tails are too heavy for this quantity"
+                )
             return result
 
         return average(values, chain([self._pool], self._pools(1)), self.error, rtol)
@@ -186,5 +198,7 @@ class Density:
         if dim == 1 and (x.ndim < 2 or x.shape[-1] != 1):
             return x.reshape(-1, 1), x.shape
         if x.shape[-1:] != (dim,):
-            raise ModelError(f"points must have shape (..., {dim}), for {', '.join(self.names)}; got {x.shape}")
+            raise ModelError(
+                f"points must have shape (..., {dim}), for {', '.join(self.names)}; got {x.shape}"
+            )
         return x.reshape(-1, dim), x.shape[:-1]

@@ -64,7 +64,10 @@ def read(path: Path, sde: SDE | None, network: Any) -> tuple[str, dict[str, Any]
     """The kind of result in a file, and its content. `sde` and `network` stand in for what isn't stored."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header, arrays = json.loads(file.metadata()["probflux"]), {k: file.get_tensor(k) for k in file.keys()}  # noqa: SIM118
+            header, arrays = (
+                json.loads(file.metadata()["probflux"]),
+                {k: file.get_tensor(k) for k in file.keys()},
+            )  # noqa: SIM118
         if header["version"] > VERSION:
             raise ModelError(f"has format {header['version']}, from a newer probflux. Upgrade to open it")
         return header["kind"], _Decoder(arrays, sde, network).decode(header["content"])
@@ -92,7 +95,15 @@ def _encode(item: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(item, SDE) and item.text is None:
         return tagged("functions", {"fingerprint": _fingerprint(item)})
     if isinstance(item, SDE):
-        return tagged("equations", {"text": item.text, "parameters": item.parameters, "calculus": item.calculus, "title": item.title})
+        return tagged(
+            "equations",
+            {
+                "text": item.text,
+                "parameters": item.parameters,
+                "calculus": item.calculus,
+                "title": item.title,
+            },
+        )
     if type(item) in _RECORDS:
         return tagged(type(item).__name__, {part.name: getattr(item, part.name) for part in fields(item)})
     return item
@@ -113,7 +124,12 @@ class _Decoder:
         if kind == "array":
             return self.arrays[content]
         makers: dict[str, Any] = {record.__name__: record for record in _RECORDS}
-        makers |= {"dict": dict, "custom": self._custom, "functions": self._functions, "equations": self._equations}
+        makers |= {
+            "dict": dict,
+            "custom": self._custom,
+            "functions": self._functions,
+            "equations": self._equations,
+        }
         return makers[kind](**{name: self.decode(value) for name, value in content.items()})
 
     def _custom(self, leaves: tuple[Array, ...]) -> Custom:
@@ -127,7 +143,9 @@ class _Decoder:
     def _functions(self, fingerprint: Array) -> SDE | None:
         if self.sde is not None:
             given = _fingerprint(self.sde)
-            if given.shape != fingerprint.shape or not np.allclose(given, fingerprint, 1e-5, 0, equal_nan=True):
+            if given.shape != fingerprint.shape or not np.allclose(
+                given, fingerprint, 1e-5, 0, equal_nan=True
+            ):
                 raise ModelError("was solved for another model than the one passed as sde=")
         return self.sde
 
@@ -143,10 +161,14 @@ class _Absent(eqx.Module):
     leaves: tuple[Array, ...]
 
     def __call__(self, z: Array) -> Array:
-        raise ModelError("this result was fitted with your own network: pass it again, as load(path, network=...)")
+        raise ModelError(
+            "this result was fitted with your own network: pass it again, as load(path, network=...)"
+        )
 
 
 def _fingerprint(sde: SDE) -> Array:
     """Drift and noise at a few fixed points: enough to notice that another model was passed."""
     x = np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1)
-    return np.concatenate([field_at(part, x, 0.7).ravel() for part in (sde.dynamics.drift, sde.dynamics.noise)])
+    return np.concatenate(
+        [field_at(part, x, 0.7).ravel() for part in (sde.dynamics.drift, sde.dynamics.noise)]
+    )

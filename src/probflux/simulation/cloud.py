@@ -161,7 +161,9 @@ def _memory(sde: SDE, ensemble: Ensemble, rng: np.random.Generator) -> int:
     return strides
 
 
-def _record(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, count: int, gap: int) -> tuple[Array, Array]:
+def _record(
+    sde: SDE, ensemble: Ensemble, rng: np.random.Generator, count: int, gap: int
+) -> tuple[Array, Array]:
     """`count` snapshots, `gap` strides apart, and the time that each path spent between them."""
     states = [ensemble]
     for _ in range(count):

@@ -71,4 +71,6 @@ def _stride(dynamics: Dynamics, ensemble: Ensemble, seed: Array) -> Ensemble:
     # The scheme feeds oscillations a little. Far out they are fast, and would run away but for finer steps.
     allowed = 5 * courant / jnp.clip(jnp.abs((y - middle) / spread).max(1) - 2, 1, 200) ** 0.6
     own = jnp.minimum(shared, dt * jnp.where(stable, jnp.minimum(allowed / change, 1.2 * growth), 0.1))
-    return Ensemble(jnp.where(stable[:, None], y, x), heat, clock + STRIDE * stable * dt, own, shared, courant)
+    return Ensemble(
+        jnp.where(stable[:, None], y, x), heat, clock + STRIDE * stable * dt, own, shared, courant
+    )

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench
+
+demo: .venv/ready
+	mkdir -p demo
+	$(BIN)/probflux example duffing > demo/duffing.toml
+	$(BIN)/probflux steady demo/duffing.toml -o demo/duffing.pflux
+	$(BIN)/probflux plot demo/duffing.pflux -o demo/duffing.png
+	@echo "The picture is in demo/duffing.png"
+
+test: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+# For a part of it: make bench ARGS="steady --seeds 1 --only ring"
+bench: .venv/ready benchmarks/.venv/ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+benchmarks/.venv/ready: benchmarks/requirements.txt
+	$(PYTHON) -m venv benchmarks/.venv
+	benchmarks/.venv/bin/pip install --quiet -r $<
+	touch $@

@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+from importlib.resources import files
+
+import jax
+import matplotlib
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import probflux as pf
+from benchmarks import problems
+
+matplotlib.use("agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def x64():
+    """For tests of the inner pieces. Tests of public calls run in float32, as users do."""
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def duffing():
+    return pf.steady(pf.SDE.from_file(files("probflux") / "examples/duffing.toml"))
+
+
+@pytest.fixture(scope="session")
+def ring():
+    problem = problems.stirred(problems.ring())
+    return problem, pf.steady(problem.sde())
+
+
+@pytest.fixture(scope="session")
+def python(tmp_path_factory):
+    """Run a new interpreter, away from the checkout and from the user's cache."""
+    home = tmp_path_factory.mktemp("home")
+
+    def run(*arguments):
+        environment = {**os.environ, "XDG_CACHE_HOME": str(home)}
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, cwd=home, env=environment, timeout=600)
+
+    return run

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+
+import probflux as pf
+
+MODEL = 'title = "Decay $\\\\x$"\nequations = """\ndx = -k*(x - 1) dt + dW\n"""\n[parameters]\nk = 1\n'
+
+
+@pytest.fixture
+def probflux(python):
+    return lambda *arguments: python("-m", "probflux", *arguments)
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "my model.toml").write_text(MODEL)
+    return tmp_path / "my model.toml"
+
+
+def test_solve_show_and_plot(probflux, model, tmp_path):
+    result, picture = tmp_path / "r.pflux", tmp_path / "r.png"
+    run = probflux("steady", model, "--set", "k=2", "--json", "-o", result)
+    summary = json.loads(run.stdout)
+    assert (run.returncode, run.stderr, summary["names"], summary["converged"]) == (0, "", ["x"], True)
+    assert summary["mean"] + summary["sd"] == pytest.approx([1, 0.5], rel=0.01) and summary["error"] < 0.01
+    assert "Itô" in probflux("show", result).stdout
+    assert probflux("plot", result, "-o", picture).returncode == 0 and picture.read_bytes()[1:4] == b"PNG"
+
+
+def test_a_missed_tol_is_saved_and_marked(probflux, model, tmp_path):
+    run = probflux("steady", model, "--tol", "1e-9", "--max-seconds", "0.01", "-o", tmp_path / "r.pflux")
+    assert run.returncode == 3 and "NOT CONVERGED" in run.stdout
+    assert not pf.load(tmp_path / "r.pflux").report.converged
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "status", "message"),
+    [
+        (MODEL.replace("k*", "kk*"), [], 2, "line 3: unknown name 'kk'"),
+        (MODEL, ["--set", "kk=2"], 2, "did you mean 'k'"),
+        (MODEL, ["-o", "nowhere/r.pflux"], 2, "can't be written"),
+        (MODEL, ["--set", "k=-1"], 4, "x escapes"),
+    ],
+)
+def test_a_refusal_is_one_message_and_loses_nothing(
+    probflux, model, tmp_path, text, options, status, message
+):
+    model.write_text(text)
+    (old := tmp_path / "old.pflux").write_text("old")
+    run = probflux("steady", model, "-o", old, *options)
+    assert (run.returncode, run.stdout, old.read_text()) == (status, "", "old")
+    assert message in run.stderr and "Traceback" not in run.stderr
+
+
+def test_examples(probflux, tmp_path):
+    assert "Duffing oscillator" in probflux("example").stdout
+    (tmp_path / "m.toml").write_text(probflux("example", "duffing").stdout)
+    assert pf.SDE.from_file(tmp_path / "m.toml").names == ("x", "v")

@@ -1,0 +1,117 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import probflux as pf
+from probflux.model.expression import evaluate
+from probflux.model.parser import Scope, parse
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def terms(sde, x, t=0.0):
+    x = np.array(x, float)
+    return np.asarray(sde.dynamics.drift(t, x)), np.asarray(sde.dynamics.noise(t, x))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dx = 2*(3 - x^2) dt + 0.5*x dW",
+        "dx = 2(3 - x**2)dt + 0.5x dW",
+        "dx = x*dW/2 + 6*dt - 2*x*x*dt",
+        "\ufeffdx = 2·(3 − x²) dt + √0.25 x dW\r\n",
+        "dx_t = 2*(3 - x_t^2) dt + 0.5*x_t dW_t",
+        "# a model\nλ = 2  # rate\ndx = λ*(3 -\n   x^2) dt + x/4 dW + x/4 dW",
+        "lambda = 2; gamma = 0.5; E = 3; pi = 1; dx = lambda*(E - pi*x^2) dt + gamma*x dW",
+        "dx = -(2*x^2 dt - (6 dt + x/2 dW))",
+    ],
+)
+def test_spellings_of_one_model(text):
+    sde = pf.SDE.parse(text)
+    drift, noise = terms(sde, [-1.5])
+    assert sde.names == ("x",)
+    assert (drift.tolist(), noise.tolist()) == ([1.5], [[-0.75]])
+
+
+def test_the_same_name_is_the_same_noise():
+    sde = pf.SDE.parse("dx = dW1 + 2 dW2\ndy = 3 dW_1\ndz = x dt")
+    assert terms(sde, [7, 0, 0])[1].tolist() == [[1, 2], [3, 0], [0, 0]]
+    assert sde.dynamics.additive
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("dx = -x dt + dW\ndy = -y dt + dW", "line 2: a bare dW"),
+        ("dx = x - x^3 dt + dW", "neither dt nor dW"),
+        ("rate = 1\n\ndx = -rat*x dt", "line 3: unknown name 'rat'; did you mean 'rate'"),
+        ("dx = -sine(x) dt", "unknown function 'sine'; did you mean 'sin'"),
+        ("dx = -x dt\ndx = dW", "has an equation already"),
+        ("dx = -x dt + dW\ndy = x", "line 2: an equation needs dt"),
+        ("dx = 1/2 x dt", "above or below"),
+        ("dx = -x(t) dt", "not a function"),
+        ("b = x^2\ndx = -b(x + 1) dt", "not a function"),
+        ("dx = dt*dW", "plain factor"),
+        ("dx = sin(dt)", "plain factor"),
+        ("dx = 1/dt", "plain factor"),
+        ("dx = (x dt\ndy = dW", "line 1: a '\\(' is never closed"),
+        ("dx/dt = -x", "expected an equation"),
+        ("dx = (x > 0) dt", "comparison"),
+        ("dx = 0,5 dt", "unexpected ','"),
+        ("x = 1\ndx = dW", "already has a meaning"),
+        ("dx = __import__('os').getcwd() dt", "unknown function"),
+        ("dx = x.real dt", "unexpected"),
+        ("dx = " + "(" * 500 + "x" + ")" * 500 + " dt", "nested"),
+        ("dx = x" + "/2" * 5000 + " dt", "nested"),
+        ("#" * 300_000, "limit"),
+        ("", "no equation"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_text_is_refused_with_its_cause(text, message):
+    with pytest.raises(pf.ModelError, match=message):
+        pf.SDE.parse(text)
+
+
+def test_dependence_is_seen_through_definitions():
+    sde = pf.SDE.parse("a = sin(t); s = 1 + x^2; dx = a dt + s dW")
+    assert sde.time_dependent and not sde.dynamics.additive
+    assert not pf.SDE.parse("dx = -t*x dt + dW", {"t": 2}).time_dependent
+
+
+arithmetic = st.recursive(
+    st.sampled_from(["x", "y", "2.0", "0.5", "3e0"]),
+    lambda inner: (
+        st.tuples(inner, st.sampled_from([" + ", " - ", "*", "/"]), inner).map("".join)
+        | inner.map("({})".format)
+        | inner.map("-{}".format)
+        | inner.map("({})**2".format)
+    ),
+    max_leaves=8,
+)
+
+
+@given(arithmetic)
+def test_precedence_is_pythons(text):
+    values = {"x": np.float64(0.7312), "y": np.float64(-1.913)}
+    with contextlib.suppress(ZeroDivisionError), np.errstate(all="ignore"):
+        expected = eval(text, {}, values)
+        if abs(expected) < 1e9:
+            assert evaluate(parse(text, Scope(values)), values) == pytest.approx(expected, rel=1e-9, abs=1e-9)
+
+
+words = st.sampled_from(
+    [*"x y dx dy dt dW dW1 = + - * / ^ ( ) , ; < and not sin max 2 1e9 t # ² √".split(), "\n"]
+)
+
+
+@settings(max_examples=500)
+@given(st.text(max_size=30) | st.lists(words, max_size=12).map(" ".join))
+def test_any_text_gives_a_model_or_a_model_error(text):
+    with contextlib.suppress(pf.ModelError):
+        sde = pf.SDE.parse("dx = dW + " + text)
+        assert terms(sde, np.ones(sde.dim))[0].shape == (sde.dim,)

@@ -1,0 +1,145 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.integrate import cumulative_trapezoid
+from scipy.stats import norm
+
+import probflux as pf
+from benchmarks import problems
+from benchmarks.measure import l1_error
+
+OU = pf.SDE.parse("dx = -k*(x - c) dt + s dW", {"k": 1, "c": 0, "s": 2**0.5})
+LINE = np.linspace(-8, 8, 4001)
+
+
+def distance(density, exact):
+    return np.trapezoid(np.abs(density.pdf(LINE) - exact / np.trapezoid(exact, LINE)), LINE)
+
+
+def assert_true_to_its_word(true, density):
+    assert density.report.converged and true <= density.report.tol
+    assert true / 2 <= density.error <= 5 * max(true, 1e-3)
+
+
+def test_a_drift_with_no_potential(ring):
+    problem, density = ring
+    assert_true_to_its_word(l1_error(density, problem), density)
+
+
+def test_singular_diffusion(duffing):
+    assert_true_to_its_word(l1_error(duffing, problems.duffing()), duffing)
+
+
+def test_full_noise_that_depends_on_the_state():
+    base = problems.gaussians(
+        [0.7, 0.3], [[-1, 0], [1.5, 1]], [[[1, 0.4], [0.4, 0.6]], 0.4 * np.eye(2)], None
+    )
+    noise = lambda t, x: jnp.array([[1 + jnp.tanh(x[1]) / 3, 0.4], [jnp.sin(x[0]) / 3, 1.0]])  # noqa: E731
+    problem = problems.stirred(problems.Problem(2, base.logpdf, base.sample, noise))
+    density = pf.steady(problem.sde())
+    assert_true_to_its_word(l1_error(density, problem), density)
+
+
+def test_wells_get_their_own_weights_not_the_simulations():
+    density = pf.steady(pf.SDE.parse("dx = (4x - 4x^3 + 0.1) dt + 0.5 dW"))
+    exact = np.exp(8 * (2 * LINE**2 - LINE**4 + 0.1 * LINE))
+    assert_true_to_its_word(distance(density, exact), density)
+
+
+def test_stratonovich_noise():
+    density = pf.steady(pf.SDE.parse("dx = -x^3 dt + sqrt(1 + x^2) dW", calculus="stratonovich"))
+    exact = np.exp(cumulative_trapezoid(-2 * LINE**3 / (1 + LINE**2), LINE, initial=0)) / np.sqrt(1 + LINE**2)
+    assert_true_to_its_word(distance(density, exact), density)
+    assert "Stratonovich" in str(density.report)
+
+
+def test_units_do_not_matter():
+    density = pf.steady(OU.with_parameters(k=1e9, c=1e-5, s=1e-11 * 2e9**0.5))
+    np.testing.assert_allclose(
+        density.pdf(1e-5 + 1e-11 * LINE[1500:2500]), 1e11 * norm.pdf(LINE[1500:2500]), rtol=0.01
+    )
+
+
+def test_a_seed_fixes_the_result_and_jax_is_left_as_it_was():
+    first, again, other = (pf.steady(OU, seed=seed).logpdf(LINE) for seed in (3, 3, 4))
+    assert (first == again).all() and (first != other).any()
+    assert jnp.ones(1).dtype == np.float32 and jax.config.jax_compilation_cache_dir is None
+
+
+def test_an_infinite_variance_is_not_given_a_number():
+    density = pf.steady(pf.SDE.parse("dq = -q/(1 + q^2) dt + sqrt(0.8) dW"), tol=0.05)
+    assert density.cov()[0, 0] == np.inf
+    with pytest.raises(pf.ModelError, match="infinite"):
+        density.expect("q^2")
+
+
+def test_missing_tol_gives_the_best_result_with_its_error():
+    problem = problems.stirred(problems.ring())
+    with pytest.raises(pf.NotConverged, match="max_seconds") as miss:
+        pf.steady(problem.sde(), max_seconds=1e-3)
+    density = miss.value.solution
+    assert not density.report.converged and "NOT CONVERGED" in repr(density)
+    assert density.error > l1_error(density, problem) / 2 > 0.01
+
+
+def test_a_jump_that_derivatives_miss_is_not_called_converged():
+    with pytest.raises(pf.NotConverged):
+        pf.steady(pf.SDE.parse("dx = -(x + sign(x)) dt + dW"), network=pf.SoftplusNetwork((8, 8)))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("dx = dW", "x escapes"),
+        ("dx = (x^2 - 1) dt + 0.7 dW", "x escapes"),
+        ("dx = -x dt + dW; dy = -y dt", "y, or a combination with it, collapses"),
+        ("dx = (y - x) dt + dW1; dy = (x - y) dt - dW1", "conserved"),
+    ],
+)
+def test_models_with_no_steady_density(text, cause):
+    with pytest.raises(pf.NoSteadyState, match=cause):
+        pf.steady(pf.SDE.parse(text))
+
+
+@pytest.mark.parametrize(
+    ("sde", "options", "message"),
+    [
+        (pf.SDE.parse("dx = (sin(t) - x) dt + dW"), {}, "depends on t"),
+        (pf.SDE(lambda t, x: t - x, 1.0, dim=1), {}, "depends on t"),
+        (pf.SDE.parse("dv = (1 - v) dt + sqrt(v) dW"), {}, "line 1: the noise of v is not finite at v = -"),
+        (OU, {"method": "scor"}, "did you mean 'score'"),
+        (OU, {"tol": 0}, "positive"),
+        (OU, {"constant": "quadrature"}, "TensorNetwork"),
+        (OU, {"network": lambda z: z}, "equinox module"),
+    ],
+)
+def test_bad_calls(sde, options, message):
+    with pytest.raises(pf.ModelError, match=message):
+        pf.steady(sde, **options)
+
+
+@pytest.mark.parametrize(
+    ("network", "constant", "alpha"),
+    [(pf.TensorNetwork(3, (16, 4)), "quadrature", 1.0), (pf.SoftplusNetwork((12, 12)), "uniform", 0.8)],
+)
+def test_the_papers_recipe(tmp_path, network, constant, alpha):
+    adam = pf.Adam(steps=1000, batch=500, alpha=alpha)
+    density = pf.steady(OU, tol=0.2, network=network, optimizer=adam, constant=constant)
+    assert_true_to_its_word(distance(density, norm.pdf(LINE)), density)
+    density.save(tmp_path / "r.pflux")
+    assert (pf.load(tmp_path / "r.pflux").pdf(LINE) == density.pdf(LINE)).all()
+
+
+def test_a_users_own_network(tmp_path):
+    def network(seed):
+        return eqx.nn.MLP(1, "scalar", 12, 2, jax.nn.silu, key=jax.random.key(seed))
+
+    density = pf.steady(OU, network=network(0))
+    assert_true_to_its_word(distance(density, norm.pdf(LINE)), density)
+    density.save(path := tmp_path / "own.pflux")
+    assert (pf.load(path, network=network(1)).pdf(LINE) == density.pdf(LINE)).all()
+    assert pf.load(path).error == density.error
+    with pytest.raises(pf.ModelError, match="network="):
+        pf.load(path).pdf(0.0)

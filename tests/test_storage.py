@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+import probflux as pf
+from benchmarks import problems
+from probflux.results import storage
+
+QUESTIONS = (
+    "[p.logpdf([3, 0.5]), p.error, p.expect('b*x^2').value, *p.current([3, 0.5]), *p.sample(1)[0], *p.mean()]"
+)
+
+
+def test_a_new_process_gets_the_same_values(duffing, tmp_path, python):
+    duffing.save(path := tmp_path / "a result.pflux")
+    run = python(
+        "-c", f"import json, probflux as pf; p = pf.load({str(path)!r}); print(json.dumps({QUESTIONS}))"
+    )
+    assert json.loads(run.stdout) == eval(QUESTIONS, {"p": duffing})
+    assert pf.load(path).report == duffing.report
+
+
+def test_a_marginal_is_saved_as_one(duffing, tmp_path):
+    duffing.marginal("v").save(path := tmp_path / "v.pflux")
+    assert pf.load(path).pdf(0.3) == duffing.marginal("v").pdf(0.3)
+
+
+def test_functions_are_passed_again(ring, tmp_path):
+    (problem, density), point = ring, [0.5, 0.5, 0.5, 0.4]
+    density.save(path := tmp_path / "ring.pflux")
+    assert pf.load(path).pdf(point) == density.pdf(point)
+    assert (pf.load(path, sde=problem.sde()).current(point) == density.current(point)).all()
+    with pytest.raises(pf.ModelError, match="sde="):
+        pf.load(path).current(point)
+    with pytest.raises(pf.ModelError, match="another model"):
+        pf.load(path, sde=problems.ring().sde())
+
+
+def test_format_1_still_opens():
+    density = pf.load(Path(__file__).parent / "saved/density-1.pflux")
+    line = np.linspace(-1, 3, 9)
+    np.testing.assert_allclose(density.pdf(line), norm.pdf(line, 1), rtol=0.01)
+    assert density.expect("x - centre").value == pytest.approx(0, abs=0.01)
+
+
+def test_bad_files_are_named(duffing, tmp_path, monkeypatch):
+    duffing.save(path := tmp_path / "p.pflux")
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(pf.ModelError, match="damaged"):
+        pf.load(path)
+    with pytest.raises(pf.ModelError, match="can't be read"):
+        pf.load(tmp_path / "none.pflux")
+    with monkeypatch.context() as future:
+        future.setattr(storage, "VERSION", storage.VERSION + 1)
+        duffing.save(path)
+    with pytest.raises(pf.ModelError, match="newer"):
+        pf.load(path)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "p.pflux").write_text("old")
+    with pytest.raises(OSError, match="full"), storage.replacing(path) as scratch:
+        scratch.write_text("half")
+        raise OSError("the disk is full")
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
