@@ -73,9 +73,7 @@ def recipe(options):
 
 def torch(options):
     r = run(HERE / "torch_recipe.py", python=HERE / ".venv/bin/python")
-    print(
-        f"\nThe paper's recipe on the ring in PyTorch: {r['seconds']:.0f} s, true L1 {r['true']:.2%} at its best constant"
-    )
+    print(f"\nThe paper's recipe on the ring in PyTorch: {r['seconds']:.0f} s, true L1 {r['true']:.2%}")
 
 
 if __name__ == "__main__":

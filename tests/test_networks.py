@@ -66,7 +66,7 @@ def test_the_papers_parameter_counts(rng, network, dim, count):
 
 
 def test_quadrature_against_a_known_integral():
-    """softplus(t) − softplus(−t) = t, and softplus(t) is t itself when t is large: here p = Σⱼ Πᵢ (aⱼ + zᵢ²/4)."""
+    """softplus(t) is t itself when t is large, so here p = Σⱼ Πᵢ (aⱼ + zᵢ²/4)."""
     weights, biases = np.tile([[0.0, 1.0], [0.0, 1.0]], (3, 1, 1)), np.tile([40.0, 50.0], (3, 1))
     lower, upper = np.array([-4.0, 0.0, 1.0]), np.array([6.0, 8.0, 2.0])
     exact = sum(np.prod(a * (upper - lower) + (upper**3 - lower**3) / 12) for a in (40, 50))

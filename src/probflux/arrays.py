@@ -29,9 +29,9 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
 
 
 @cache
-def _compiler_options() -> dict[str, str]:
-    """On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold. Keep them off if it can."""
-    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT"}
+def _compiler_options() -> dict[str, Any]:
+    """On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold: turn them off."""
+    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT"}
     try:
         jax.jit(lambda: 0).lower().compile(options)
     except jax.errors.JaxRuntimeError:

@@ -20,7 +20,7 @@ def by_importance(
     rng: np.random.Generator,
     on_time: Callable[[], bool] = lambda: True,
 ) -> tuple[float, float]:
-    """log ∫exp(logpdf) over the whole space and its standard error, drawing until that is under `precision`."""
+    """log ∫exp(logpdf) over the whole space, and its standard error, brought under `precision`."""
     blocks: list[float] = []
     while True:
         x, log_proposal = proposal.draw(32 * CHUNK, rng)

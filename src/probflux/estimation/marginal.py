@@ -45,7 +45,8 @@ class Marginal:
             vectors = field(points.reshape(-1, points.shape[-1])).reshape(points.shape)[..., self.axes]
             return (softmax(logs, 1)[..., None] * vectors).sum(1)
 
-        return self._integrate(x, mean)
+        # A field varies more over the nodes than the density does.
+        return replace(self, nodes=4 * self.nodes)._integrate(x, mean)
 
     def _integrate(self, x: Array, reduce: Callable[[Array, Array], Array]) -> Array:
         dim = len(self.proposal.knots)

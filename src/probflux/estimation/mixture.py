@@ -57,7 +57,7 @@ class GaussianMixture(eqx.Module):
         return type(self)(self.weights, self.means[:, axes], self.covariances[:, axes][:, :, axes])
 
     def logpdf(self, y: Array) -> Array:
-        return in_chunks(partial(_logpdf, *self._factors()), y)
+        return in_chunks(partial(_logpdf, factors=self._factors()), y)
 
     def score(self, y: Array) -> Array:
         return in_chunks(partial(_score, factors=self._factors()), y)
@@ -87,10 +87,11 @@ class GaussianMixture(eqx.Module):
         return heights, inverse, (inverse @ self.means[:, :, None])[:, :, 0]
 
 
-def _log_mixture(heights: Array, inverse: Array, shifts: Array, y: Array) -> Array:
+def _log_mixture(y: Array, factors: tuple[Array, Array, Array]) -> Array:
+    heights, inverse, shifts = factors
     distances = ((jnp.einsum("kij,nj->nki", inverse, y) - shifts) ** 2).sum(2)
     return jax.nn.logsumexp(heights - distances / 2, 1)
 
 
 _logpdf = compiled(_log_mixture)
-_score = compiled(jax.grad(lambda y, factors: _log_mixture(*factors, y).sum()))
+_score = compiled(jax.grad(lambda y, factors: _log_mixture(y, factors).sum()))

@@ -60,7 +60,8 @@ def smooth_steps(z: Array, clusters: GaussianMixture, rng: np.random.Generator) 
 def slow_modes(evidence: Evidence, steps: Layer, slow_rate: float) -> SlowModes:
     """Solve for g. Modes that decay more slowly than `slow_rate` may be corrected."""
     blocks = len(evidence.z) // CHUNK
-    totals, sources = 0.0, []
+    totals: Array = 0.0
+    sources: list[Array] = []
     for block in zip(*(np.split(part, blocks) for part in vars(evidence).values()), strict=True):
         matrices, vectors = _moments(steps, *block)
         totals, sources = totals + np.asarray(matrices) / blocks, [*sources, np.asarray(vectors)]

@@ -44,7 +44,7 @@ class Adam:
         data: Any,
         rng: np.random.Generator,
     ) -> Iterator[Network]:
-        """Yield the network after each block of steps. `data` is a pytree of arrays with a row for each point."""
+        """Yield the network after each block of steps. `data` is a pytree with a row for each point."""
         # Single precision is over twice as fast, and far finer than Adam's own noise.
         network, data = _cast((network, data), np.float32)
         state = optax.adam(self.learning_rate).init(eqx.filter(network, network.trainable()))

@@ -8,6 +8,7 @@ from probflux.arrays import Array, dot
 from probflux.fitting.gauss_newton import select_columns
 from probflux.methods.losses import Loss
 from probflux.networks.adaptive import Adaptive, ridges
+from probflux.networks.layers import Layer
 
 SITES = 256
 CANDIDATES = 3 * SITES
@@ -20,7 +21,7 @@ def useful_ridges(
     axes: Array,
     count: int,
     rng: np.random.Generator,
-):
+) -> Layer:
     """Offer ridges through the worst points, and return the `count` that would lower the loss most."""
     residuals, dim = loss.residuals(network), len(axes)
     blame = np.minimum(np.abs(residuals), np.quantile(np.abs(residuals), 0.995)) ** 2 + 1e-300
@@ -32,7 +33,7 @@ def useful_ridges(
     across = nearby[:, :-1] - nearby[:, -1:] + 1e-300
     known = np.concatenate([axes, network.ridge_layer[0]])
     directions = np.concatenate([across, rng.choice(axes, SITES), rng.choice(known, SITES)])
-    directions /= np.abs(directions).max(1, keepdims=True)
+    directions = directions / np.abs(directions).max(1, keepdims=True)
     weights = directions * (0.5 * 40 ** rng.random(CANDIDATES) / np.linalg.norm(directions, axis=1))[:, None]
     biases = rng.normal(0, 0.3, CANDIDATES) - dot(weights, centres)
 

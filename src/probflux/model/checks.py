@@ -29,7 +29,8 @@ def require_finite(sde: SDE, x: Array) -> None:
             place = ", ".join(
                 f"{name} = {value:.3g}" for name, value in zip(sde.names, x[point], strict=True)
             )
-            cause = f"the {what} of {sde.names[axis]} is not finite at {place}. It must be defined on the whole space"
+            cause = f"the {what} of {sde.names[axis]} is not finite at {place}"
+            cause += ". It must be defined on the whole space"
             raise ModelError(sde.equations.lines[axis].complaint(cause) if sde.equations else cause)
 
 

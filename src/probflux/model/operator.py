@@ -76,6 +76,6 @@ def _coefficients(operator: Operator, t: Array, z: Array) -> Coefficients:
     x = operator.frame.from_frame(z)
     # Second derivatives of a (d, d) noise take d⁴ numbers a point.
     together = len(z) if dynamics.additive else max(1, min(len(z), 2**22 // z.shape[1] ** 4))
-    first = jax.lax.map(at_point, x, batch_size=1 << together.bit_length() - 1)
+    b, spreading, divergence = jax.lax.map(at_point, x, batch_size=1 << together.bit_length() - 1)
     noise = into @ jax.vmap(dynamics.noise, (None, 0))(t, x[:1] if dynamics.additive else x)
-    return Coefficients(*first, noise @ noise.mT / 2)
+    return Coefficients(b, spreading, divergence, noise @ noise.mT / 2)

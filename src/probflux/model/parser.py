@@ -61,7 +61,7 @@ class _Parser:
         return self.words.pop() if self.ahead in options else ""
 
     def joined(self, word: str, symbol: str) -> Expression:
-        parts = []
+        parts: list[Expression] = []
         while not parts or self.accept(word, symbol):
             parts.append(self.joined("and", "&") if word == "or" else self.comparison())
         return parts[0] if len(parts) == 1 else (word, *map(_condition, parts))
@@ -100,6 +100,7 @@ class _Parser:
 
     def signed(self) -> Expression:
         self.descend()
+        result: Expression
         if sign := self.accept("+", "-", "√"):
             result = ({"+": "+", "-": "neg", "√": "sqrt"}[sign], _number(self.signed()))
         else:

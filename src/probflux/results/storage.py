@@ -64,10 +64,8 @@ def read(path: Path, sde: SDE | None, network: Any) -> tuple[str, dict[str, Any]
     """The kind of result in a file, and its content. `sde` and `network` stand in for what isn't stored."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header, arrays = (
-                json.loads(file.metadata()["probflux"]),
-                {k: file.get_tensor(k) for k in file.keys()},
-            )  # noqa: SIM118
+            header, names = json.loads(file.metadata()["probflux"]), file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
         if header["version"] > VERSION:
             raise ModelError(f"has format {header['version']}, from a newer probflux. Upgrade to open it")
         return header["kind"], _Decoder(arrays, sde, network).decode(header["content"])

@@ -77,8 +77,8 @@ def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Cal
             if strides * STRIDE < PATIENCE:
                 continue  # the noise may not have reached it yet
             raise NoSteadyState(
-                f"there is no unique steady density: {sde.names[flat]}, or a combination with it, collapses to "
-                "a point or is conserved, because no noise reaches it"
+                f"there is no unique steady density: {sde.names[flat]}, or a combination with it, "
+                "collapses to a point or is conserved, because no noise reaches it"
             )
         now = float(np.median(ensemble.clock))
         if earlier := [x for then, x in history if then <= now / 4]:
