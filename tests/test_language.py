@@ -23,7 +23,7 @@ def terms(sde, x, t=0.0):
         "dx = 2*(3 - x^2) dt + 0.5*x dW",
         "dx = 2(3 - x**2)dt + 0.5x dW",
         "dx = x*dW/2 + 6*dt - 2*x*x*dt",
-        "\ufeffdx = 2·(3 − x²) dt + √0.25 x dW\r\n",
+        "\ufeffdx = 2·(3 − x²) dt + √0.25·x dW\r\n",
         "dx_t = 2*(3 - x_t^2) dt + 0.5*x_t dW_t",
         "# a model\nλ = 2  # rate\ndx = λ*(3 -\n   x^2) dt + x/4 dW + x/4 dW",
         "lambda = 2; gamma = 0.5; E = 3; pi = 1; dx = lambda*(E - pi*x^2) dt + gamma*x dW",

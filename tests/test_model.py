@@ -52,7 +52,8 @@ def test_with_parameters_makes_a_copy(x64):
         (lambda t, x: -x, np.ones((3, 2)), r"shape \(2, m\)"),
         (lambda t, x: -x[0], 1.0, r"must return shape \(2,\)"),
         (lambda t, x: -np.sin(x), 1.0, "jax.numpy"),
-        (lambda x: -x, 1.0, r"drift\(t, x\)"),
+        (lambda x: -x, 1.0, "the drift failed"),
+        (lambda t, x: jnp.array([-x[1], -x[2]]), 1.0, "out of bounds"),
     ],
 )
 def test_bad_functions(drift, noise, message):

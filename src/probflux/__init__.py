@@ -3,24 +3,33 @@
 from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.estimation.averages import Estimate
 from probflux.fitting.adam import Adam
+from probflux.methods.evolve import evolve
 from probflux.methods.steady import steady
+from probflux.model.initial import Gaussian, Law, Mixture, Point
 from probflux.model.sde import SDE
 from probflux.networks.paper import SoftplusNetwork, TensorNetwork
 from probflux.results.density import Density
+from probflux.results.evolution import Evolution
 from probflux.results.loading import load
 from probflux.results.report import Report
 
 __all__ = [
-    "SDE",
     "Adam",
     "Density",
     "Estimate",
+    "Evolution",
+    "Gaussian",
+    "Law",
+    "Mixture",
     "ModelError",
     "NoSteadyState",
     "NotConverged",
+    "Point",
     "Report",
+    "SDE",
     "SoftplusNetwork",
     "TensorNetwork",
+    "evolve",
     "load",
     "steady",
 ]

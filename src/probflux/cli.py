@@ -4,7 +4,7 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -64,15 +64,27 @@ def steady(
     """
     with _exit_statuses():
         sde = pf.SDE.from_file(model, _parameters(settings or []))
-        if output:
-            _check_output(output, [".pflux"])
-        try:
-            density = pf.steady(sde, tol=tol, seed=seed, max_seconds=max_seconds)
-        except pf.NotConverged as miss:
-            if miss.solution is not None:
-                _deliver(miss.solution, output, as_json)
-            raise
-        _deliver(density, output, as_json)
+        _solve(lambda: pf.steady(sde, tol=tol, seed=seed, max_seconds=max_seconds), output, as_json)
+
+
+@app.command()
+def evolve(
+    model: Model,
+    until: Annotated[float, typer.Option(help="The last time.", metavar="T")],
+    output: Output = None,
+    settings: Settings = None,
+    tol: Tol = 0.01,
+    seed: Seed = 0,
+    max_seconds: MaxSeconds = 600.0,
+    as_json: Json = False,
+) -> None:
+    """Find a model's density at all times up to T, from the file's [initial]. The summary is of time T.
+
+    Example: probflux evolve optical-trap.toml --until 1e-4 -o trap.pflux
+    """
+    with _exit_statuses():
+        sde = pf.SDE.from_file(model, _parameters(settings or []))
+        _solve(lambda: pf.evolve(sde, until, tol=tol, seed=seed, max_seconds=max_seconds), output, as_json)
 
 
 @app.command()
@@ -146,9 +158,23 @@ def _check_output(path: Path, suffixes: list[str]) -> None:
         raise pf.ModelError(f"{path}: can't be written: {error.strerror}") from None
 
 
-def _deliver(density: pf.Density, output: Path | None, as_json: bool) -> None:
+def _solve(solver: Callable[[], pf.Density | pf.Evolution], output: Path | None, as_json: bool) -> None:
     if output:
-        density.save(output)
+        _check_output(output, [".pflux"])
+    try:
+        result = solver()
+    except pf.NotConverged as miss:
+        if miss.solution is not None:
+            _deliver(miss.solution, output, as_json)
+        raise
+    _deliver(result, output, as_json)
+
+
+def _deliver(result: pf.Density | pf.Evolution, output: Path | None, as_json: bool) -> None:
+    if output:
+        result.save(output)
+    density = result.at(result.t_end) if isinstance(result, pf.Evolution) else result
+    when = {"t": density.time} if density.time else {}
     mean, sd, sde = density.mean().tolist(), np.sqrt(np.diag(density.cov())).tolist(), density.sde
     title, parameters = (sde.title, dict(sde.parameters)) if sde else ("", {})
     if as_json:
@@ -159,6 +185,7 @@ def _deliver(density: pf.Density, output: Path | None, as_json: bool) -> None:
         summary = {
             "title": title,
             "names": density.names,
+            **when,
             **moments,
             **vars(density.report),
             "model_parameters": parameters,
@@ -168,7 +195,7 @@ def _deliver(density: pf.Density, output: Path | None, as_json: bool) -> None:
     width = max(8, *map(len, density.names))
     heading = [
         "".join(filter(str.isprintable, title)),
-        ", ".join(f"{k} = {v:g}" for k, v in parameters.items()),
+        ", ".join(f"{k} = {v:g}" for k, v in (parameters | when).items()),
     ]
     typer.echo(
         "\n".join(

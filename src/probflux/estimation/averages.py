@@ -42,12 +42,17 @@ class Pool:
     def mean(self, values: Array) -> Array:
         return self.weights @ values / self.weights.sum()
 
+    def unresolved(self, values: Array) -> bool:
+        """Whether a mean rests on a single point, or on the guess that stands in for the density far out."""
+        shares = self.weights * np.abs(values - np.median(values))
+        return bool(max(shares.max(), shares[self.gauge > 1].sum()) > 0.1 * shares.sum())
+
     def diverges(self, values: Array) -> bool:
         """Whether a mean is carried by ever farther points of a heavy tail, and so may be infinite."""
         shell = np.clip(np.ceil(np.log2(self.gauge + 1e-300)) + SHELLS, 0, SHELLS + 1).astype(int)
         mass, share = (
             np.bincount(shell, w / (w.sum() + 1e-300), SHELLS + 2)[1:-1]
-            for w in (self.weights, self.weights * np.abs(values))
+            for w in (self.weights, self.weights * np.abs(values - np.median(values)))
         )
         power_law = (mass[:-1] < 0.05) & (mass[:-1] > mass[1:]) & (mass[1:] > mass[:-1] / 50)
         carried = power_law & (share[1:] > 0.8 * share[:-1]) & (share[1:] > 1e-3)
@@ -79,8 +84,11 @@ def average(
         sums = np.hstack([sums, (parts * pool.weights).reshape(4, -1, CHUNK).sum(2)])
         _, mean, square, beyond = sums.sum(1) / sums[0].sum()
         noise = (sums[1] - mean * sums[0]).std() / sums[0].mean() / np.sqrt(sums.shape[1] - 1)
-        if rtol is None or 2 * noise <= rtol * abs(shift + mean) or sums.shape[1] * CHUNK >= MOST_POINTS:
+        if rtol is None or 2 * noise < rtol * abs(shift + mean) or sums.shape[1] * CHUNK >= MOST_POINTS:
             break
     # A relative error g in the density moves the mean by at most sd(f)·sd(g).
     spread = np.sqrt(max(square - mean**2, 0))
-    return Estimate(float(shift + mean), float(np.hypot(2 * noise, spread * density_error) + beyond))
+    unseen = (
+        3 / (sums.shape[1] * CHUNK) * (spread < 1e-12 * abs(shift) + 1e-300)
+    )  # an event that no point met
+    return Estimate(float(shift + mean), float(np.hypot(2 * noise, spread * density_error) + beyond + unseen))

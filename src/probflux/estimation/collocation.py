@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.model.operator import Coefficients, Operator
+from probflux.model.operator import AnyOperator, Coefficients
 from probflux.networks.base import Network, derivatives
 
 
@@ -17,7 +17,7 @@ class Collocation:
     usable: Array  # False where the model is not finite; those rows repeat a usable one
 
     @classmethod
-    def at(cls, operator: Operator, z: Array, wanted: Array = True) -> Self:
+    def at(cls, operator: AnyOperator, z: Array, wanted: Array = True) -> Self:
         coefficients = operator.at(z)
         with np.errstate(all="ignore"):
             usable = coefficients.finite() & wanted

@@ -44,6 +44,10 @@ class Proposal(eqx.Module):
         parts = [(0.75, best.mixture), (0.21, warm), (0.04, wide)]
         return cls(best.knots, GaussianMixture.blend(parts))
 
+    @classmethod
+    def plain(cls, mixture: GaussianMixture) -> Self:
+        return cls(np.tile(LEVELS, (mixture.means.shape[1], 1)), mixture)
+
     def logpdf(self, x: Array) -> Array:
         y, log_slope = _unwarp(self.knots, x)
         return self.mixture.logpdf(y) - log_slope

@@ -5,8 +5,22 @@ import numpy as np
 from probflux.arrays import CHUNK, Array
 from probflux.estimation.fit import Fit
 from probflux.estimation.proposal import Proposal
+from probflux.model.initial import InitialLaw
 
 MISSED = 1e-4  # the mass that may lie above the envelope
+
+
+class FittedLaw(InitialLaw):
+    """An earlier result, as the start of an evolution."""
+
+    fit: Fit
+    proposal: Proposal
+
+    def log_density(self, x: Array) -> Array:
+        return self.fit.network(self.fit.frame.to_frame(x)) - self.fit.log_constant
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return sample(self.fit, self.proposal, count, rng)
 
 
 def sample(fit: Fit, proposal: Proposal, count: int, rng: np.random.Generator) -> Array:

@@ -15,7 +15,8 @@ import numpy as np
 
 from probflux.arrays import CHUNK, Array, compiled, dot
 from probflux.estimation.mixture import GaussianMixture
-from probflux.networks.layers import Layer, Perceptron
+from probflux.networks.base import Layer
+from probflux.networks.layers import Perceptron
 
 STEPS = 320
 FLATNESS = 300.0  # how much more a slope costs inside a well than on a barrier, when wells are picked out

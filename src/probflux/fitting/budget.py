@@ -14,6 +14,8 @@ T = TypeVar("T")
 class Budget:
     """Says when time is up. On a terminal it shows, on standard error, how near the error is to `tol`."""
 
+    prefix = ""  # shown before each stage's name
+
     def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
         self.max_seconds, self.tol, self._start = max_seconds, tol, time.monotonic()
         console = Console(stderr=True)
@@ -46,7 +48,7 @@ class Budget:
         return self.elapsed < self.max_seconds
 
     def stage(self, name: str) -> None:
-        self._bar.update(self._task, description=name)
+        self._bar.update(self._task, description=self.prefix + name)
 
     def reached(self, error: float) -> None:
         done = math.log(2 / max(error, self.tol)) / math.log(2 / min(self.tol, 1))

@@ -7,15 +7,15 @@ import numpy as np
 from probflux.arrays import Array, dot
 from probflux.fitting.gauss_newton import select_columns
 from probflux.methods.losses import Loss
-from probflux.networks.adaptive import Adaptive, ridges
-from probflux.networks.layers import Layer
+from probflux.networks.adaptive import ridges
+from probflux.networks.base import Growing, Layer
 
 SITES = 256
 CANDIDATES = 3 * SITES
 
 
 def useful_ridges(
-    network: Adaptive,
+    network: Growing,
     loss: Loss,
     residual_at: Callable[[Array], Array],
     axes: Array,
@@ -37,6 +37,6 @@ def useful_ridges(
     weights = directions * (0.5 * 40 ** rng.random(CANDIDATES) / np.linalg.norm(directions, axis=1))[:, None]
     biases = rng.normal(0, 0.3, CANDIDATES) - dot(weights, centres)
 
-    offered = loss.jacobian(network, ridges(weights, biases))
+    offered = loss.jacobian(network, network.as_added(ridges(weights, biases)))
     chosen = select_columns(loss.jacobian(network), offered, residuals, count)
     return weights[chosen], biases[chosen]

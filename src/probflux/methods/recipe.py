@@ -7,15 +7,17 @@ from probflux.estimation.constants import by_quadrature, by_uniform_points
 from probflux.estimation.fit import Fit
 from probflux.fitting.adam import BLOCK, Adam
 from probflux.fitting.budget import Budget
-from probflux.methods.refinement import Attempt
+from probflux.methods.refinement import Verdict
 from probflux.methods.survey import Survey
 from probflux.model.operator import Coefficients
 from probflux.networks.base import Network, batch_derivatives
 from probflux.networks.paper import TensorProduct
 
 
-def train(survey: Survey, network: Network, adam: Adam, rng: np.random.Generator, budget: Budget) -> Attempt:
-    points = survey.training.take(rng.permutation(len(survey.typical))[: adam.points])
+def train(
+    survey: Survey, network: Network, adam: Adam, rng: np.random.Generator, budget: Budget
+) -> tuple[Verdict, int]:
+    points = survey.training.take(rng.permutation(survey.typical)[: adam.points])
     # Adam does not mind the loss's scale, but single precision does.
     rate = np.abs(points.coefficients.diffusion).mean()
     data = points.z, Coefficients(*(part / rate for part in points.coefficients))
@@ -23,8 +25,7 @@ def train(survey: Survey, network: Network, adam: Adam, rng: np.random.Generator
     for trained in budget.run("Adam", adam.minimise(network, _residuals, data, rng), adam.blocks):
         network, blocks = trained, blocks + 1
     budget.stage("checking")
-    guarded = survey.guard(network)
-    return Attempt(guarded, survey.examiner.examine(guarded), min(adam.steps, blocks * BLOCK))
+    return survey.examine(network, aim=2.0), min(adam.steps, blocks * BLOCK)  # judged as it is, uncorrected
 
 
 def box_constant(survey: Survey, fit: Fit, rule: str, count: int, rng: np.random.Generator) -> float:

@@ -9,12 +9,14 @@ from probflux.arrays import Array, compiled, in_chunks
 from probflux.errors import ModelError
 from probflux.model.dynamics import Field
 from probflux.model.functions import FLOAT32_REMEDY, TracedField
+from probflux.model.operator import Operator
 from probflux.model.sde import SDE
 
 
 def field_at(field: Field, x: Array, t: float = 0.0) -> Array:
-    """The drift or noise at points, with shape (n, d, 1 or m)."""
-    return in_chunks(partial(_field_at, field, np.asarray(t)), x, size=512).reshape(*x.shape, -1)
+    """A field at points, with shape (n, rows, columns)."""
+    values = in_chunks(partial(_field_at, field, np.asarray(t)), x)
+    return values if values.ndim == 3 else values.reshape(len(x), -1, 1)
 
 
 def is_finite(sde: SDE, x: Array) -> Array:
@@ -23,15 +25,34 @@ def is_finite(sde: SDE, x: Array) -> Array:
     )
 
 
-def require_finite(sde: SDE, x: Array) -> None:
+def require_finite(sde: SDE, x: Array, t: float = 0.0) -> None:
     for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
-        for point, axis in np.argwhere(~np.isfinite(field_at(field, x)).all(2))[:1]:
-            place = ", ".join(
-                f"{name} = {value:.3g}" for name, value in zip(sde.names, x[point], strict=True)
-            )
-            cause = f"the {what} of {sde.names[axis]} is not finite at {place}"
+        for point, axis in np.argwhere(~np.isfinite(field_at(field, x, t)).all(2))[:1]:
+            cause = f"the {what} of {sde.names[axis]} is not finite at {sde.describe(x[point])}"
             cause += ". It must be defined on the whole space"
             raise ModelError(sde.equations.lines[axis].complaint(cause) if sde.equations else cause)
+
+
+def require_continuous(sde: SDE, x: Array, t: float) -> None:
+    """Refuse coefficients that jump between the points `x`. Derivatives miss a jump, and so would the fit."""
+    operator, rng = Operator.unscaled(sde), np.random.default_rng(0)
+    start, end = rng.choice(x, (2, 64))
+    start[:2], end[:2] = x[x.argmin(0)[[0, -1]]], x[x.argmax(0)[[0, -1]]]
+    lines, size = np.arange(64), None
+    # Zoom in on the roughest spot of each line. Only a jump is as large at the end as it was.
+    for _ in range(9):
+        points = np.linspace(start, end, 32, axis=1)
+        found = operator.at(points.reshape(-1, sde.dim), t)
+        diagonal = np.broadcast_to(np.diagonal(found.diffusion, 0, 1, 2), found.transport.shape)
+        values = np.nan_to_num(np.hstack([found.transport, diagonal])).reshape(64, 32, -1)
+        size = np.abs(values).mean((0, 1)) + 1e-300 if size is None else size
+        roughness = (np.abs(np.diff(values, 3, axis=1)) / size).max(2)
+        start, end = points[lines, roughness.argmax(1)], points[lines, roughness.argmax(1) + 3]
+    if roughness.max() > 3e-3:
+        raise ModelError(
+            f"the drift, the noise or the noise's slope jumps near {sde.describe(start[roughness.max(1).argmax()])}. "
+            "Smooth it, as with tanh(x/0.05) for sign(x)"
+        )
 
 
 def require_precision(sde: SDE, x: Array) -> None:

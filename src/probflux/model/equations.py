@@ -82,8 +82,14 @@ class Equations:
         )
         used = set(tokens(plain(" ".join(right for _, _, right, _ in statements))))
         for line, name, _, is_equation in statements:
-            if not is_equation and name not in used and re.fullmatch(r"d\w\d*", name):
-                raise ModelError(line.complaint(f"an equation needs dt or dW: write {name} = (...) dt"))
+            # dy = x, or dtheta = omega where theta is nowhere else, is an equation that lacks its dt.
+            unused = not is_equation and name not in used and name.startswith("d") and len(name) > 1
+            if unused and (re.fullmatch(r"d\w\d*", name) or equations.needs(name) & set(lines)):
+                raise ModelError(
+                    line.complaint(
+                        f"an equation needs dt or dW: write {name} = (...) dt, or rename this unused definition"
+                    )
+                )
         return equations
 
     def needs(self, *expressions: Expression) -> set[str]:

@@ -1,5 +1,6 @@
 """Drift and noise given as Python functions."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -28,16 +29,23 @@ class TracedField(eqx.Module):
     @classmethod
     def of(cls, function: Callable[[Array, Array], Any], dim: int, what: str) -> Self:
         try:
-            closed = jax.make_jaxpr(lambda t, x: jnp.asarray(function(t, x), float))(
-                np.zeros(()), np.zeros(dim)
-            )
+            with jax.disable_jit():  # so that no constant hides in an inner jit
+                closed = jax.make_jaxpr(lambda t, x: jnp.asarray(function(t, x), float))(
+                    np.zeros(()), np.zeros(dim)
+                )
+            # JAX clamps an index that is out of range. NumPy says so.
+            with (
+                contextlib.suppress(AttributeError, TypeError, jax.errors.JAXIndexError),
+                np.errstate(all="ignore"),
+            ):
+                jax.eval_shape(lambda: function(np.zeros(()), np.ones(dim)))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise ModelError(
                 f"the {what} can't be differentiated. Write it with jax.numpy, not NumPy or math, "
                 "and with jnp.where in place of if"
             ) from error
         except (TypeError, ValueError, IndexError) as error:
-            raise ModelError(f"{what}(t, x) failed for an x of shape ({dim},): {error}") from error
+            raise ModelError(f"the {what} failed for an x of shape ({dim},): {error}") from error
         jaxpr, constants = closed.jaxpr, [np.asarray(constant) for constant in closed.consts]
         field = cls(jaxpr, constants)
         for value in field._float32_values():
@@ -89,14 +97,16 @@ class TracedField(eqx.Module):
         """The float32 constants, and what the function computes from them in float32."""
         steps = self.jaxpr.eqns
         values = [np.asarray(v.val) for step in steps for v in step.invars if _is_float32_literal(v)]  # type: ignore[union-attr]
-        results = [
-            s.outvars[0] for s in steps if s.primitive.name in _ARITHMETIC and _is_float32(s.outvars[0])
-        ]
-        if results:
-            point = np.linspace(0.3, 0.7, self.jaxpr.invars[1].aval.shape[0])  # type: ignore[attr-defined]
-            values += jax.core.eval_jaxpr(
-                self.jaxpr.replace(outvars=results), self.constants, np.ones(()), point
-            )
+        point = np.linspace(0.3, 0.7, self.jaxpr.invars[1].aval.shape[0])  # type: ignore[attr-defined]
+        for step in steps:
+            if step.primitive.name in _ARITHMETIC and _is_float32(step.outvars[0]):
+                probe = self.jaxpr.replace(outvars=[*step.invars, step.outvars[0]])
+                *operands, result = map(
+                    np.asarray, jax.core.eval_jaxpr(probe, self.constants, np.ones(()), point)
+                )
+                # A zero made from numbers that are not zero is an underflow.
+                lost = (result == 0) & np.all(np.broadcast_arrays(*operands), 0)
+                values.append(np.where(lost, np.float32(1e-40), np.where(result == 0, np.float32(1), result)))
         return [np.asarray(v) for v in (*values, *self.constants) if v.dtype == np.float32]
 
 

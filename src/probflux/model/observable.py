@@ -8,30 +8,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, in_chunks
+from probflux.arrays import Array
 from probflux.errors import ModelError
+from probflux.model.checks import field_at
 from probflux.model.expression import evaluate
+from probflux.model.functions import TracedField
 from probflux.model.parser import Scope, parse
 from probflux.model.sde import SDE
 
 
 def observable(
-    quantity: str | Callable[[Array], Any], names: Sequence[str], sde: SDE | None, condition: bool
+    quantity: str | Callable[[Array], Any],
+    names: Sequence[str],
+    sde: SDE | None,
+    condition: bool,
+    typical: Array,
 ) -> Callable[[Array], Array]:
-    """A function from points (n, len(names)) to values (n,)."""
+    """A function from points (n, len(names)) to values (n,). It is tried out at `typical`."""
     function = _from_text(quantity, names, sde) if isinstance(quantity, str) else quantity
     if not callable(function):
         raise ModelError(f"expected text such as 'x^2', or a function of one point, not {quantity!r}")
 
-    def at_point(x: Array) -> Array:
-        return jnp.asarray(function(x))
-
     try:
-        result = jax.eval_shape(at_point, np.ones(len(names)))
-        at_points: Callable[[Array], Array] = partial(in_chunks, jax.jit(jax.vmap(at_point)))
+        result = jax.eval_shape(lambda x: jnp.asarray(function(x)), typical)
+        field = TracedField.of(lambda _, x: function(x), len(names), "function")
+        at_points: Callable[[Array], Array] = partial(field_at, field)
     except jax.errors.JAXTypeError:  # written with NumPy or math: slower, but nothing is differentiated
-        result = np.asarray(function(np.ones(len(names))))
+        result = np.asarray(function(typical))
         at_points = partial(np.apply_along_axis, lambda x: np.asarray(function(x), float), 1)
+    except TypeError as error:
+        raise ModelError(
+            f"the function must take one point, an array of shape ({len(names)},): {error}"
+        ) from error
     if result.size != 1:
         raise ModelError(f"the function must give one number for one point, not shape {result.shape}")
     if condition and result.dtype != bool:

@@ -1,7 +1,8 @@
 """The Fokker-Planck operator, written for u = log p."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import equinox as eqx
 import jax
@@ -46,6 +47,10 @@ class Coefficients(NamedTuple):
         return self.transport - self.diffusion_divergence - 2 * apply(self.diffusion, score)
 
 
+class AnyOperator(Protocol):
+    def at(self, z: Array, /) -> Coefficients: ...
+
+
 class Operator(eqx.Module):
     """A model's operator in a frame's coordinates."""
 
@@ -60,22 +65,29 @@ class Operator(eqx.Module):
         return in_chunks(partial(_coefficients, self, np.asarray(t)), z)
 
 
-@compiled
-def _coefficients(operator: Operator, t: Array, z: Array) -> Coefficients:
-    dynamics, into = operator.dynamics, operator.frame.jacobian
+def pulled_back(dynamics: Dynamics, frame: Frame, t: Array, x: Array) -> tuple[Array, Array, Array]:
+    """b, ∇·b and ∇·D at one point, in a frame's coordinates."""
 
     def transport(x: Array) -> tuple[Array, tuple[Array, Array]]:
         divergence = dynamics.diffusion_divergence(t, x)
         b = dynamics.ito_drift(t, x) - divergence
         return b, (b, divergence)
 
-    def at_point(x: Array) -> tuple[Array, Array, Array]:
-        slope, (b, divergence) = jax.jacfwd(transport, has_aux=True)(x)
-        return into @ b, jnp.trace(slope), into @ divergence
+    slope, (b, divergence) = jax.jacfwd(transport, has_aux=True)(x)
+    return frame.jacobian @ b, jnp.trace(slope), frame.jacobian @ divergence
 
-    x = operator.frame.from_frame(z)
-    # Second derivatives of a (d, d) noise take d⁴ numbers a point.
-    together = len(z) if dynamics.additive else max(1, min(len(z), 2**22 // z.shape[1] ** 4))
-    b, spreading, divergence = jax.lax.map(at_point, x, batch_size=1 << together.bit_length() - 1)
-    noise = into @ jax.vmap(dynamics.noise, (None, 0))(t, x[:1] if dynamics.additive else x)
+
+def over_points(function: Callable[[Array], Any], points: Array, dynamics: Dynamics) -> Any:
+    """`vmap`, in smaller batches if need be: second derivatives of a (d, d) noise take d⁴ numbers a point."""
+    count, dim = points.shape
+    together = count if dynamics.additive else max(1, min(count, 2**22 // dim**4))
+    return jax.lax.map(function, points, batch_size=1 << together.bit_length() - 1)
+
+
+@compiled
+def _coefficients(operator: Operator, t: Array, z: Array) -> Coefficients:
+    dynamics, frame = operator.dynamics, operator.frame
+    x = frame.from_frame(z)
+    b, spreading, divergence = over_points(partial(pulled_back, dynamics, frame, t), x, dynamics)
+    noise = frame.jacobian @ jax.vmap(dynamics.noise, (None, 0))(t, x[:1] if dynamics.additive else x)
     return Coefficients(b, spreading, divergence, noise @ noise.mT / 2)

@@ -17,7 +17,7 @@ _TYPESET = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "
 
 def plain(text: str) -> str:
     """Typeset mathematics as ASCII operators: x² − y₁ becomes x^(2) - y1."""
-    text = re.sub("[⁰¹²³⁴-⁹⁻]+", r"^(\g<0>)", text.removeprefix("\ufeff"))
+    text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˢˣᴬ-ᵡᶜᶠᶻ]+", r"^(\g<0>)", text.removeprefix("\ufeff"))
     return unicodedata.normalize("NFKC", text).translate(_TYPESET)
 
 
@@ -102,6 +102,14 @@ class _Parser:
         self.descend()
         result: Expression
         if sign := self.accept("+", "-", "√"):
+            after = self.words[-2] if len(self.words) > 1 else ""
+            if (
+                sign == "√"
+                and self.ahead != "("
+                and (after == "(" or after.isidentifier())
+                and not is_differential(after)
+            ):
+                raise ModelError(f"is {after!r} under the √? Add brackets")
             result = ({"+": "+", "-": "neg", "√": "sqrt"}[sign], _number(self.signed()))
         else:
             result = self.atom()
@@ -144,7 +152,9 @@ class _Parser:
                 )
             return word
         if scope.differentials and is_differential(word):
-            return word.removesuffix("_t").replace("dW_", "dW")
+            if self.words[-3:] == [")", "t", "("] and word != "dt":  # dW(t)
+                del self.words[-3:]
+            return "dW" if word == "dWt" else word.removesuffix("_t").replace("dW_", "dW")
         if word in CONSTANTS:
             return CONSTANTS[word]
         if word not in FUNCTIONS:

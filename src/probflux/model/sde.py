@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from probflux.arrays import Array, float64
@@ -15,6 +16,7 @@ from probflux.model.dynamics import Dynamics
 from probflux.model.equations import Equations, TextField
 from probflux.model.file import read_model
 from probflux.model.functions import ConstantField, TracedField, require_range
+from probflux.model.initial import as_law
 from probflux.model.parser import is_differential, plain
 
 MOST_VARIABLES = 100
@@ -135,6 +137,9 @@ class SDE:
     def calculus(self) -> str:
         return "stratonovich" if self.dynamics.stratonovich else "ito"
 
+    def describe(self, point: Array) -> str:
+        return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))
+
     def __repr__(self) -> str:
         return (
             f"SDE({', '.join(self.names)}; {self.calculus}"
@@ -148,10 +153,12 @@ class SDE:
                 "walls and periodic axes are not supported: leave the domain out, for the whole space"
             )
         self.dynamics = dynamics
-        self.initial = initial
+        with jax.enable_x64(True):
+            self.initial = None if initial is None else as_law(initial, self.names)
 
 
 def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
+    names = names.replace(",", " ").split() if isinstance(names, str) else names
     if dim is None and names is None:
         raise ModelError("give the number of variables as dim=, or their names as names=")
     count = len(names) if dim is None and names is not None else dim
@@ -193,6 +200,5 @@ def _numbers(parameters: Mapping[str, Any]) -> dict[str, float]:
             raise ModelError(
                 f"the parameter {name} must be a finite number such as 0.5 or 1e-3, not {value!r}"
             )
-        require_range(np.asarray(value), f"parameter {name}")
         numbers[name] = number
     return numbers

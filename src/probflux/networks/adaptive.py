@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.networks.base import Network, Sum
-from probflux.networks.layers import Layer, Perceptron
+from probflux.networks.base import Growing, Layer, Network, Sum
+from probflux.networks.layers import Perceptron
 
 KNOTS = 12  # on each axis
 WIDTH = 20  # of the perceptron, before it grows
@@ -33,7 +33,7 @@ class Quadratic(Network):
         return jnp.asarray(self.triangle)[place]
 
 
-class Adaptive(Sum):
+class Adaptive(Sum, Growing):
     """A quadratic, a fixed basis on each of the user's axes, free ridges, and a two-layer perceptron.
 
     The axis basis gives separable structure for few parameters. The ridges take up sharp features in any
@@ -47,9 +47,6 @@ class Adaptive(Sum):
         quadratic = Quadratic(np.zeros(dim), -np.eye(dim)[np.triu_indices(dim)])
         deep = Perceptron((_first_layer(WIDTH, dim, rng), _layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu")
         return cls((quadratic, _axis_basis(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep))
-
-    def trainable(self) -> Self:
-        return type(self)(super().trainable().terms)
 
     @property
     def ridge_layer(self) -> Layer:

@@ -11,6 +11,8 @@ import numpy as np
 
 from probflux.arrays import Array, compiled, in_chunks
 
+Layer = tuple[Array, Array]  # weights (out, in) and biases (out,)
+
 
 class Network(eqx.Module):
     """An unnormalised log-density u(z) of one standardised point."""
@@ -40,6 +42,22 @@ class Network(eqx.Module):
         return eqx.combine(jax.tree.unflatten(shape, leaves), fixed)
 
 
+class Growing(Network):
+    """A network that can be given more units without changing its values."""
+
+    @property
+    @abstractmethod
+    def ridge_layer(self) -> Layer:
+        """The ridges that it has."""
+
+    @abstractmethod
+    def grown(self, new_ridges: Layer, new_units: int, rng: np.random.Generator) -> Self: ...
+
+    def as_added(self, term: Network) -> Network:
+        """What a new term would add to u."""
+        return term
+
+
 class Sum(Network):
     terms: tuple[Network, ...]
 
@@ -51,7 +69,7 @@ class Sum(Network):
         return sum(scores), sum(laplacians)
 
     def trainable(self) -> Any:
-        return Sum(tuple(term.trainable() for term in self.terms))
+        return type(self)(tuple(term.trainable() for term in self.terms))
 
 
 class Custom(Network):

@@ -8,9 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from probflux.arrays import Array
-from probflux.networks.base import Network
-
-Layer = tuple[Array, Array]  # weights (out, in) and biases (out,)
+from probflux.networks.base import Layer, Network
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "multiquadric": lambda t: jnp.sqrt(1 + t * t),

@@ -9,8 +9,8 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import ModelError
-from probflux.networks.base import Network
-from probflux.networks.layers import Jet, Layer, through_layers
+from probflux.networks.base import Layer, Network
+from probflux.networks.layers import Jet, through_layers
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from probflux.estimation.averages import Estimate, Pool, average, pools
 from probflux.estimation.fit import Fit
 from probflux.estimation.marginal import Marginal
 from probflux.estimation.proposal import Proposal
-from probflux.estimation.sampling import sample
+from probflux.estimation.sampling import FittedLaw, sample
+from probflux.model.initial import InitialLaw
 from probflux.model.observable import observable
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
@@ -39,6 +40,7 @@ class Density:
     proposal: Proposal
     sde: SDE | None = None
     nodes: int = 0  # over which a marginal integrates
+    time: float = 0.0
 
     @property
     def error(self) -> float:
@@ -54,27 +56,25 @@ class Density:
 
     @float64
     def logpdf(self, x: Any) -> Array:
-        points, shape = self._points(x)
+        points, shape = as_points(x, self.names)
         return self._marginal.logpdf(points).reshape(shape)[()]
 
     @float64
     def score(self, x: Any) -> Array:
         """∇log p, with the shape of `x`."""
-        return self._marginal.conditional_mean(self.fit.score, self._points(x)[0]).reshape(np.shape(x))[()]
+        return self._marginal.conditional_mean(self.fit.score, as_points(x, self.names)[0]).reshape(
+            np.shape(x)
+        )[()]
 
     @float64
     def current(self, x: Any) -> Array:
         """The probability current μp − ∇·(Dp), with the shape of `x`."""
-        if self.sde is None:
-            raise ModelError(
-                "the current needs the model's functions: pass them again, as load(path, sde=...)"
-            )
-        operator, points = Operator.unscaled(self.sde), self._points(x)[0]
+        operator, points = Operator.unscaled(model_of(self.sde)), as_points(x, self.names)[0]
         density = np.exp(self._marginal.logpdf(points))
         # Where p is 0 the drift may overflow.
         some, current = density != 0, np.zeros_like(points)
         current[some] = density[some, None] * self._marginal.conditional_mean(
-            lambda y: operator.at(y).velocity(self.fit.score(y)), points[some]
+            lambda y: operator.at(y, self.time).velocity(self.fit.score(y)), points[some]
         )
         return current.reshape(np.shape(x))[()]
 
@@ -89,7 +89,7 @@ class Density:
     def mean(self) -> Array:
         """Shape (d,). NaN for a variable whose tail is too heavy to have one."""
         pool, x = self._pool, self._pool.x[:, self._axes]
-        return np.where([pool.diverges(column - np.median(column)) for column in x.T], np.nan, pool.mean(x))
+        return np.where([pool.diverges(column) for column in x.T], np.nan, pool.mean(x))
 
     def cov(self) -> Array:
         """Shape (d, d). A variable whose tail is too heavy has variance inf, and covariances NaN."""
@@ -121,35 +121,34 @@ class Density:
         pool, report = self._pool, self.report
         typical = np.random.default_rng(0).choice(pool.x, 64, p=pool.weights / pool.weights.sum())[:, axes]
         marginal, error = Marginal(self.fit, self.proposal, axes).refined(typical, report.tol / 4)
-        total = float(np.hypot(report.error, error))
-        parts = {**report.error_parts, "integration": error}
-        report = replace(
-            report, error=total, error_parts=parts, converged=report.converged and total <= report.tol
-        )
-        return replace(self, names=names, report=report, nodes=marginal.nodes)
+        return replace(self, names=names, report=report.with_part("integration", error), nodes=marginal.nodes)
+
+    @float64
+    def curves(self) -> list[tuple[Array, Array]]:
+        """Each variable's marginal density along a line that covers it, to the accuracy of a picture."""
+        return [(line, self._sketch([i], line[:, None])) for i, line in enumerate(self._lines(161))]
 
     @float64
     def plot(self, ax: Any = None) -> Any:
-        """Draw a curve, a contour map or, above two dimensions, each variable's curve. Returns the figure."""
-
-        def pdf(chosen: Sequence[int], x: Array) -> Array:
-            axes = [self._axes[i] for i in chosen]
-            return np.exp(Marginal(self.fit, self.proposal, axes, 1024 // len(axes) ** 2).logpdf(x))
-
-        pool = self._pool
-        ranges = np.quantile(
-            pool.x[:, self._axes], [5e-4, 1 - 5e-4], 0, weights=pool.weights, method="inverted_cdf"
+        """Draw a contour map in two dimensions, and otherwise each variable's curve. Returns the figure."""
+        title = plots.heading(self.sde, self.report)
+        if len(self.names) != 2:
+            return plots.curves({"": self.curves()}, self.names, title, ax)
+        grid = np.stack(np.meshgrid(*self._lines(81)), -1)
+        return plots.contours(
+            grid, self._sketch([0, 1], grid.reshape(-1, 2)).reshape(81, 81), self.names, title, ax
         )
-        title = self.sde.title if self.sde else ""
-        warning = "" if self.report.converged else f"NOT CONVERGED (error {self.error:.2g})"
-        return plots.density(pdf, self.names, ranges.T, f"{title} {warning}".strip(), ax)
 
     @float64
     def save(self, path: str | Path) -> None:
         """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
-        storage.write(
-            Path(path), "density", {name: getattr(self, name) for name in self.__dataclass_fields__}
-        )
+        storage.write(Path(path), "density", self)
+
+    def as_law(self) -> InitialLaw:
+        """This density as the start of an evolution."""
+        if self.names != self.variables:
+            raise ModelError("a marginal can't start an evolution: use the density of all the variables")
+        return FittedLaw(self.fit, self.proposal)
 
     def __repr__(self) -> str:
         return f"Density of {', '.join(self.names)}\n{self.report}"
@@ -161,6 +160,17 @@ class Density:
     @property
     def _marginal(self) -> Marginal:
         return Marginal(self.fit, self.proposal, self._axes, self.nodes)
+
+    def _lines(self, count: int) -> Array:
+        pool = self._pool
+        low, high = np.quantile(
+            pool.x[:, self._axes], [5e-4, 1 - 5e-4], 0, weights=pool.weights, method="inverted_cdf"
+        )
+        return np.linspace(low - (high - low) / 12, high + (high - low) / 12, count, axis=1)
+
+    def _sketch(self, chosen: Sequence[int], x: Array) -> Array:
+        axes = [self._axes[i] for i in chosen]
+        return np.exp(Marginal(self.fit, self.proposal, axes, 1024 // len(axes) ** 2).logpdf(x))
 
     def _pools(self, seed: int) -> Iterator[Pool]:
         return pools(self.fit, self.proposal, np.random.default_rng([self.report.seed, seed]))
@@ -174,7 +184,9 @@ class Density:
     def _average(self, quantity: Any, rtol: float | None, condition: bool) -> Estimate:
         if rtol is not None and not rtol > 0:
             raise ModelError(f"rtol must be positive, not {rtol}")
-        function = observable(quantity, self.names, self.sde, condition)
+        function = observable(
+            quantity, self.names, self.sde, condition, self._pool.x[self._pool.weights.argmax(), self._axes]
+        )
 
         def values(pool: Pool) -> Array:
             with np.errstate(all="ignore"):
@@ -184,21 +196,24 @@ class Density:
                 raise ModelError(
                     f"the quantity is not finite at {dict(zip(self.names, point.tolist(), strict=True))}"
                 )
-            if not condition and pool.diverges(result):
-                raise ModelError(
-                    "the mean may be infinite: the density's tails are too heavy for this quantity"
-                )
+            if not condition and (pool.diverges(result) or pool.unresolved(result)):
+                raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
             return result
 
         return average(values, chain([self._pool], self._pools(1)), self.error, rtol)
 
-    def _points(self, x: Any) -> tuple[Array, tuple[int, ...]]:
-        """Points as (n, d), and the shape of a result with one number for each."""
-        x, dim = np.asarray(x, float), len(self.names)
-        if dim == 1 and (x.ndim < 2 or x.shape[-1] != 1):
-            return x.reshape(-1, 1), x.shape
-        if x.shape[-1:] != (dim,):
-            raise ModelError(
-                f"points must have shape (..., {dim}), for {', '.join(self.names)}; got {x.shape}"
-            )
-        return x.reshape(-1, dim), x.shape[:-1]
+
+def as_points(x: Any, names: Sequence[str]) -> tuple[Array, tuple[int, ...]]:
+    """Points as (n, d), and the shape of a result with one number for each."""
+    x, dim = np.asarray(x, float), len(names)
+    if dim == 1 and (x.ndim < 2 or x.shape[-1] != 1):
+        return x.reshape(-1, 1), x.shape
+    if x.shape[-1:] != (dim,):
+        raise ModelError(f"points must have shape (..., {dim}), for {', '.join(names)}; got {x.shape}")
+    return x.reshape(-1, dim), x.shape[:-1]
+
+
+def model_of(sde: SDE | None) -> SDE:
+    if sde is None:
+        raise ModelError("this needs the model's functions: pass them again, as load(path, sde=...)")
+    return sde

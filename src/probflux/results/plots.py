@@ -1,30 +1,40 @@
 """Pictures of densities."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import ModelError
+from probflux.model.sde import SDE
+from probflux.results.report import Report
 
-# The marginal density of the variables with the given indices, at points (n, len(indices)).
-Marginals = Callable[[Sequence[int], Array], Array]
+
+def heading(sde: SDE | None, report: Report) -> str:
+    warning = "" if report.converged else f"NOT CONVERGED (error {report.error:.2g})"
+    return f"{sde.title if sde else ''} {warning}".strip()
 
 
-def density(pdf: Marginals, names: Sequence[str], ranges: Array, title: str, ax: Any) -> Any:
-    lines = [np.linspace(low - (high - low) / 12, high + (high - low) / 12, 241) for low, high in ranges]
-    figure, panels = _panels(1 if len(names) == 2 else len(names), title, ax)
-    if len(names) == 2:
-        grid = np.meshgrid(lines[0][::3], lines[1][::3])
-        heights = pdf([0, 1], np.stack(grid, -1).reshape(-1, 2)).reshape(grid[0].shape)
-        figure.colorbar(panels[0].contourf(*grid, heights, 24, cmap="magma_r"), label="density")
-        panels[0].set(xlabel=names[0], ylabel=names[1])
-        return figure
-    for i, (panel, line) in enumerate(zip(panels, lines, strict=True)):
-        panel.plot(line, pdf([i], line[:, None]))
+def contours(grid: Array, heights: Array, names: Sequence[str], title: str, ax: Any) -> Any:
+    figure, [panel] = _panels(1, title, ax)
+    figure.colorbar(panel.contourf(grid[..., 0], grid[..., 1], heights, 24, cmap="magma_r"), label="density")
+    panel.set(xlabel=names[0], ylabel=names[1])
+    return figure
+
+
+def curves(
+    families: Mapping[str, Sequence[tuple[Array, Array]]], names: Sequence[str], title: str, ax: Any
+) -> Any:
+    """A panel for each variable. Each family has a label, and one curve for each panel."""
+    figure, panels = _panels(len(names), title, ax)
+    for i, panel in enumerate(panels):
+        for label, family in families.items():
+            panel.plot(*family[i], label=label)
         panel.set(xlabel=names[i], ylabel="density")
         panel.set_ylim(bottom=0, auto=None)
+    if len(families) > 1:
+        panels[0].legend(frameon=False)
     return figure
 
 
@@ -33,7 +43,7 @@ def _panels(count: int, title: str, ax: Any) -> tuple[Any, list[Any]]:
 
     if ax is not None:
         if count > 1:
-            raise ModelError("one ax holds one or two variables: plot a marginal, or leave ax out")
+            raise ModelError("this picture has a panel for each variable: plot a marginal, or leave ax out")
         ax.set_title(title, parse_math=False)
         return ax.figure, [ax]
     columns = int(np.ceil(np.sqrt(count)))

@@ -1,6 +1,7 @@
 """What a solve did, and how good its result is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import hypot
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,12 @@ class Report:
     seconds: float
     seed: int
     versions: dict[str, str]
+
+    def with_part(self, name: str, size: float) -> "Report":
+        """The report on a result that has one more source of error, or another size for one."""
+        parts = {**self.error_parts, name: size}
+        error = hypot(*parts.values())
+        return replace(self, error=error, error_parts=parts, converged=self.converged and error <= self.tol)
 
     def __str__(self) -> str:
         verdict = "converged" if self.converged else "NOT CONVERGED"

@@ -20,11 +20,16 @@ from probflux.errors import ModelError
 from probflux.estimation.fit import Fit
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.proposal import Proposal
+from probflux.estimation.sampling import FittedLaw
+from probflux.estimation.stage import Stage
 from probflux.model.checks import field_at
 from probflux.model.frame import Frame
+from probflux.model.initial import Gaussian, Law, Mixture
 from probflux.model.sde import SDE
+from probflux.model.window import Window
 from probflux.networks.adaptive import Adaptive, Quadratic
 from probflux.networks.base import Custom, Sum
+from probflux.networks.evolving import Anchored, InFrame, Separable, Slice
 from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.networks.paper import SoftplusSum, TensorProduct
@@ -36,6 +41,7 @@ VERSION = 1
 _RECORDS = (
     *(Report, Fit, Frame, Proposal, GaussianMixture, Guarded, Region),
     *(Sum, Adaptive, Quadratic, Perceptron, SoftplusSum, TensorProduct),
+    *(Stage, Window, Anchored, Separable, Slice, InFrame, Gaussian, Mixture, FittedLaw),
 )
 
 
@@ -49,26 +55,31 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def write(path: Path, kind: str, content: dict[str, Any]) -> None:
+def write(path: Path, kind: str, result: Any) -> None:
+    content = {part.name: getattr(result, part.name) for part in fields(result)}
     arrays: dict[str, Array] = {}
     header = {"version": VERSION, "kind": kind, "content": _encode(content, arrays)}
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(arrays, {"probflux": json.dumps(header)}))
 
 
-def read(path: Path, sde: SDE | None, network: Any) -> tuple[str, dict[str, Any]]:
-    """The kind of result in a file, and its content. `sde` and `network` stand in for what isn't stored."""
+def read(path: Path, sde: SDE | None, network: Any, initial: Any) -> tuple[str, dict[str, Any]]:
+    """The kind of result in a file, and its content. The arguments stand in for what isn't stored."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header, names = json.loads(file.metadata()["probflux"]), file.keys()
             arrays = {name: file.get_tensor(name) for name in names}
         if header["version"] > VERSION:
             raise ModelError(f"has format {header['version']}, from a newer probflux. Upgrade to open it")
-        return header["kind"], _Decoder(arrays, sde, network).decode(header["content"])
+        return header["kind"], _Decoder(arrays, sde, network, iter(_laws_in(initial))).decode(
+            header["content"]
+        )
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
     except OSError as error:
@@ -88,6 +99,8 @@ def _encode(item: Any, arrays: dict[str, Array]) -> Any:
         return [_encode(part, arrays) for part in item]
     if isinstance(item, dict):
         return tagged("dict", item)
+    if isinstance(item, Law):
+        return tagged("law", {})
     if isinstance(item, Custom):
         return tagged("custom", {"leaves": jax.tree.leaves(eqx.filter(item.module, eqx.is_array))})
     if isinstance(item, SDE) and item.text is None:
@@ -112,6 +125,7 @@ class _Decoder:
     arrays: dict[str, Array]
     sde: SDE | None
     network: Any
+    laws: Iterator[Law]
 
     def decode(self, item: Any) -> Any:
         if isinstance(item, list):
@@ -124,6 +138,7 @@ class _Decoder:
         makers: dict[str, Any] = {record.__name__: record for record in _RECORDS}
         makers |= {
             "dict": dict,
+            "law": lambda: next(self.laws, Law(_absent_law, _absent_law)),
             "custom": self._custom,
             "functions": self._functions,
             "equations": self._equations,
@@ -150,6 +165,8 @@ class _Decoder:
     def _equations(self, title: str, **model: Any) -> SDE:
         sde = SDE.parse(**model)
         sde.title = title
+        if self.sde is not None:
+            self._functions(_fingerprint(sde))
         return sde
 
 
@@ -162,6 +179,15 @@ class _Absent(eqx.Module):
         raise ModelError(
             "this result was fitted with your own network: pass it again, as load(path, network=...)"
         )
+
+
+def _laws_in(initial: Any) -> list[Law]:
+    parts = jax.tree.leaves(initial, is_leaf=lambda part: isinstance(part, Law))
+    return [part for part in parts if isinstance(part, Law)]
+
+
+def _absent_law(*_: Any) -> Array:
+    raise ModelError("this evolution starts from your own Law: pass it again, as load(path, initial=...)")
 
 
 def _fingerprint(sde: SDE) -> Array:

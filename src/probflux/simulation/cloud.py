@@ -7,13 +7,13 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import NoSteadyState, NotConverged
-from probflux.model.checks import is_finite, require_finite, require_precision
+from probflux.model.checks import field_at, is_finite, require_continuous, require_finite, require_precision
 from probflux.model.frame import Frame, bulk
 from probflux.model.sde import SDE
-from probflux.simulation.ensemble import PATHS, STRIDE, Ensemble
+from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
+from probflux.simulation.wells import find_wells, require_connected
 
-COURANT = 0.2
-TINY = 1e-30  # the first spread and step: below any model's own
+TINY = 1e-60  # the first spread and step: below any model's own
 MOST_STEPS = 60_000
 PATIENCE = 3000  # steps that are taken before any verdict
 SNAPSHOTS = 48
@@ -42,10 +42,10 @@ class Cloud:
 def simulate(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool] = lambda: True) -> Cloud:
     """Let paths settle from the origin, look for further wells, and then collect points."""
     try:
-        ensemble = _burn_in(sde, COURANT, rng, on_time)
+        ensemble, home, wells = _burn_in(sde, COURANT, rng, on_time)
     except NoSteadyState:
         # The scheme itself can drive a weakly damped model away, so the verdict must survive finer steps.
-        ensemble = _burn_in(sde, COURANT / 4, rng, on_time)
+        ensemble, home, wells = _burn_in(sde, COURANT / 4, rng, on_time)
 
     memory = _memory(sde, ensemble, rng)
     gap = max(1, memory // 4)
@@ -53,16 +53,23 @@ def simulate(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool] = l
     hot, _ = _record(sde, ensemble._replace(heat=HOTTEST ** rng.random(PATHS)), rng, SNAPSHOTS, gap)
     points, hot = points.reshape(-1, sde.dim), hot.reshape(-1, sde.dim)
     require_precision(sde, points[-PATHS:])
+    require_connected(sde, wells, home, points, hot)
+    require_continuous(sde, np.concatenate([points, hot]), 0.0)
     # More noise can destroy the steady state; paths that ran off would only waste the fit.
     hot = hot[(np.abs(hot - points.mean(0)) < 4 * np.ptp(points, axis=0)).all(1)]
     return Cloud(points, hot, _branch(sde, ensemble, points, memory, rng))
 
 
-def _burn_in(sde: SDE, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]) -> Ensemble:
+def _burn_in(
+    sde: SDE, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
+) -> tuple[Ensemble, Frame, Array]:
+    """Settled paths, the frame of the place that they first came to, and the wells that were found."""
     start = TINY * rng.standard_normal((PATHS, sde.dim))
     require_finite(sde, start)
     ensemble = _settle(sde, Ensemble.at(start, TINY, courant), rng, on_time)
-    return _scout(sde, ensemble, rng, on_time)
+    home = Frame.whiten(ensemble.x)
+    wells = find_wells(sde.dynamics, home, rng)
+    return _scout(sde, ensemble, home, wells, rng, on_time), home, wells
 
 
 def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Callable[[], bool]) -> Ensemble:
@@ -86,6 +93,8 @@ def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Cal
             if axis is None:
                 return ensemble
             moving = sde.names[axis]
+            if strides * STRIDE > PATIENCE:
+                _refuse_free(sde, ensemble.x, axis)
         history.append((now, ensemble.x))
         if strides * STRIDE > PATIENCE and not on_time():
             break
@@ -104,11 +113,22 @@ def _refuse_escape(names: Sequence[str], x: Array) -> None:
         raise NoSteadyState(f"there is no steady state: {names[escaped.argmax()]} escapes to infinity")
 
 
+def _refuse_free(sde: SDE, x: Array, axis: int) -> None:
+    shifted = x + np.eye(sde.dim)[axis] * 10 * x.std(0)
+    if all(
+        (field_at(part, x) == field_at(part, shifted)).all()
+        for part in (sde.dynamics.drift, sde.dynamics.noise)
+    ):
+        raise NoSteadyState(
+            f"there is no steady state: nothing depends on {sde.names[axis]}, so nothing holds it in place"
+        )
+
+
 def _flat_axis(x: Array) -> int | None:
     """The main variable of a direction in which the cloud has no width, if there is one."""
     x = bulk(x)
     centre, spread = x.mean(0), x.std(0)
-    flat = spread <= 1e-13 * np.abs(centre) + TINY**2
+    flat = np.median(np.diff(np.sort(x, 0), axis=0), 0) <= 1e-15 * np.abs(x).max(0) + 1e3 * TINY
     if flat.any():
         return int(flat.argmax())
     _, sizes, directions = np.linalg.svd((x - centre) / spread, full_matrices=False)
@@ -132,10 +152,19 @@ def _moving_axis(before: Array, after: Array) -> int | None:
     return None
 
 
-def _scout(sde: SDE, settled: Ensemble, rng: np.random.Generator, on_time: Callable[[], bool]) -> Ensemble:
-    """Throw a quarter of the paths far out. They come back, find another well, or escape."""
-    home, frame = settled.x, Frame.whiten(settled.x)
+def _scout(
+    sde: SDE,
+    settled: Ensemble,
+    frame: Frame,
+    wells: Array,
+    rng: np.random.Generator,
+    on_time: Callable[[], bool],
+) -> Ensemble:
+    """Throw a quarter of the paths far out, or into wells. They come back, stay, or escape."""
+    home = settled.x
     far = home + frame.scale * SCOUTED ** rng.random((PATHS, 1)) * rng.standard_normal(home.shape)
+    if len(wells):
+        far[::3] = rng.choice(wells, len(far[::3]))
     thrown = (rng.random(PATHS) < 0.25) & is_finite(sde, far)
     ensemble = settled.restarted(np.where(thrown[:, None], far, home))
     ensemble = ensemble._replace(own_step=ensemble.own_step * np.where(thrown, 0.02, 1))

@@ -1,0 +1,103 @@
+"""One window of an evolution, posed as a problem for `refine`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.integrate import cumulative_trapezoid
+from scipy.special import logsumexp
+
+from probflux.arrays import CHUNK, Array, dot
+from probflux.estimation.collocation import Collocation
+from probflux.estimation.mixture import GaussianMixture
+from probflux.estimation.path_error import explained, regressors
+from probflux.estimation.proposal import Proposal
+from probflux.methods.losses import Projection
+from probflux.methods.refinement import Problem, Verdict
+from probflux.model.window import EDGE, WindowOperator
+from probflux.networks.base import Network, derivatives, values
+from probflux.networks.evolving import Slice
+from probflux.networks.guard import Guarded, Region
+
+TRAINING = 24 * CHUNK
+
+
+class Leg(Problem):
+    def __init__(
+        self,
+        operator: WindowOperator,
+        start: Network,
+        times: Array,
+        points: list[Array],
+        rng: np.random.Generator,
+    ) -> None:
+        window = operator.window
+        frames = [window.frame_at(t) for t in times]
+        self.operator, self.start, self.times, self.s = operator, start, times, window.coordinate(times)
+        self.z = np.stack([frame.to_frame(x) for frame, x in zip(frames, points, strict=True)])
+        looks, paths, dim = self.z.shape
+        self.axes = np.eye(dim + 1)
+        self.axes[:-1, :-1] = frames[looks // 2].axes
+        self._paths = Collocation.at(
+            operator,
+            np.dstack([self.z, np.broadcast_to(self.s[:, None], (looks, paths))]).reshape(-1, dim + 1),
+        )
+        self._seed = rng.integers(2**32)
+
+        # Training points are the paths' points, shaken so that the fit is not judged where it was trained.
+        # A third are shaken hard, to cover tails and barriers.
+        s = rng.uniform(-EDGE, EDGE, TRAINING)
+        look = np.interp(s, self.s, np.arange(looks)).round().astype(int)
+        self.typical, self.visited = 2 * TRAINING // 3, TRAINING
+        shake = np.where(np.arange(TRAINING) < self.typical, 0.15, rng.uniform(0.3, 1.5, TRAINING))
+        z = self.z[look, rng.integers(paths, size=TRAINING)] + shake[:, None] * rng.standard_normal(
+            (TRAINING, dim)
+        )
+        self.training = Collocation.at(operator, np.column_stack([z, s]))
+        self.region = Region.around(np.concatenate([z, self.z[-1], self.z[0]]), self.axes[:-1, :-1])
+        count = int(np.clip(64 // dim, 4, 16))
+        rough = [GaussianMixture.fit(part[: 4 * CHUNK], count, rng) for part in (z, z[self.typical :])]
+        self.clusters = GaussianMixture.blend([(0.8, rough[0]), (0.2, rough[1])])
+        self._nodes = Proposal.plain(self.clusters).draw(16 * CHUNK, rng)
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Projection]:
+        """The first guess is that the density keeps its shape in the moving frame."""
+        dim = len(self.axes)
+        while True:
+            y = rng.choice(self.training.z, 2 * CHUNK)
+            score = derivatives(self.start, y[:, :-1], np.zeros((1, dim - 1, dim - 1)))[0]
+            probes = rng.standard_normal(score.shape) / np.sqrt(dim)
+            speed = dot(score, score)
+            weights = (1 + speed / np.quantile(speed, 0.75)) ** -0.5
+            yield Projection(
+                y, weights, np.pad(probes, ((0, 0), (0, 1))), dot(probes, score), np.zeros((len(y), dim, dim))
+            )
+
+    def examine(self, network: Network, aim: float) -> Verdict:
+        return Verdict(network, float(self.errors(network, 0.0)[1].max()))
+
+    def errors(self, network: Network, carried: Array) -> tuple[Array, Array, Array]:
+        """Some of the times, the error at each, and each path's integral of the residual at the end.
+
+        `carried` is that integral at the start, by which earlier windows' errors are counted.
+        """
+        residuals = (self._paths.velocity_and_residual(network)[1] * self._paths.usable).reshape(
+            self.z.shape[:2]
+        )
+        integrals = cumulative_trapezoid(residuals, self.s, axis=0, initial=0)
+        rng, looks = np.random.default_rng(self._seed), np.linspace(0, len(self.s) - 1, 9).round().astype(int)
+        masses = np.array([self._log_mass(network, self.s[k]) for k in looks])
+        errors = []
+        for k, (mass, noise) in zip(looks[1:], masses[1:], strict=True):
+            shape = explained(carried + integrals[k], regressors(self.z[k], residuals[k], rng))
+            # The fit's mass must grow as the paths say. Any more lies where no path went.
+            noise += masses[0, 1] + integrals[k].std() / np.sqrt(integrals.shape[1])
+            stray = max(0, abs(mass - masses[0, 0] - integrals[k].mean()) - 3 * noise)
+            errors.append(shape + 2 * stray)
+        return self.times[looks[1:]], np.fmin(errors, 2.0), carried + integrals[-1]
+
+    def _log_mass(self, network: Network, s: float) -> tuple[float, float]:
+        sliced, (z, log_proposal) = Slice(network, np.asarray(s)), self._nodes
+        guarded = Guarded(sliced, self.region, np.zeros(()))
+        blocks = logsumexp((values(guarded, z) - log_proposal).reshape(-1, CHUNK), 1)
+        total = logsumexp(blocks)
+        return total, np.exp(blocks - total).std() * np.sqrt(len(blocks))

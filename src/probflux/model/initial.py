@@ -1,0 +1,171 @@
+"""Where an evolution starts."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.errors import ModelError, unknown
+from probflux.model.functions import TracedField
+from probflux.model.parser import plain
+
+
+class InitialLaw(eqx.Module):
+    @abstractmethod
+    def log_density(self, x: Array) -> Array:
+        """Of one point, in JAX."""
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Array: ...
+
+    def check(self, names: Sequence[str]) -> None:
+        """Refuse a law that is not one of these variables."""
+        shape = self.draw(2, np.random.default_rng(0)).shape[1:]
+        if shape != (len(names),):
+            raise ModelError(
+                f"the start has points of shape {shape}, but the variables are {', '.join(names)}"
+            )
+
+    @property
+    def singular(self) -> bool:
+        """Whether some variable starts at an exact value, so that there is no density at t = 0."""
+        return False
+
+
+class Gaussian(InitialLaw):
+    """A normal law. `cov` is a matrix, a vector of variances, or one variance for all."""
+
+    mean: Array
+    cov: Array
+
+    def __init__(self, mean: Any, cov: Any) -> None:
+        self.mean, cov = np.atleast_1d(_numbers(mean, "start")), _numbers(cov, "start's covariance")
+        dim = len(self.mean)
+        if self.mean.ndim != 1 or cov.shape not in ((), (dim,), (dim, dim)):
+            raise ModelError(
+                f"a mean of shape {self.mean.shape} does not go with a covariance of shape {cov.shape}"
+            )
+        self.cov = cov if cov.ndim == 2 else cov * np.eye(dim)
+        correlation = self._correlation()
+        if np.abs(correlation - correlation.T).max() > 1e-6 or np.linalg.eigvalsh(correlation)[0] < -1e-9:
+            raise ModelError("the start's covariance must be symmetric, with no negative variance")
+
+    def log_density(self, x: Array) -> Array:
+        root = jnp.linalg.cholesky(self.cov)
+        z = jnp.linalg.inv(root) @ (x - self.mean)
+        return -z @ z / 2 - jnp.log(np.sqrt(2 * np.pi) * jnp.diag(root)).sum()
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        z = rng.multivariate_normal(0 * self.mean, self._correlation(), count, method="eigh")
+        return self.mean + np.sqrt(np.diag(self.cov)) * z
+
+    @property
+    def singular(self) -> bool:
+        return bool(np.linalg.eigvalsh(self._correlation())[0] < 1e-13)
+
+    def _correlation(self) -> Array:
+        sd = np.sqrt(np.abs(np.diag(self.cov)))
+        sd = np.where(sd > 0, sd, 1)
+        return self.cov / sd / sd[:, None]
+
+
+class Point(Gaussian):
+    """All the mass at `x`."""
+
+    def __init__(self, x: Any) -> None:
+        super().__init__(x, 0)
+
+
+class Mixture(InitialLaw):
+    """Other laws, in proportion to `weights`."""
+
+    weights: Array
+    components: tuple[InitialLaw, ...]
+
+    def __init__(self, weights: Any, components: Sequence[Any]) -> None:
+        weights, self.components = _numbers(weights, "weights"), tuple(map(as_law, components))
+        if weights.shape != (len(self.components),) or not weights.size or not (weights > 0).all():
+            raise ModelError("a mixture needs one positive weight for each component")
+        if any(part.singular for part in self.components):
+            raise ModelError("a mixture can't hold points: evolve each one, and add up the densities")
+        self.weights = weights / weights.sum()
+
+    def log_density(self, x: Array) -> Array:
+        return jax.nn.logsumexp(
+            jnp.stack([part.log_density(x) for part in self.components]) + jnp.log(self.weights)
+        )
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        counts = rng.multinomial(count, self.weights)
+        parts = [part.draw(n, rng) for part, n in zip(self.components, counts, strict=True) if n]
+        return rng.permutation(np.concatenate(parts))
+
+    def check(self, names: Sequence[str]) -> None:
+        for part in self.components:
+            part.check(names)
+
+
+class Law(InitialLaw):
+    """Your own law: `logpdf(x)`, a smooth JAX function of one point, and `sample(n, seed)`, of shape (n, d)."""
+
+    logpdf: Callable[[Array], Array]
+    sample: Callable[[int, int], Array]
+
+    def log_density(self, x: Array) -> Array:
+        return jnp.reshape(self.logpdf(x), ())
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        try:
+            return _numbers(self.sample(count, int(rng.integers(2**31))), "start's sample").reshape(count, -1)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"the start's sample(n, seed) must return shape (n, d): {error}") from error
+
+    def check(self, names: Sequence[str]) -> None:
+        super().check(names)
+        TracedField.of(lambda _, x: self.log_density(x), len(names), "start's logpdf")
+
+
+def as_law(initial: Any, names: Sequence[str] | None = None) -> InitialLaw:
+    """Any form of start as a law. Given `names`, it may be a mapping, and is checked against them."""
+    if isinstance(initial, Mapping) and names:
+        initial = _from_mapping({plain(str(name)): entry for name, entry in initial.items()}, names)
+    elif hasattr(initial, "as_law"):  # an earlier result
+        initial = initial.as_law()
+    if not isinstance(initial, InitialLaw):
+        raise ModelError(
+            "a start is a mapping such as {'x': 0.5}, or a Point, Gaussian, Mixture, Law or Density"
+        )
+    if names:
+        initial.check(names)
+    return initial
+
+
+def _from_mapping(entries: Mapping[str, Any], names: Sequence[str]) -> Gaussian:
+    for name in entries.keys() - set(names):
+        raise ModelError("in the start: " + unknown("variable", name, names))
+    if missing := [name for name in names if name not in entries]:
+        raise ModelError(f"the start gives no value for {', '.join(missing)}")
+    pairs = []
+    for name in names:
+        entry = entries[name] if isinstance(entries[name], Mapping) else {"mean": entries[name], "sd": 0}
+        pair = [_numbers(entry.get(key), f"{key} of {name} at the start") for key in ("mean", "sd")]
+        if len(entry) != 2 or pair[0].ndim or pair[1].ndim or pair[1] < 0:
+            raise ModelError(f"{name} must start at a number, or at {{ mean = ..., sd = ... }} with sd ≥ 0")
+        pairs.append(pair)
+    means, sds = np.transpose(pairs)
+    return Gaussian(means, sds**2)
+
+
+def _numbers(value: Any, what: str) -> Array:
+    try:
+        numbers = np.array(plain(value) if isinstance(value, str) else value, float)
+    except (TypeError, ValueError):
+        numbers = np.array(np.nan)
+    if not np.isfinite(numbers).all():
+        raise ModelError(f"the {what} must be given in finite numbers, not {value!r:.80}")
+    return numbers

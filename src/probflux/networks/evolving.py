@@ -1,0 +1,132 @@
+"""Log-densities over a window, which equal the given start exactly at its beginning."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.model.frame import Frame
+from probflux.model.initial import InitialLaw
+from probflux.model.window import EDGE
+from probflux.networks.adaptive import Adaptive
+from probflux.networks.base import Growing, Layer, Network, Sum
+
+DEGREE = 3  # in time, of the separable terms
+
+
+class InFrame(Network):
+    """An initial law, as a function of z."""
+
+    law: InitialLaw
+    frame: Frame
+
+    def __call__(self, z: Array) -> Array:
+        return self.law.log_density(self.frame.from_frame(z)) + jnp.log(self.frame.scale).sum()
+
+
+class Slice(Network):
+    """A network of y = (z, s), at one s."""
+
+    network: Network
+    s: Array
+
+    def __call__(self, z: Array) -> Array:
+        return self.network(jnp.append(z, self.s))
+
+    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+        score, laplacian = self.network.derivatives(jnp.append(z, self.s), jnp.pad(diffusion, (0, 1)))
+        return score[:-1], laplacian
+
+
+class Separable(Network):
+    """Σₖ Pₖ(s)·termsₖ(z) + a polynomial in s, with Legendre's Pₖ. The terms are stacked on a first axis.
+
+    A quadratic whose coefficients change in time would cost a perceptron many units.
+    """
+
+    terms: Network
+    levels: Array
+
+    def __call__(self, y: Array) -> Array:
+        legendre = _legendre(y[-1] / EDGE, len(self.levels))
+        return legendre @ self.levels + legendre[1 : DEGREE + 1] @ jax.vmap(lambda term: term(y[:-1]))(
+            self.terms
+        )
+
+    def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
+        z, factors = y[:-1], _legendre(y[-1] / EDGE, DEGREE + 1)[1:]
+        scores, laplacians = jax.vmap(lambda term: term.derivatives(z, diffusion[:-1, :-1]))(self.terms)
+        rate = jax.jvp(lambda s: self(jnp.append(z, s)), (y[-1],), (jnp.ones(()),))[1]
+        return jnp.append(factors @ scores, rate), factors @ laplacians
+
+    def trainable(self) -> "Separable":
+        return Separable(self.terms.trainable(), True)
+
+
+class Anchored(Growing):
+    """u = (1 − τ)·start(z) + τ·Σ terms(y), where τ goes from 0 to 1 over the window.
+
+    The start has no part in u at the end, so windows follow each other without the network getting deeper.
+    """
+
+    start: Network | None
+    change: Sum  # its first term is the one that grows
+
+    @classmethod
+    def fresh(cls, start: Network, y: Array, axes: Array, rng: np.random.Generator) -> Self:
+        body = Adaptive.standard_normal(y, axes, rng)
+        linear = Sum(Adaptive.standard_normal(y[:, :-1], axes[:-1, :-1], rng).terms[:2])
+        linear = linear.moved(-linear.parameters)
+        stacked = jax.tree.map(lambda leaf: np.stack([leaf] * DEGREE), linear)
+        return cls(start, Sum((body, Separable(stacked, np.zeros(2 * DEGREE)))))
+
+    def __call__(self, y: Array) -> Array:
+        share = (y[-1] / EDGE + 1) / 2
+        return share * self.change(y) + (0 if self.start is None else (1 - share) * self.start(y[:-1]))
+
+    def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
+        share, rise = (y[-1] / EDGE + 1) / 2, self.change(y)
+        score, laplacian = (share * part for part in self.change.derivatives(y, diffusion))
+        if self.start is not None:
+            own_score, own_laplacian = self.start.derivatives(y[:-1], diffusion[:-1, :-1])
+            score, laplacian = (
+                score + (1 - share) * jnp.append(own_score, 0),
+                laplacian + (1 - share) * own_laplacian,
+            )
+            rise = rise - self.start(y[:-1])
+        return score.at[-1].add(rise / (2 * EDGE)), laplacian
+
+    def trainable(self) -> "Anchored":
+        return Anchored(jax.tree.map(lambda _: False, self.start), self.change.trainable())
+
+    @property
+    def end(self) -> Network:
+        return Slice(self.change, np.asarray(EDGE))
+
+    @property
+    def ridge_layer(self) -> Layer:
+        return self._body.ridge_layer
+
+    def as_added(self, term: Network) -> Network:
+        return Anchored(None, Sum((term,)))
+
+    def grown(self, new_ridges: Layer, new_units: int, rng: np.random.Generator) -> Self:
+        return replace(
+            self, change=Sum((self._body.grown(new_ridges, new_units, rng), *self.change.terms[1:]))
+        )
+
+    @property
+    def _body(self) -> Growing:
+        body = self.change.terms[0]
+        assert isinstance(body, Growing)
+        return body
+
+
+def _legendre(x: Array, count: int) -> Array:
+    values = [jnp.ones_like(x), x]
+    for n in range(1, count - 1):
+        values.append(((2 * n + 1) * x * values[-1] - n * values[-2]) / (n + 1))
+    return jnp.stack(values)

@@ -1,0 +1,54 @@
+"""Paths from an initial law, seen at many times."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.errors import NotConverged
+from probflux.model.checks import field_at, require_continuous, require_finite, require_precision
+from probflux.model.frame import Frame
+from probflux.model.sde import SDE
+from probflux.simulation.ensemble import COURANT, STRIDE, Ensemble
+
+PATHS = 4096
+LOOKS = 64  # at least, over the whole time
+MOST_NUMBERS = 10**8
+
+
+@dataclass(frozen=True)
+class History:
+    times: Array
+    points: list[Array]  # (PATHS, d) at each time
+    age: float  # how long diffusion would take to make the first cloud as narrow as it is
+
+
+def follow(
+    sde: SDE, x: Array, start: float, end: float, rng: np.random.Generator, on_time: Callable[[], bool]
+) -> History:
+    """Follow paths from `x`, and look at them after each stride."""
+    require_finite(sde, x, start)
+    noise = Frame.whiten(x).jacobian @ field_at(sde.dynamics.noise, x[:256], start)
+    age = float(1 / (np.median(np.linalg.norm(noise, 2, (1, 2))) ** 2 + 1 / end))
+    ensemble = Ensemble.at(x, age / 1000, COURANT)._replace(clock=np.full(len(x), start))
+    times, points = [start], [x]
+    while (now := times[-1]) < end:
+        if len(points) * x.size > MOST_NUMBERS or (len(points) > 1000 and not on_time()):
+            raise NotConverged(
+                f"t_end is too many of the model's fastest time scales away: {len(points) * STRIDE:,} steps "
+                f"reached only t = {now:.3g}. Ask for a shorter time, or for the steady state"
+            )
+        span = min(STRIDE * float(ensemble.shared_step), (now - start + age) / 5, end / LOOKS)
+        until = end if now + 1.2 * span >= end else now + span
+        ensemble = ensemble.advance_to(until, sde.dynamics, rng)
+        if np.mean(ensemble.clock < now - span) > 0.01:
+            raise NotConverged(
+                f"paths escape to infinity, or reach points where the model is not finite, near t = {now:.3g}"
+            )
+        times.append(until)
+        points.append(ensemble.x)
+    for look in (1, len(times) // 2, -1):
+        require_continuous(sde, points[look], times[look])
+    require_precision(sde, ensemble.x[:512])
+    return History(np.array(times), points, age)

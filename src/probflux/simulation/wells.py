@@ -1,0 +1,53 @@
+"""The drift's stable fixed points: wells that no path may ever come near."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from probflux.arrays import Array, compiled, in_chunks
+from probflux.errors import NotConverged
+from probflux.model.dynamics import Dynamics
+from probflux.model.frame import Frame
+from probflux.model.sde import SDE
+
+STARTS = 256
+FARTHEST = 1e4  # in standard deviations
+
+
+def find_wells(dynamics: Dynamics, frame: Frame, rng: np.random.Generator) -> Array:
+    """Newton's method from points near and far. A well that many starts find is returned many times."""
+    scale, dim = frame.scale, len(frame.scale)
+    directions = rng.standard_normal((STARTS, dim))
+    directions[::2] *= np.eye(dim)[rng.integers(dim, size=STARTS // 2)]
+    x = frame.centre + scale * FARTHEST ** rng.random((STARTS, 1)) * directions
+    with np.errstate(all="ignore"):
+        for _ in range(50):
+            slope, drift = in_chunks(partial(_linearised, dynamics), x, size=STARTS)
+            slope, drift = slope * scale / scale[:, None], drift / scale
+            usable = np.isfinite(drift.sum(1)) & np.isfinite(np.linalg.slogdet(slope)[1])
+            x, slope = x[usable], slope[usable]
+            step = np.linalg.solve(slope, drift[usable, :, None])[..., 0]
+            x = x - scale * step
+    found = (np.abs(step).max(1) < 1e-6) & (np.abs((x - frame.centre) / scale).max(1) < 10 * FARTHEST)
+    return x[found][np.linalg.eigvals(slope[found]).real.max(1) < 0]
+
+
+def require_connected(sde: SDE, wells: Array, home: Frame, points: Array, hot: Array) -> None:
+    """Refuse if paths stay in a well that not even hot ones travel to or from: nothing then fixes its weight."""
+    z, everywhere = home.to_frame(points[-4096:]), home.to_frame(np.concatenate([points, hot]))
+    for well in wells:
+        way = home.to_frame(well)
+        if way @ way < 1 or not (np.abs(z @ way / (way @ way) - 1) < 0.2).any():
+            continue
+        stations = np.histogram(everywhere @ way / (way @ way), 8, (0, 1))[0]
+        if not stations.all():
+            raise NotConverged(
+                f"the well at {sde.describe(well)} is cut off from the others by a barrier that paths never cross, even "
+                "with five times the diffusion. The weights of such wells can't be found"
+            )
+
+
+@compiled
+def _linearised(dynamics: Dynamics, x: Array) -> tuple[Array, Array]:
+    return jax.vmap(jax.jacfwd(lambda point: (dynamics.drift(np.zeros(()), point),) * 2, has_aux=True))(x)
