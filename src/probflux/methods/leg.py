@@ -6,7 +6,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 from scipy.special import logsumexp
 
-from probflux.arrays import CHUNK, Array, dot
+from probflux.arrays import CHUNK, Array, apply, dot
 from probflux.estimation.collocation import Collocation
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.path_error import explained, regressors
@@ -47,7 +47,7 @@ class Leg(Problem):
         # A third are shaken hard, to cover tails and barriers.
         s = rng.uniform(-EDGE, EDGE, TRAINING)
         look = np.interp(s, self.s, np.arange(looks)).round().astype(int)
-        self.typical, self.visited = 2 * TRAINING // 3, TRAINING
+        self.typical = self.visited = 2 * TRAINING // 3
         shake = np.where(np.arange(TRAINING) < self.typical, 0.15, rng.uniform(0.3, 1.5, TRAINING))
         z = self.z[look, rng.integers(paths, size=TRAINING)] + shake[:, None] * rng.standard_normal(
             (TRAINING, dim)
@@ -60,11 +60,28 @@ class Leg(Problem):
         self._nodes = Proposal.plain(self.clusters).draw(16 * CHUNK, rng)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Projection]:
-        """The first guess is that the density keeps its shape in the moving frame."""
-        dim = len(self.axes)
+        """Start from the likelier of two guesses: a mixture fitted to the paths, or no change of shape.
+
+        A guess that is too wide is the danger: the fit then balances it with mass flowing in from afar.
+        """
+        dim, size = len(self.axes), len(self._paths.z)
+        mixture = GaussianMixture.fit(self._paths.z[rng.integers(size, size=16 * CHUNK)], 96 // dim + 2, rng)
+        late = self._paths.z[rng.integers(3 * size // 4, size, size=2 * CHUNK)]
+        fitted = mixture.logpdf(late) - mixture.marginal([dim - 1]).logpdf(late[:, -1:])
+        unchanged = values(self.start, late[:, :-1]) - self._log_mass(self.start)[0]
+        level = np.quantile(mixture.logpdf(late), 0.05)
         while True:
-            y = rng.choice(self.training.z, 2 * CHUNK)
-            score = derivatives(self.start, y[:, :-1], np.zeros((1, dim - 1, dim - 1)))[0]
+            points = self.training.take(rng.integers(TRAINING, size=2 * CHUNK))
+            y = points.z
+            if fitted.mean() > unchanged.mean():
+                score = mixture.score(y)[:, :-1]
+            else:
+                score = derivatives(self.start, y[:, :-1], np.zeros((1, dim - 1, dim - 1)))[0]
+            # In the tails, be at least as steep as the drift would make a steady state.
+            transport, diffusion = points.coefficients.transport[:, :-1], points.coefficients.diffusion[:, :-1, :-1]
+            squeeze = dot(transport, score) / (dot(score, apply(diffusion, score)) + 1e-300)
+            depth = np.clip((level - mixture.logpdf(y)) / 3, 0, 1)
+            score = score * (1 + depth * np.clip(squeeze - 1, 0, 4))[:, None]
             probes = rng.standard_normal(score.shape) / np.sqrt(dim)
             speed = dot(score, score)
             weights = (1 + speed / np.quantile(speed, 0.75)) ** -0.5
@@ -73,6 +90,7 @@ class Leg(Problem):
             )
 
     def examine(self, network: Network, aim: float) -> Verdict:
+        self._last = network, self._residuals(network)
         return Verdict(network, float(self.errors(network, 0.0)[1].max()))
 
     def errors(self, network: Network, carried: Array) -> tuple[Array, Array, Array]:
@@ -80,12 +98,10 @@ class Leg(Problem):
 
         `carried` is that integral at the start, by which earlier windows' errors are counted.
         """
-        residuals = (self._paths.velocity_and_residual(network)[1] * self._paths.usable).reshape(
-            self.z.shape[:2]
-        )
+        residuals = self._last[1] if self._last[0] is network else self._residuals(network)
         integrals = cumulative_trapezoid(residuals, self.s, axis=0, initial=0)
         rng, looks = np.random.default_rng(self._seed), np.linspace(0, len(self.s) - 1, 9).round().astype(int)
-        masses = np.array([self._log_mass(network, self.s[k]) for k in looks])
+        masses = np.array([self._log_mass(Slice(network, np.asarray(self.s[k]))) for k in looks])
         errors = []
         for k, (mass, noise) in zip(looks[1:], masses[1:], strict=True):
             shape = explained(carried + integrals[k], regressors(self.z[k], residuals[k], rng))
@@ -95,9 +111,13 @@ class Leg(Problem):
             errors.append(shape + 2 * stray)
         return self.times[looks[1:]], np.fmin(errors, 2.0), carried + integrals[-1]
 
-    def _log_mass(self, network: Network, s: float) -> tuple[float, float]:
-        sliced, (z, log_proposal) = Slice(network, np.asarray(s)), self._nodes
-        guarded = Guarded(sliced, self.region, np.zeros(()))
-        blocks = logsumexp((values(guarded, z) - log_proposal).reshape(-1, CHUNK), 1)
+    def _residuals(self, network: Network) -> Array:
+        return (self._paths.velocity_and_residual(network)[1] * self._paths.usable).reshape(self.z.shape[:2])
+
+    def _log_mass(self, network: Network) -> tuple[float, float]:
+        """The log of the integral of exp(network) over z, and its standard error."""
+        z, log_proposal = self._nodes
+        logs = values(Guarded(network, self.region, np.zeros(())), z) - log_proposal - np.log(len(z))
+        blocks = logsumexp(logs.reshape(-1, CHUNK), 1)
         total = logsumexp(blocks)
         return total, np.exp(blocks - total).std() * np.sqrt(len(blocks))

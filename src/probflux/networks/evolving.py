@@ -42,25 +42,26 @@ class Slice(Network):
 
 
 class Separable(Network):
-    """Σₖ Pₖ(s)·termsₖ(z) + a polynomial in s, with Legendre's Pₖ. The terms are stacked on a first axis.
+    """A network of z that is linear in its parameters, each of which is a polynomial in s; plus one more.
 
     A quadratic whose coefficients change in time would cost a perceptron many units.
     """
 
-    terms: Network
+    terms: Network  # each trainable leaf has a first axis of Legendre coefficients, from degree 1 up
     levels: Array
 
     def __call__(self, y: Array) -> Array:
-        legendre = _legendre(y[-1] / EDGE, len(self.levels))
-        return legendre @ self.levels + legendre[1 : DEGREE + 1] @ jax.vmap(lambda term: term(y[:-1]))(
-            self.terms
-        )
+        return _legendre(y[-1] / EDGE, len(self.levels)) @ self.levels + self._at(y[-1])(y[:-1])
 
     def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
-        z, factors = y[:-1], _legendre(y[-1] / EDGE, DEGREE + 1)[1:]
-        scores, laplacians = jax.vmap(lambda term: term.derivatives(z, diffusion[:-1, :-1]))(self.terms)
-        rate = jax.jvp(lambda s: self(jnp.append(z, s)), (y[-1],), (jnp.ones(()),))[1]
-        return jnp.append(factors @ scores, rate), factors @ laplacians
+        z, s = y[:-1], y[-1]
+        score, laplacian = self._at(s).derivatives(z, diffusion[:-1, :-1])
+        rate = jax.jvp(lambda s: self(jnp.append(z, s)), (s,), (jnp.ones(()),))[1]
+        return jnp.append(score, rate), laplacian
+
+    def _at(self, s: Array) -> Network:
+        factors = _legendre(s / EDGE, DEGREE + 1)[1:]
+        return jax.tree.map(lambda leaf, free: factors @ leaf if free else leaf, self.terms, self.terms.trainable())
 
     def trainable(self) -> "Separable":
         return Separable(self.terms.trainable(), True)
@@ -79,8 +80,7 @@ class Anchored(Growing):
     def fresh(cls, start: Network, y: Array, axes: Array, rng: np.random.Generator) -> Self:
         body = Adaptive.standard_normal(y, axes, rng)
         linear = Sum(Adaptive.standard_normal(y[:, :-1], axes[:-1, :-1], rng).terms[:2])
-        linear = linear.moved(-linear.parameters)
-        stacked = jax.tree.map(lambda leaf: np.stack([leaf] * DEGREE), linear)
+        stacked = jax.tree.map(lambda leaf, free: np.zeros((DEGREE, len(leaf))) if free else leaf, linear, linear.trainable())
         return cls(start, Sum((body, Separable(stacked, np.zeros(2 * DEGREE)))))
 
     def __call__(self, y: Array) -> Array:

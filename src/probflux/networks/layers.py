@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from probflux.arrays import Array
 from probflux.networks.base import Layer, Network
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+Activation = Callable[[Array], Array]
+
+ACTIVATIONS: dict[str, Activation] = {
     "multiquadric": lambda t: jnp.sqrt(1 + t * t),
     "silu": jax.nn.silu,
     "tanh": jnp.tanh,
@@ -31,11 +33,8 @@ class Jet(NamedTuple):
     def affine(self, weights: Array, biases: Array) -> "Jet":
         return Jet(weights @ self.value + biases, self.gradient @ weights.T, weights @ self.laplacian)
 
-    def through(self, activation: Callable[[Array], Array], diffusion: Array) -> "Jet":
-        ones = jnp.ones_like(self.value)
-        (value, slope), (_, bend) = jax.jvp(
-            lambda t: jax.jvp(activation, (t,), (ones,)), (self.value,), (ones,)
-        )
+    def through(self, activation: Activation, diffusion: Array) -> "Jet":
+        value, slope, bend = _with_derivatives(activation, self.value)
         square = (self.gradient * (diffusion @ self.gradient)).sum(0)
         return Jet(value, self.gradient * slope, slope * self.laplacian + bend * square)
 
@@ -63,8 +62,16 @@ class Perceptron(Network):
         return self.heights @ through_layers(z, self.layers, self.activation)
 
     def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
-        jet = Jet.of_point(z).through_layers(self.layers, self.activation, diffusion)
-        return jet.gradient @ self.heights, jet.laplacian @ self.heights
+        # The last layer is summed at once, so the gradients of its units are never formed.
+        (weights, biases), last = self.layers[-1], ACTIVATIONS[self.activation]
+        if len(self.layers) == 1:
+            _, slope, bend = _with_derivatives(last, weights @ z + biases)
+            outer = (weights[:, :, None] * weights[:, None, :]).reshape(len(biases), len(z) ** 2)
+            return (self.heights * slope) @ weights, (self.heights * bend) @ outer @ diffusion.ravel()
+        jet = Jet.of_point(z).through_layers(self.layers[:-1], self.activation, diffusion).affine(weights, biases)
+        _, slope, bend = _with_derivatives(last, jet.value)
+        hessian = (jet.gradient * (self.heights * bend)) @ jet.gradient.T
+        return jet.gradient @ (self.heights * slope), (self.heights * slope) @ jet.laplacian + jnp.vdot(diffusion, hessian)
 
     def with_heights(self, heights: Array) -> "Perceptron":
         return Perceptron(self.layers, heights, self.activation, self.frozen)
@@ -72,3 +79,9 @@ class Perceptron(Network):
     def trainable(self) -> Any:
         layers = jax.tree.map(lambda _: not self.frozen, self.layers)
         return Perceptron(layers, True, self.activation, self.frozen)
+
+
+def _with_derivatives(activation: Activation, t: Array) -> tuple[Array, Array, Array]:
+    ones = jnp.ones_like(t)
+    (value, slope), (_, bend) = jax.jvp(lambda t: jax.jvp(activation, (t,), (ones,)), (t,), (ones,))
+    return value, slope, bend
