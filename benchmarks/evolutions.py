@@ -30,11 +30,15 @@ def linear(slope, shift, noise, weights, means, covariances, t_end):
 
     def at(t):
         starts = [np.concatenate([mean, np.ravel(cov)]) for mean, cov in zip(means, covariances, strict=True)]
-        ends = np.stack([solve_ivp(moments, (0, t), start, rtol=1e-10, atol=1e-12).y[:, -1] for start in starts])
+        ends = np.stack(
+            [solve_ivp(moments, (0, t), start, rtol=1e-10, atol=1e-12).y[:, -1] for start in starts]
+        )
         return problems.gaussians(weights, ends[:, :dim], ends[:, dim:].reshape(-1, dim, dim), None)
 
     start = pf.Mixture(weights, list(map(pf.Gaussian, means, covariances)))
-    sde = pf.SDE(lambda t, x: slope(t, jnp) @ x + shift(t, jnp), lambda t, x: noise(t, jnp), dim=dim, initial=start)
+    sde = pf.SDE(
+        lambda t, x: slope(t, jnp) @ x + shift(t, jnp), lambda t, x: noise(t, jnp), dim=dim, initial=start
+    )
     return Evolving(sde, t_end, at)
 
 
@@ -87,7 +91,9 @@ def point_start():
     """Beneš's model from a point: two Gaussians that move apart."""
     weights = np.exp([0.3, -0.3]) / (2 * np.cosh(0.3))
     sde = pf.SDE.parse("dx = tanh(x) dt + dW", initial={"x": 0.3})
-    return Evolving(sde, 4.0, lambda t: problems.gaussians(weights, [[0.3 + t], [0.3 - t]], [[[t]]] * 2, None))
+    return Evolving(
+        sde, 4.0, lambda t: problems.gaussians(weights, [[0.3 + t], [0.3 - t]], [[[t]]] * 2, None)
+    )
 
 
 EVOLUTIONS = {"paper": paper, "splitting": splitting, "mixture-10": mixture, "point-start": point_start}

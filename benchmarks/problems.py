@@ -241,7 +241,7 @@ def double_well(barrier=10.0, dim=2):
 
 
 def chain(dim=20):
-    """Quartic sites, each pulled towards the one before. Exact, one conditional at a time."""
+    """Stirred quartic sites, each pulled towards the one before."""
     kick, log_total = _by_inversion(lambda x: x**2 / 2 - x**4 / 2, -4, 4)
 
     def logpdf(x):
@@ -254,7 +254,13 @@ def chain(dim=20):
             x[:, i] += 0.4 * x[:, i - 1]
         return x
 
-    return Problem(dim, logpdf, sample, 1.0)
+    def drift(t, x):
+        """As `stirred` gives it, written out so that it costs d operations and not d³."""
+        score, phase = jax.grad(logpdf)(x), x + jnp.roll(x, -2)
+        link = 1 + 0.5 * jnp.sin(phase)
+        return (score + link * jnp.roll(score, -1) - jnp.roll(link * score + 0.5 * jnp.cos(phase), 1)) / 2
+
+    return Problem(dim, logpdf, sample, 1.0, drift)
 
 
 PAPER = {
@@ -273,5 +279,5 @@ PROBLEMS = {
     "full-noise": full_noise,
     "rotated-multimodal-6": lambda: stirred(rotated(multimodal6())),
     "double-well": lambda: stirred(rotated(double_well(dim=4))),
-    "stirred-chain": lambda: stirred(chain()),
+    "stirred-chain": chain,
 }

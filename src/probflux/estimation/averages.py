@@ -69,10 +69,10 @@ def average(
     function: Callable[[Pool], Array], source: Iterator[Pool], density_error: float, rtol: float | None
 ) -> Estimate:
     """The mean of `function`, from as many pools as bring its sampling error under `rtol`."""
-    sums, shift = np.zeros((4, 0)), None
+    sums, shift = np.zeros((4, 0)), 0.0
     for pool in source:
         values = function(pool)
-        shift = pool.mean(values) if shift is None else shift  # so that squares keep their precision
+        shift = shift if sums.size else pool.mean(values)  # so that squares keep their precision
         parts = np.stack(
             [
                 np.ones_like(values),

@@ -24,8 +24,8 @@ class Stage(eqx.Module):
     def shape_at(self, t: float) -> Fit:
         """The density at time `t`, up to its constant."""
         sliced = Slice(self.network, np.asarray(self.window.coordinate(t)))
-        peak = values(Guarded(sliced, self.region, np.zeros(())), self.clusters.means).max()
-        return Fit(Guarded(sliced, self.region, np.asarray(peak)), self.window.frame_at(t))
+        peak = values(Guarded.unbounded(sliced, self.region), self.clusters.means).max()
+        return Fit(Guarded.unbounded(sliced, self.region, peak), self.window.frame_at(t))
 
     def normalised_at(
         self, t: float, precision: float, rng: np.random.Generator

@@ -78,7 +78,10 @@ class Leg(Problem):
             else:
                 score = derivatives(self.start, y[:, :-1], np.zeros((1, dim - 1, dim - 1)))[0]
             # In the tails, be at least as steep as the drift would make a steady state.
-            transport, diffusion = points.coefficients.transport[:, :-1], points.coefficients.diffusion[:, :-1, :-1]
+            transport, diffusion = (
+                points.coefficients.transport[:, :-1],
+                points.coefficients.diffusion[:, :-1, :-1],
+            )
             squeeze = dot(transport, score) / (dot(score, apply(diffusion, score)) + 1e-300)
             depth = np.clip((level - mixture.logpdf(y)) / 3, 0, 1)
             score = score * (1 + depth * np.clip(squeeze - 1, 0, 4))[:, None]
@@ -117,7 +120,7 @@ class Leg(Problem):
     def _log_mass(self, network: Network) -> tuple[float, float]:
         """The log of the integral of exp(network) over z, and its standard error."""
         z, log_proposal = self._nodes
-        logs = values(Guarded(network, self.region, np.zeros(())), z) - log_proposal - np.log(len(z))
+        logs = values(Guarded.unbounded(network, self.region), z) - log_proposal - np.log(len(z))
         blocks = logsumexp(logs.reshape(-1, CHUNK), 1)
         total = logsumexp(blocks)
         return total, np.exp(blocks - total).std() * np.sqrt(len(blocks))

@@ -46,7 +46,7 @@ class Problem(ABC):
 def refine(
     problem: Problem, network: Network, aim: float, rng: np.random.Generator, budget: Budget
 ) -> tuple[Verdict, int]:
-    """Fit, and grow if the network can, until the error is under `aim` or no longer falls. Counts the steps."""
+    """Fit, and grow if the network can, until the error is under `aim` or stops falling. Counts steps."""
     network, steps = _project(problem, network, rng, budget)
     verdicts: list[Verdict] = []
     enough, slow = aim / 8, True
@@ -55,7 +55,8 @@ def refine(
         if slow and isinstance(network, Growing) and len(network.parameters) < 0.8 * MOST_PARAMETERS:
             budget.stage("growing")
             network = batches.grown(network, NEW_UNITS if verdicts else 0)
-        losses, size = [], max(2, -(-3 * len(network.parameters) // CHUNK)) * CHUNK
+        losses: list[float] = []
+        size = max(2, -(-3 * len(network.parameters) // CHUNK)) * CHUNK
         optimiser = gauss_newton(network, batches.stream(size), damping=1e-2 if verdicts else 1e-1)
         for step in budget.run("fitting", optimiser, ROUND_STEPS):
             network, losses = step[0], [*losses, step[1]]

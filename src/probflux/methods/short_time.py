@@ -13,7 +13,7 @@ from probflux.model.sde import SDE
 
 
 def spread_out(sde: SDE, law: Gaussian, first: float, precision: float) -> tuple[float, Gaussian, float]:
-    """An early time, the linearised model's law then, and the L1 error that this leaves from time `first` on."""
+    """An early time, the linearised model's law then, and the L1 error that it leaves by time `first`."""
     require_finite(sde, law.mean[None])
     drift, noise = (
         field_at(part, law.mean[None])[0] for part in (sde.dynamics.ito_drift, sde.dynamics.noise)

@@ -15,7 +15,7 @@ from probflux.methods.refinement import Problem, Verdict
 from probflux.model.frame import Frame
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
-from probflux.networks.base import Network, Sum, values
+from probflux.networks.base import Network, Sum
 from probflux.networks.guard import Guarded, Region
 from probflux.simulation.cloud import simulate
 
@@ -36,7 +36,8 @@ class Survey(Problem):
         self.proposal = Proposal.fit(cloud.points, cloud.hot, rng)
         # Paths never go where there is no mass, and so can't stop a network from putting some there.
         gaps = frame.to_frame(self.proposal.draw(8 * CHUNK, rng)[0])
-        self.training = Collocation.at(operator, np.concatenate([z, gaps[self.region.gauge(gaps) <= 1]]))
+        gaps /= np.maximum(self.region.gauge(gaps), 1)[:, None]
+        self.training = Collocation.at(operator, np.concatenate([z, gaps]))
         self._examiner = Examiner(operator, self.region, self.proposal, self.clusters, cloud.branches, rng)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Projection]:
@@ -59,4 +60,4 @@ class Survey(Problem):
         return Verdict(best, error.total)
 
     def guard(self, network: Network) -> Guarded:
-        return Guarded(network, self.region, np.asarray(values(network, self.training.z[:CHUNK]).max()))
+        return Guarded.by_points(network, self.region, self.training.z[: self.visited])

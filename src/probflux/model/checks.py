@@ -49,8 +49,9 @@ def require_continuous(sde: SDE, x: Array, t: float) -> None:
         roughness = (np.abs(np.diff(values, 3, axis=1)) / size).max(2)
         start, end = points[lines, roughness.argmax(1)], points[lines, roughness.argmax(1) + 3]
     if roughness.max() > 3e-3:
+        place = sde.describe(start[roughness.max(1).argmax()])
         raise ModelError(
-            f"the drift, the noise or the noise's slope jumps near {sde.describe(start[roughness.max(1).argmax()])}. "
+            f"the drift, the noise or the noise's slope jumps near {place}. "
             "Smooth it, as with tanh(x/0.05) for sign(x)"
         )
 

@@ -86,9 +86,7 @@ class Equations:
             unused = not is_equation and name not in used and name.startswith("d") and len(name) > 1
             if unused and (re.fullmatch(r"d\w\d*", name) or equations.needs(name) & set(lines)):
                 raise ModelError(
-                    line.complaint(
-                        f"an equation needs dt or dW: write {name} = (...) dt, or rename this unused definition"
-                    )
+                    line.complaint(f"an equation needs dt or dW: write {name} = (...) dt, or rename it")
                 )
         return equations
 

@@ -111,7 +111,7 @@ class Mixture(InitialLaw):
 
 
 class Law(InitialLaw):
-    """Your own law: `logpdf(x)`, a smooth JAX function of one point, and `sample(n, seed)`, of shape (n, d)."""
+    """Any law: `logpdf(x)`, a smooth JAX function of one point, and `sample(n, seed)`, of shape (n, d)."""
 
     logpdf: Callable[[Array], Array]
     sample: Callable[[int, int], Array]

@@ -1,4 +1,4 @@
-"""The default log-density: a sum of four terms, two of which grow."""
+"""The default log-density: a sum of five terms, two of which grow."""
 
 from typing import Self
 
@@ -8,7 +8,9 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.networks.base import Growing, Layer, Network, Sum
 from probflux.networks.layers import Perceptron
+from probflux.networks.pursuit import Pursuit
 
+TYPICAL = 16_384  # points, from the front, that choose the directions
 KNOTS = 12  # on each axis
 WIDTH = 20  # of the perceptron, before it grows
 
@@ -34,19 +36,19 @@ class Quadratic(Network):
 
 
 class Adaptive(Sum, Growing):
-    """A quadratic, a fixed basis on each of the user's axes, free ridges, and a two-layer perceptron.
+    """A quadratic, a fixed basis on the user's axes, free ridges, a perceptron, and projection pursuit.
 
-    The axis basis gives separable structure for few parameters. The ridges take up sharp features in any
-    direction, and the perceptron takes up curved ones.
+    The basis and pursuit give separable structure for few parameters, on the axes and off them. The ridges
+    take up sharp features in any direction, and the two-layer perceptron takes up curved ones.
     """
 
     @classmethod
     def standard_normal(cls, z: Array, axes: Array, rng: np.random.Generator) -> Self:
         """A network with u = −|z|²/2, whose features cover the points `z`."""
         dim = z.shape[1]
-        quadratic = Quadratic(np.zeros(dim), -np.eye(dim)[np.triu_indices(dim)])
+        pursuit = Pursuit.along_independent_components(z[:TYPICAL])
         deep = Perceptron((_first_layer(WIDTH, dim, rng), _layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu")
-        return cls((quadratic, _axis_basis(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep))
+        return cls((*linear_terms(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep, pursuit))
 
     @property
     def ridge_layer(self) -> Layer:
@@ -63,12 +65,18 @@ class Adaptive(Sum, Growing):
             (np.pad(weights, ((0, 0), (0, new_units))), biases), _layer(new_units, len(first[1]), rng)
         )
         wider = Perceptron((first, second), np.pad(deep.heights, (0, new_units)), deep.activation)
-        return type(self)((*self.terms[:2], more, wider))
+        return type(self)((*self.terms[:2], more, wider, *self.terms[4:]))
 
     def _perceptron(self, index: int) -> Perceptron:
         term = self.terms[index]
         assert isinstance(term, Perceptron)
         return term
+
+
+def linear_terms(z: Array, axes: Array) -> tuple[Network, Network]:
+    """The quadratic, set to −|z|²/2, and the axis basis. Both are linear in their parameters."""
+    dim = len(axes)
+    return Quadratic(np.zeros(dim), -np.eye(dim)[np.triu_indices(dim)]), _axis_basis(z, axes)
 
 
 def ridges(weights: Array, biases: Array) -> Perceptron:

@@ -11,7 +11,7 @@ from probflux.arrays import Array
 from probflux.model.frame import Frame
 from probflux.model.initial import InitialLaw
 from probflux.model.window import EDGE
-from probflux.networks.adaptive import Adaptive
+from probflux.networks.adaptive import Adaptive, linear_terms
 from probflux.networks.base import Growing, Layer, Network, Sum
 
 DEGREE = 3  # in time, of the separable terms
@@ -61,7 +61,9 @@ class Separable(Network):
 
     def _at(self, s: Array) -> Network:
         factors = _legendre(s / EDGE, DEGREE + 1)[1:]
-        return jax.tree.map(lambda leaf, free: factors @ leaf if free else leaf, self.terms, self.terms.trainable())
+        return jax.tree.map(
+            lambda leaf, free: factors @ leaf if free else leaf, self.terms, self.terms.trainable()
+        )
 
     def trainable(self) -> "Separable":
         return Separable(self.terms.trainable(), True)
@@ -79,8 +81,10 @@ class Anchored(Growing):
     @classmethod
     def fresh(cls, start: Network, y: Array, axes: Array, rng: np.random.Generator) -> Self:
         body = Adaptive.standard_normal(y, axes, rng)
-        linear = Sum(Adaptive.standard_normal(y[:, :-1], axes[:-1, :-1], rng).terms[:2])
-        stacked = jax.tree.map(lambda leaf, free: np.zeros((DEGREE, len(leaf))) if free else leaf, linear, linear.trainable())
+        linear = Sum(linear_terms(y[:, :-1], axes[:-1, :-1]))
+        stacked = jax.tree.map(
+            lambda leaf, free: np.zeros((DEGREE, len(leaf))) if free else leaf, linear, linear.trainable()
+        )
         return cls(start, Sum((body, Separable(stacked, np.zeros(2 * DEGREE)))))
 
     def __call__(self, y: Array) -> Array:

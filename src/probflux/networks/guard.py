@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.networks.base import Network
+from probflux.networks.base import Network, values
 
 MARGIN = 1.1
+HEADROOM = 3.0
 LEAST_DROP = 5.0  # so that the density decays even where it is high at the fence
 
 
@@ -39,9 +40,28 @@ class Guarded(Network):
 
     network: Network
     region: Region
-    peak: Array  # about the largest value of the network
+    ceilings: Array  # falling bounds on the network, at even steps of the gauge from 0 to 1
+    peak: Array
+
+    @classmethod
+    def by_points(cls, network: Network, region: Region, z: Array) -> Self:
+        """Bound the network by its values at the points `z` that lie as far out or farther.
+
+        In many dimensions most of the region is empty of points, where a false bump could outweigh the rest.
+        """
+        logs, gauge = values(network, z), region.gauge(z)
+        edges = np.minimum(np.linspace(0, 1, 17) - 1 / 16, np.quantile(gauge, 0.999))
+        ceilings = np.array([logs[gauge >= edge].max() for edge in edges]) + HEADROOM
+        ceilings[edges < np.median(gauge)] += z.shape[1]  # the peak stands far above all typical points
+        return cls(network, region, ceilings, np.asarray(logs.max()))
+
+    @classmethod
+    def unbounded(cls, network: Network, region: Region, peak: float = 0.0) -> Self:
+        return cls(network, region, np.full(2, 1e300), np.asarray(peak))
 
     def __call__(self, z: Array) -> Array:
-        gauge = jnp.maximum(self.region.gauge(z), 1.0)
-        edge = self.network(z / gauge)
-        return edge - jnp.maximum(self.peak - edge, LEAST_DROP) * (gauge**2 - 1)
+        gauge = self.region.gauge(z)
+        beyond = jnp.maximum(gauge, 1.0)
+        ceiling = jnp.interp(gauge, np.linspace(0, 1, len(self.ceilings)), self.ceilings)
+        edge = jnp.minimum(self.network(z / beyond), ceiling)
+        return edge - jnp.maximum(self.peak - edge, LEAST_DROP) * (beyond**2 - 1)

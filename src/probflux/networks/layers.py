@@ -68,10 +68,16 @@ class Perceptron(Network):
             _, slope, bend = _with_derivatives(last, weights @ z + biases)
             outer = (weights[:, :, None] * weights[:, None, :]).reshape(len(biases), len(z) ** 2)
             return (self.heights * slope) @ weights, (self.heights * bend) @ outer @ diffusion.ravel()
-        jet = Jet.of_point(z).through_layers(self.layers[:-1], self.activation, diffusion).affine(weights, biases)
+        jet = (
+            Jet.of_point(z)
+            .through_layers(self.layers[:-1], self.activation, diffusion)
+            .affine(weights, biases)
+        )
         _, slope, bend = _with_derivatives(last, jet.value)
         hessian = (jet.gradient * (self.heights * bend)) @ jet.gradient.T
-        return jet.gradient @ (self.heights * slope), (self.heights * slope) @ jet.laplacian + jnp.vdot(diffusion, hessian)
+        return jet.gradient @ (self.heights * slope), (self.heights * slope) @ jet.laplacian + jnp.vdot(
+            diffusion, hessian
+        )
 
     def with_heights(self, heights: Array) -> "Perceptron":
         return Perceptron(self.layers, heights, self.activation, self.frozen)

@@ -33,6 +33,7 @@ from probflux.networks.evolving import Anchored, InFrame, Separable, Slice
 from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.networks.paper import SoftplusSum, TensorProduct
+from probflux.networks.pursuit import Pursuit
 from probflux.results.report import Report
 
 VERSION = 1
@@ -40,7 +41,7 @@ VERSION = 1
 # The only classes that a file can make. Their names and fields are part of the format.
 _RECORDS = (
     *(Report, Fit, Frame, Proposal, GaussianMixture, Guarded, Region),
-    *(Sum, Adaptive, Quadratic, Perceptron, SoftplusSum, TensorProduct),
+    *(Sum, Adaptive, Quadratic, Perceptron, Pursuit, SoftplusSum, TensorProduct),
     *(Stage, Window, Anchored, Separable, Slice, InFrame, Gaussian, Mixture, FittedLaw),
 )
 

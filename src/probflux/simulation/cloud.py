@@ -128,7 +128,8 @@ def _flat_axis(x: Array) -> int | None:
     """The main variable of a direction in which the cloud has no width, if there is one."""
     x = bulk(x)
     centre, spread = x.mean(0), x.std(0)
-    flat = np.median(np.diff(np.sort(x, 0), axis=0), 0) <= 1e-15 * np.abs(x).max(0) + 1e3 * TINY
+    ordered = np.sort(x, 0)
+    flat = (np.diff(ordered, axis=0) <= 1e-15 * np.abs(ordered[1:]) + 1e3 * TINY).mean(0) > 0.5
     if flat.any():
         return int(flat.argmax())
     _, sizes, directions = np.linalg.svd((x - centre) / spread, full_matrices=False)

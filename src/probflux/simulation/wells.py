@@ -34,7 +34,7 @@ def find_wells(dynamics: Dynamics, frame: Frame, rng: np.random.Generator) -> Ar
 
 
 def require_connected(sde: SDE, wells: Array, home: Frame, points: Array, hot: Array) -> None:
-    """Refuse if paths stay in a well that not even hot ones travel to or from: nothing then fixes its weight."""
+    """Refuse if paths stay in a well that not even hot ones reach or leave: nothing fixes its weight."""
     z, everywhere = home.to_frame(points[-4096:]), home.to_frame(np.concatenate([points, hot]))
     for well in wells:
         way = home.to_frame(well)
@@ -43,8 +43,8 @@ def require_connected(sde: SDE, wells: Array, home: Frame, points: Array, hot: A
         stations = np.histogram(everywhere @ way / (way @ way), 8, (0, 1))[0]
         if not stations.all():
             raise NotConverged(
-                f"the well at {sde.describe(well)} is cut off from the others by a barrier that paths never cross, even "
-                "with five times the diffusion. The weights of such wells can't be found"
+                f"the well at {sde.describe(well)} is cut off by a barrier that paths never cross, "
+                "even with much more noise. The weights of such wells can't be found"
             )
 
 
