@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.evolutions import EVOLUTIONS
 from benchmarks.problems import PROBLEMS
 
 HERE = Path(__file__).parent
@@ -42,24 +43,35 @@ def worst(runs, key, form):
     return format(max(run[key] for run in runs), form)
 
 
+def label(name, runs):
+    return name if all(run["converged"] for run in runs) else f"{name} (not converged)"
+
+
 def steady(options):
     header("problem", "true L1, by seed", "claimed, by seed", "MAPE", "MAE", "seconds", "GiB")
     for name in options.only or PROBLEMS:
-        runs = [run("-m", "benchmarks.measure", name, seed) for seed in range(options.seeds)]
-        missed = "" if all(run["converged"] for run in runs) else " (not converged)"
+        runs = [run("-m", "benchmarks.measure", "steady", name, seed) for seed in range(options.seeds)]
         errors = (
             each(runs, "true", ".2%"),
             each(runs, "claimed", ".2%"),
             worst(runs, "mape", ".2%"),
             worst(runs, "mae", ".1e"),
         )
-        row(name + missed, *errors, each(runs, "seconds", ".0f"), worst(runs, "gib", ".1f"))
+        row(label(name, runs), *errors, each(runs, "seconds", ".0f"), worst(runs, "gib", ".1f"))
+
+
+def evolve(options):
+    header("problem", "worst true L1, by seed", "claimed, by seed", "seconds", "GiB")
+    for name in options.only or EVOLUTIONS:
+        runs = [run("-m", "benchmarks.measure", "evolve", name, seed) for seed in range(options.seeds)]
+        errors = each(runs, "true", ".2%"), each(runs, "claimed", ".2%")
+        row(label(name, runs), *errors, each(runs, "seconds", ".0f"), worst(runs, "gib", ".1f"))
 
 
 def recipe(options):
     header("problem", "network-steps", "MAPE", "paper's", "MAE", "paper's", "true L1", "claimed", "seconds")
     for name, settings, mape, mae in PUBLISHED:
-        r = run("-m", "benchmarks.measure", name, 0, settings)
+        r = run("-m", "benchmarks.measure", "steady", name, 0, settings)
         errors = (
             f"{r['mape']:.2%}",
             f"{mape:.2%}",
@@ -77,7 +89,7 @@ def torch(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (torch, steady, recipe)}
+    parts = {part.__name__: part for part in (torch, steady, evolve, recipe)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; left out: all")
     parser.add_argument("--seeds", type=int, default=3)

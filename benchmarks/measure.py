@@ -1,6 +1,7 @@
 """Solve one problem in this process, and print its figures as JSON.
 
-python -m benchmarks.measure PROBLEM [SEED [RECIPE]]
+python -m benchmarks.measure steady PROBLEM [SEED [RECIPE]]
+python -m benchmarks.measure evolve PROBLEM [SEED]
 """
 
 import time
@@ -15,6 +16,7 @@ import jax  # noqa: E402
 import numpy as np  # noqa: E402
 
 import probflux as pf  # noqa: E402
+from benchmarks.evolutions import EVOLUTIONS  # noqa: E402
 from benchmarks.problems import PROBLEMS  # noqa: E402
 
 RECIPES = {
@@ -50,32 +52,39 @@ def paper_test_points(problem):
             x = x + 1e-3 * slopes
 
 
-def measure(name, seed=0, recipe="default"):
-    problem = PROBLEMS[name]()
+def best_of(solver, *arguments, **options):
+    """The result, converged or not, and the figures that every solve has."""
     try:
-        density = pf.steady(
-            problem.sde(), seed=int(seed), max_seconds=1800 if RECIPES[recipe] else 600, **RECIPES[recipe]
-        )
+        result = solver(*arguments, **options)
     except pf.NotConverged as miss:
-        density = miss.solution
-    seconds, memory = time.perf_counter() - STARTED, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        result = miss.solution
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
+        30 if sys.platform == "darwin" else 20
+    )
+    figures = {"seconds": time.perf_counter() - STARTED, "gib": memory, "claimed": result.error}
+    return result, figures | {"converged": result.report.converged}
+
+
+def steady(name, seed=0, recipe="default"):
+    problem = PROBLEMS[name]()
+    patience = {} if recipe == "default" else {"max_seconds": 3600}
+    density, figures = best_of(pf.steady, problem.sde(), seed=int(seed), **RECIPES[recipe], **patience)
     x = paper_test_points(problem)
     found, exact = density.pdf(x), np.exp(problem.exact(x))
-    return {
-        "problem": name,
-        "seed": int(seed),
-        "recipe": recipe,
-        "true": l1_error(density, problem),
-        "claimed": density.error,
-        "converged": density.report.converged,
-        "mape": float(np.abs(found / exact - 1).mean()),
-        "mae": float(np.abs(found - exact).mean()),
-        "seconds": seconds,
-        "gib": memory / 2 ** (30 if sys.platform == "darwin" else 20),
-        "parameters": density.report.parameters,
-        "steps": density.report.steps,
-    }
+    errors = {"mape": np.abs(found / exact - 1).mean(), "mae": np.abs(found - exact).mean()}
+    return figures | errors | {"true": l1_error(density, problem)}
+
+
+def worst_l1_error(evolution, problem, count=20_000):
+    times = problem.t_end * np.array([0.01, 0.1, 0.3, 0.5, 0.75, 1])
+    return max(l1_error(evolution.at(t), problem.at(t), count) for t in times)
+
+
+def evolve(name, seed=0):
+    problem = EVOLUTIONS[name]()
+    evolution, figures = best_of(pf.evolve, problem.sde, problem.t_end, seed=int(seed))
+    return figures | {"true": worst_l1_error(evolution, problem)}
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[1:])))
+    print(json.dumps({"steady": steady, "evolve": evolve}[sys.argv[1]](*sys.argv[2:])))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.integrate import quad
+from scipy.linalg import block_diag
 from scipy.stats import special_ortho_group
 
 import probflux as pf
@@ -96,12 +97,6 @@ def _block(size, diagonal, coupling):
     return diagonal * (np.eye(size) * (1 - coupling / 2) + coupling / 2)
 
 
-def _blocks(*parts):
-    from scipy.linalg import block_diag
-
-    return block_diag(*parts)
-
-
 def _normal(rng, n, form):
     return rng.multivariate_normal(np.zeros(len(form)), np.linalg.inv(2 * form), n)
 
@@ -136,7 +131,7 @@ def unimodal():
 
 def multimodal6():
     near, far = _block(3, 2, 0.5), _block(3, 0.5, 0.2)
-    form = _blocks(near, far)
+    form = block_diag(near, far)
     first = _tilted_gaussian(near, lambda x: (x[:, :2] ** 2 + 0.02).prod(1), 0.4)
 
     def logpdf(x):
@@ -149,8 +144,8 @@ def multimodal6():
 
 def multimodal10():
     pair = _block(2, 3, -0.01)
-    rest = _blocks(_block(3, 2.5, 0.1), _block(3, 2, 0.2), pair)
-    form = _blocks(rest, pair)
+    rest = block_diag(_block(3, 2.5, 0.1), _block(3, 2, 0.2), pair)
+    form = block_diag(rest, pair)
     last = _tilted_gaussian(pair, lambda x: 2 * x[:, 0] ** 2 + 0.02, 0.6)
 
     def logpdf(x):
@@ -183,8 +178,8 @@ def mixture():
         [[1.2, -0.4, 0.2], [-0.4, 1.2, -0.1], [0.2, -0.1, 1.2]],
     )
     covariances = [
-        _blocks(np.diag([2.2, 1.2, 2]), middle[0], [[0.4, 0.3], [0.3, 0.9]], np.eye(2)),
-        _blocks(np.diag([2.2, 1, 1.5]), middle[1], np.diag([0.8, 0.3]), np.eye(2)),
+        block_diag(np.diag([2.2, 1.2, 2]), middle[0], [[0.4, 0.3], [0.3, 0.9]], np.eye(2)),
+        block_diag(np.diag([2.2, 1, 1.5]), middle[1], np.diag([0.8, 0.3]), np.eye(2)),
     ]
     return gaussians([0.55, 0.45], means, covariances, 2**0.5)
 

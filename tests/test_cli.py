@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 
@@ -51,6 +52,16 @@ def test_a_refusal_is_one_message_and_loses_nothing(
     run = probflux("steady", model, "-o", old, *options)
     assert (run.returncode, run.stdout, old.read_text()) == (status, "", "old")
     assert message in run.stderr and "Traceback" not in run.stderr
+
+
+def test_evolve(probflux, model, tmp_path):
+    assert probflux("evolve", model, "--until", "1").returncode == 2
+    model.write_text(MODEL + "[initial]\nx = { mean = 3, sd = 0.5 }\n")
+    run = probflux("evolve", model, "--until", "0.5", "--json", "-o", tmp_path / "r.pflux")
+    summary = json.loads(run.stdout)
+    exact = [1 + 2 * math.exp(-0.5), math.sqrt(0.5 - 0.25 / math.e)]
+    assert summary["t"] == 0.5 and summary["mean"] + summary["sd"] == pytest.approx(exact, rel=0.005)
+    assert pf.load(tmp_path / "r.pflux").t_end == 0.5
 
 
 def test_examples(probflux, tmp_path):

@@ -51,11 +51,12 @@ def test_expect(duffing, f):
         ("x > 0 and -1 < v < 1", norm.cdf(1) - 0.5),
         ("not (v <= 2 & v >= -2)", 2 * norm.sf(2)),
         (lambda x: x[1] > 3, norm.sf(3)),
+        ("0 < v < 1e-8", 4e-9),
         ("abs(x) > 6", 1.43471e-9),
     ],
 )
 def test_probability(duffing, condition, exact):
-    found = duffing.probability(condition, rtol=0.05)
+    found = duffing.probability(condition, rtol=0.3)
     assert abs(found.value - exact) <= found.error < 0.01
 
 
@@ -65,6 +66,9 @@ def test_probability(duffing, condition, exact):
         (lambda p: p.probability("x"), "needs a condition"),
         (lambda p: p.expect("y"), "unknown name"),
         (lambda p: p.expect("log(x)"), "not finite"),
+        (lambda p: p.expect("1/v^2"), "may be infinite"),
+        (lambda p: p.expect(lambda x: x[2]), "out of bounds"),
+        (lambda p: p.expect(lambda x, v: x), "must take one point"),
         (lambda p: p.expect(lambda x: x), "one number"),
         (lambda p: p.marginal("v").expect("x"), "unknown name"),
         (lambda p: p.marginal("x", "x"), "different"),

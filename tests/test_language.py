@@ -27,6 +27,7 @@ def terms(sde, x, t=0.0):
         "dx_t = 2*(3 - x_t^2) dt + 0.5*x_t dW_t",
         "# a model\nλ = 2  # rate\ndx = λ*(3 -\n   x^2) dt + x/4 dW + x/4 dW",
         "lambda = 2; gamma = 0.5; E = 3; pi = 1; dx = lambda*(E - pi*x^2) dt + gamma*x dW",
+        "n = 2; dx = 2(3 - xⁿ) dt + x/2 dW(t)",
         "dx = -(2*x^2 dt - (6 dt + x/2 dW))",
     ],
 )
@@ -52,6 +53,9 @@ def test_the_same_name_is_the_same_noise():
         ("dx = -sine(x) dt", "unknown function 'sine'; did you mean 'sin'"),
         ("dx = -x dt\ndx = dW", "has an equation already"),
         ("dx = -x dt + dW\ndy = x", "line 2: an equation needs dt"),
+        ("dtheta = omega\ndomega = -omega dt + dW", "line 1: an equation needs dt"),
+        ("dx = dWt\ndy = dWt", "a bare dW"),
+        ("D = 1; dx = √2D dW", "under the √"),
         ("dx = 1/2 x dt", "above or below"),
         ("dx = -x(t) dt", "not a function"),
         ("b = x^2\ndx = -b(x + 1) dt", "not a function"),

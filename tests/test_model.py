@@ -63,7 +63,11 @@ def test_bad_functions(drift, noise, message):
 
 def test_float32_constants_that_lose_range_are_refused():
     lost, small, fine = jnp.array(1e-25) ** 2, jnp.array(1e-25), jnp.array([0.0, 1.0])
-    for drift in (lambda t, x: -x - lost * 1e50 * x**3, lambda t, x: -x - small * small * x**3 * 1e50):
+    for drift in (
+        lambda t, x: -x - lost * 1e50 * x**3,
+        lambda t, x: -x - small * small * x**3 * 1e50,
+        jax.jit(lambda t, x: -x - small * jnp.square(small) * x**3 * 1e75),
+    ):
         with pytest.raises(pf.ModelError, match="float32"):
             pf.SDE(drift, 1.0, dim=1)
     assert pf.SDE(lambda t, x: fine - x, 1.0, dim=2).names == ("x1", "x2")

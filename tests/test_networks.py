@@ -7,8 +7,10 @@ from scipy.stats import multivariate_normal, multivariate_t
 import probflux as pf
 from probflux.estimation.constants import by_importance, by_quadrature, by_uniform_points
 from probflux.estimation.proposal import Proposal
+from probflux.model.frame import Frame
 from probflux.networks.adaptive import Adaptive
 from probflux.networks.base import Network, derivatives, sensitivities, values
+from probflux.networks.evolving import Anchored, InFrame
 from probflux.networks.paper import TensorProduct
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -43,6 +45,17 @@ def test_sensitivities_equal_finite_differences(network, rng):
     (g1, l1), (g0, l0) = (derivatives(network.moved(h * step), z, diffusion) for h in (1e-6, -1e-6))
     expected = ((advection * (g1 - g0)).sum(1) - (l1 - l0)) / 2e-6
     np.testing.assert_allclose(sensitivities(network, z, advection, diffusion) @ step, expected, atol=1e-5)
+
+
+def test_forward_derivatives_over_a_window(rng):
+    y, diffusion = points_and_diffusions(rng)
+    diffusion[:, -1] = diffusion[:, :, -1] = 0  # time has no noise
+    start = InFrame(pf.Gaussian([1, 0], [[2, 1], [1, 1]]), Frame.aligned(np.zeros(2), np.ones(2)))
+    network = Anchored.fresh(start, rng.standard_normal((500, 3)), np.eye(3), rng)
+    network = network.moved(0.3 * rng.standard_normal(len(network.parameters)))
+    automatic = jax.jit(jax.vmap(lambda y, d: Network.derivatives(network, y, d)))(y, diffusion)
+    for found, expected in zip(derivatives(network, y, diffusion), automatic, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
 def test_growing_keeps_the_function(rng):

@@ -84,15 +84,17 @@ def test_missing_tol_gives_the_best_result_with_its_error():
     assert density.error > l1_error(density, problem) / 2 > 0.01
 
 
-def test_a_jump_that_derivatives_miss_is_not_called_converged():
-    with pytest.raises(pf.NotConverged):
-        pf.steady(pf.SDE.parse("dx = -(x + sign(x)) dt + dW"), network=pf.SoftplusNetwork((8, 8)))
+def test_a_well_that_no_path_reaches_is_not_overlooked():
+    with pytest.raises(pf.NotConverged, match="well at x = 130"):
+        pf.steady(pf.SDE.parse("dx = -x*(x - 60)*(x - 130)/7800 dt + dW"))
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("dx = dW", "x escapes"),
+        ("dx = v dt; dv = -v dt + dW", "nothing depends on x"),
+        ("dx = 0 dt; dy = -y dt + dW", "x, or a combination"),
         ("dx = (x^2 - 1) dt + 0.7 dW", "x escapes"),
         ("dx = -x dt + dW; dy = -y dt", "y, or a combination with it, collapses"),
         ("dx = (y - x) dt + dW1; dy = (x - y) dt - dW1", "conserved"),
@@ -109,6 +111,9 @@ def test_models_with_no_steady_density(text, cause):
         (pf.SDE.parse("dx = (sin(t) - x) dt + dW"), {}, "depends on t"),
         (pf.SDE(lambda t, x: t - x, 1.0, dim=1), {}, "depends on t"),
         (pf.SDE.parse("dv = (1 - v) dt + sqrt(v) dW"), {}, "line 1: the noise of v is not finite at v = -"),
+        (pf.SDE.parse("dx = -(x + sign(x - 1)) dt + dW"), {}, "jumps near x = 1"),
+        (pf.SDE.parse("dx = -x dt + (1.5 + sign(x)/2) dW"), {}, "jumps"),
+        (pf.SDE.parse("dx = -x dt + (1 + abs(x)/4) dW"), {}, "jumps"),
         (OU, {"method": "scor"}, "did you mean 'score'"),
         (OU, {"tol": 0}, "positive"),
         (OU, {"constant": "quadrature"}, "TensorNetwork"),

@@ -46,6 +46,12 @@ def test_format_1_still_opens():
     assert density.expect("x - centre").value == pytest.approx(0, abs=0.01)
 
 
+def test_an_evolution_of_format_1_still_opens():
+    evolution = pf.load(Path(__file__).parent / "saved/evolution-1.pflux")
+    line = np.linspace(-1, 2, 9)
+    np.testing.assert_allclose(evolution.at(0.5).pdf(line), norm.pdf(line, np.exp(-0.5)), rtol=0.01)
+
+
 def test_bad_files_are_named(duffing, tmp_path, monkeypatch):
     duffing.save(path := tmp_path / "p.pflux")
     path.write_bytes(path.read_bytes()[:-9])

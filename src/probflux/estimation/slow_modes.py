@@ -92,28 +92,22 @@ def slow_modes(evidence: Evidence, steps: Layer, slow_rate: float) -> SlowModes:
     solutions = np.linalg.solve(system, source.T).T
     g, noise = solutions.mean(0), solutions.std(0) / np.sqrt(blocks - 1)
 
-    seen = slice(4 * CHUNK)
-    modes, weights = (
-        (np.tanh(evidence.z[seen] @ steps[0].T + steps[1]) - mean) @ basis,
-        evidence.weights[seen],
-    )
-    error = np.average(np.abs(modes @ g), weights=weights)
-    floor = np.average(np.abs((solutions - g) @ modes.T).mean(0), weights=weights) / np.sqrt(blocks - 1)
+    weights = evidence.weights[: 4 * CHUNK] / evidence.weights[: 4 * CHUNK].sum()
+    modes = (np.tanh(evidence.z[: len(weights)] @ steps[0].T + steps[1]) - mean) @ basis
+    error = weights @ np.abs(modes @ g)
+    floor = weights @ np.abs((solutions - g) @ modes.T).mean(0) / np.sqrt(blocks - 1)
     clear = (np.abs(g) > 4 * noise) & (rates < slow_rate)
-    shift = np.log(np.clip(1 + modes[:, clear] @ g[clear], 0.05, 20))
-    heights = (
-        basis[:, clear]
-        @ ((shift - np.average(shift, weights=weights)) * weights @ modes[:, clear])
-        / weights.sum()
-    )
-    corrected = np.average(np.abs(modes[:, clear] @ g[clear]), weights=weights)
+    slow = modes[:, clear] @ g[clear]
+    shift = np.log(np.clip(1 + slow, 0.05, 20))
+    heights = basis[:, clear] @ ((shift - weights @ shift) * weights @ modes[:, clear])
+    corrected = weights @ np.abs(slow)
     return SlowModes(float(max(error, floor)), Perceptron((steps,), heights, "tanh", True), float(corrected))
 
 
 def _quieter(by_flux: Array, by_residual: Array) -> Array:
     """Blend each block's two estimates of the source by their precision.
 
-    They agree unless the drift jumps, which the residual can't see, or mass leaks; then the flux is right.
+    They agree unless mass leaks away, or the residual misses a feature; then the flux is right.
     """
     flux_noise, residual_noise = by_flux.var(0), by_residual.var(0)
     share = residual_noise / (flux_noise + residual_noise + 1e-300)
@@ -126,14 +120,12 @@ def _quieter(by_flux: Array, by_residual: Array) -> Array:
 def _moments(
     steps: Layer, z: Array, weights: Array, velocity: Array, residual: Array, probes: Array
 ) -> tuple[Array, Array]:
+    """A block's E[φφ], E[∇φ·D∇φ], the same inside wells, E[φ v·∇φ] and E[(v·∇φ)²]; and the sources."""
     value = jnp.tanh(z @ steps[0].T + steps[1])
     root = jnp.sqrt(weights / len(z))
     slope = root[:, None] * (1 - value**2)
-    value, spread, carried = (
-        root[:, None] * value,
-        slope * (probes @ steps[0].T),
-        slope * (velocity @ steps[0].T),
-    )
+    spread, carried = slope * (probes @ steps[0].T), slope * (velocity @ steps[0].T)
+    value = root[:, None] * value
     matrices = [
         value.T @ value,
         spread.T @ spread,

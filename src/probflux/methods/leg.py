@@ -37,10 +37,9 @@ class Leg(Problem):
         looks, paths, dim = self.z.shape
         self.axes = np.eye(dim + 1)
         self.axes[:-1, :-1] = frames[looks // 2].axes
-        self._paths = Collocation.at(
-            operator,
-            np.dstack([self.z, np.broadcast_to(self.s[:, None], (looks, paths))]).reshape(-1, dim + 1),
-        )
+        y = np.column_stack([self.z.reshape(-1, dim), self.s.repeat(paths)])
+        self._paths = Collocation.at(operator, y)
+        self._last: tuple[Network | None, Array] = None, None
         self._seed = rng.integers(2**32)
 
         # Training points are the paths' points, shaken so that the fit is not judged where it was trained.
@@ -49,9 +48,8 @@ class Leg(Problem):
         look = np.interp(s, self.s, np.arange(looks)).round().astype(int)
         self.typical = self.visited = 2 * TRAINING // 3
         shake = np.where(np.arange(TRAINING) < self.typical, 0.15, rng.uniform(0.3, 1.5, TRAINING))
-        z = self.z[look, rng.integers(paths, size=TRAINING)] + shake[:, None] * rng.standard_normal(
-            (TRAINING, dim)
-        )
+        z = self.z[look, rng.integers(paths, size=TRAINING)]
+        z += shake[:, None] * rng.standard_normal(z.shape)
         self.training = Collocation.at(operator, np.column_stack([z, s]))
         self.region = Region.around(np.concatenate([z, self.z[-1], self.z[0]]), self.axes[:-1, :-1])
         count = int(np.clip(64 // dim, 4, 16))
@@ -78,22 +76,18 @@ class Leg(Problem):
             else:
                 score = derivatives(self.start, y[:, :-1], np.zeros((1, dim - 1, dim - 1)))[0]
             # In the tails, be at least as steep as the drift would make a steady state.
-            transport, diffusion = (
-                points.coefficients.transport[:, :-1],
-                points.coefficients.diffusion[:, :-1, :-1],
+            transport, _, _, diffusion = points.coefficients
+            squeeze = dot(transport[:, :-1], score) / (
+                dot(score, apply(diffusion[:, :-1, :-1], score)) + 1e-300
             )
-            squeeze = dot(transport, score) / (dot(score, apply(diffusion, score)) + 1e-300)
             depth = np.clip((level - mixture.logpdf(y)) / 3, 0, 1)
             score = score * (1 + depth * np.clip(squeeze - 1, 0, 4))[:, None]
             probes = rng.standard_normal(score.shape) / np.sqrt(dim)
             speed = dot(score, score)
             weights = (1 + speed / np.quantile(speed, 0.75)) ** -0.5
-            yield Projection(
-                y, weights, np.pad(probes, ((0, 0), (0, 1))), dot(probes, score), np.zeros((len(y), dim, dim))
-            )
+            yield Projection(y, weights, np.pad(probes, ((0, 0), (0, 1))), dot(probes, score), 0 * diffusion)
 
     def examine(self, network: Network, aim: float) -> Verdict:
-        self._last = network, self._residuals(network)
         return Verdict(network, float(self.errors(network, 0.0)[1].max()))
 
     def errors(self, network: Network, carried: Array) -> tuple[Array, Array, Array]:
@@ -101,7 +95,7 @@ class Leg(Problem):
 
         `carried` is that integral at the start, by which earlier windows' errors are counted.
         """
-        residuals = self._last[1] if self._last[0] is network else self._residuals(network)
+        residuals = self._residuals(network)
         integrals = cumulative_trapezoid(residuals, self.s, axis=0, initial=0)
         rng, looks = np.random.default_rng(self._seed), np.linspace(0, len(self.s) - 1, 9).round().astype(int)
         masses = np.array([self._log_mass(Slice(network, np.asarray(self.s[k]))) for k in looks])
@@ -115,7 +109,10 @@ class Leg(Problem):
         return self.times[looks[1:]], np.fmin(errors, 2.0), carried + integrals[-1]
 
     def _residuals(self, network: Network) -> Array:
-        return (self._paths.velocity_and_residual(network)[1] * self._paths.usable).reshape(self.z.shape[:2])
+        """On the paths, by look. The last network's are kept, since they are asked for twice."""
+        if self._last[0] is not network:
+            self._last = network, self._paths.velocity_and_residual(network)[1] * self._paths.usable
+        return self._last[1].reshape(self.z.shape[:2])
 
     def _log_mass(self, network: Network) -> tuple[float, float]:
         """The log of the integral of exp(network) over z, and its standard error."""

@@ -44,6 +44,15 @@ class Ensemble(NamedTuple):
             self = jax.tree.map(np.asarray, _stride(dynamics, self, seed, np.asarray(until)))
         return self
 
+    def record(
+        self, dynamics: Dynamics, rng: np.random.Generator, count: int, gap: int
+    ) -> tuple[Array, Array]:
+        """`count` snapshots, `gap` strides apart, and the time that each path spent between them."""
+        states = [self]
+        for _ in range(count):
+            states.append(states[-1].advance(dynamics, rng, gap))
+        return np.stack([s.x for s in states[1:]]), np.diff([s.clock for s in states], axis=0)
+
     def advance_to(self, until: float, dynamics: Dynamics, rng: np.random.Generator) -> Self:
         """One stride to a common time, and a few more for the paths that fell behind."""
         span = until - self.clock.max()

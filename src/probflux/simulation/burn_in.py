@@ -1,0 +1,114 @@
+"""Bringing paths to their steady state, with no hint of its scale or place."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.errors import NoSteadyState, NotConverged
+from probflux.model.checks import is_finite, require_finite
+from probflux.model.frame import Frame, bulk
+from probflux.model.sde import SDE
+from probflux.simulation.degeneracy import TINY, flat_axis, refuse_escape, refuse_free
+from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
+from probflux.simulation.wells import find_wells
+
+MOST_STEPS = 60_000
+PATIENCE = 3000  # steps that are taken before any verdict
+SCOUTED = 16.0  # how many standard deviations away paths are thrown
+
+
+def burn_in(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool]) -> tuple[Ensemble, Frame, Array]:
+    """Settled paths, the frame of the place that they first came to, and the wells that were found."""
+    try:
+        return _attempt(sde, COURANT, rng, on_time)
+    except NoSteadyState:
+        # The scheme itself can drive a weakly damped model away, so the verdict must survive finer steps.
+        return _attempt(sde, COURANT / 4, rng, on_time)
+
+
+def _attempt(
+    sde: SDE, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
+) -> tuple[Ensemble, Frame, Array]:
+    start = TINY * rng.standard_normal((PATHS, sde.dim))
+    require_finite(sde, start)
+    ensemble = _settle(sde, Ensemble.at(start, TINY, courant), rng, on_time)
+    home = Frame.whiten(ensemble.x)
+    wells = find_wells(sde.dynamics, home, rng)
+    return _scout(sde, ensemble, home, wells, rng, on_time), home, wells
+
+
+def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Callable[[], bool]) -> Ensemble:
+    """Advance until the cloud looks as it did at a quarter of the time."""
+    history: list[tuple[float, Array]] = []
+    strides, moving = 0, sde.names[0]
+    while strides * STRIDE < MOST_STEPS:
+        more = max(8, strides // 6)
+        ensemble, strides = ensemble.advance(sde.dynamics, rng, more), strides + more
+        refuse_escape(sde.names, ensemble.x)
+        if (flat := flat_axis(ensemble.x)) is not None:
+            if strides * STRIDE < PATIENCE:
+                continue  # the noise may not have reached it yet
+            raise NoSteadyState(
+                f"there is no unique steady density: {sde.names[flat]}, or a combination with it, "
+                "collapses to a point or is conserved, because no noise reaches it"
+            )
+        now = float(np.median(ensemble.clock))
+        if earlier := [x for then, x in history if then <= now / 4]:
+            axis = _moving_axis(earlier[-1], ensemble.x)
+            if axis is None:
+                return ensemble
+            moving = sde.names[axis]
+            if strides * STRIDE > PATIENCE:
+                refuse_free(sde, ensemble.x, axis)
+        history.append((now, ensemble.x))
+        if strides * STRIDE > PATIENCE and not on_time():
+            break
+    raise NotConverged(
+        f"simulated paths had not settled after {strides * STRIDE:,} steps (t = {now:.3g}): {moving} was "
+        "still moving or spreading. The model has no steady state, or its time scales are too far apart"
+    )
+
+
+def _moving_axis(before: Array, after: Array) -> int | None:
+    """The variable that changed most between two clouds, or None if they agree up to sampling noise."""
+    frame = Frame.whiten(after)
+    reach = [np.abs(x - frame.centre).max(0) for x in (before, after)]
+    if (reach[1] > 2 * reach[0]).any() and (reach[1] > 10 * frame.scale).any():
+        return int((reach[1] / frame.scale).argmax())  # a few paths are running away
+    z = frame.to_frame(bulk(before))
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
+    noise = np.sqrt(2 * z.shape[1] / len(z))
+    stretch, shift = np.abs(np.log(np.maximum(variances, 1e-300))), z.mean(0)
+    if stretch.max() > 0.35 + 2.5 * noise:
+        return int(np.abs(frame.axes @ directions[:, stretch.argmax()]).argmax())
+    if np.linalg.norm(shift) > 0.25 + 1.5 * noise:
+        return int(np.abs(frame.axes @ shift).argmax())
+    return None
+
+
+def _scout(
+    sde: SDE,
+    settled: Ensemble,
+    frame: Frame,
+    wells: Array,
+    rng: np.random.Generator,
+    on_time: Callable[[], bool],
+) -> Ensemble:
+    """Throw a quarter of the paths far out, or into wells. They come back, stay, or escape."""
+    home = settled.x
+    far = home + frame.scale * SCOUTED ** rng.random((PATHS, 1)) * rng.standard_normal(home.shape)
+    if len(wells):
+        far[::3] = rng.choice(wells, len(far[::3]))
+    thrown = (rng.random(PATHS) < 0.25) & is_finite(sde, far)
+    ensemble = settled.restarted(np.where(thrown[:, None], far, home))
+    ensemble = ensemble._replace(own_step=ensemble.own_step * np.where(thrown, 0.02, 1))
+    ensemble = _settle(sde, ensemble, rng, on_time)
+
+    # A path that fell behind has found a stiff well only if it rests there: it neither swings nor creeps.
+    z = frame.to_frame(ensemble.record(sde.dynamics, rng, 16, 1)[0])
+    swings = np.linalg.norm(np.ptp(z, axis=0), axis=1) > np.linalg.norm(z, axis=2).max(0) / 3
+    moves = np.diff(z @ frame.axes.T, axis=0)
+    creeps = (np.abs(moves.sum(0)) >= 0.7 * np.abs(moves).sum(0)).any(1)
+    lost = (ensemble.clock < 0.8 * np.median(ensemble.clock)) & (swings | creeps)
+    return ensemble.restarted(np.where(lost[:, None], home, ensemble.x))

@@ -1,0 +1,45 @@
+"""Signs, in a cloud of paths, that a model has no steady density."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.errors import NoSteadyState
+from probflux.model.checks import field_at
+from probflux.model.frame import bulk
+from probflux.model.sde import SDE
+
+TINY = 1e-60  # the first spread and step of a simulation: below any model's own
+
+
+def refuse_escape(names: Sequence[str], x: Array) -> None:
+    middle = np.median(x, 0)
+    distance = np.abs(x - middle)
+    spread = np.quantile(distance, 0.9, 0)
+    escaped = (distance.max(0) > 1e60) | (distance.max(0) > 1e12 * np.maximum(spread, 1e6 * TINY))
+    if escaped.any():
+        raise NoSteadyState(f"there is no steady state: {names[escaped.argmax()]} escapes to infinity")
+
+
+def refuse_free(sde: SDE, x: Array, axis: int) -> None:
+    shifted = x + np.eye(sde.dim)[axis] * 10 * x.std(0)
+    if all(
+        (field_at(part, x) == field_at(part, shifted)).all()
+        for part in (sde.dynamics.drift, sde.dynamics.noise)
+    ):
+        raise NoSteadyState(
+            f"there is no steady state: nothing depends on {sde.names[axis]}, so nothing holds it in place"
+        )
+
+
+def flat_axis(x: Array) -> int | None:
+    """The main variable of a direction in which the cloud has no width, if there is one."""
+    x = bulk(x)
+    centre, spread = x.mean(0), x.std(0)
+    ordered = np.sort(x, 0)
+    flat = (np.diff(ordered, axis=0) <= 1e-15 * np.abs(ordered[1:]) + 1e3 * TINY).mean(0) > 0.5
+    if flat.any():
+        return int(flat.argmax())
+    _, sizes, directions = np.linalg.svd((x - centre) / spread, full_matrices=False)
+    return int(np.abs(directions[-1]).argmax()) if sizes[-1] < 1e-7 * sizes[0] else None

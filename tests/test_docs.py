@@ -1,0 +1,15 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import probflux as pf
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/interface.md", "docs/methods.md"])
+def test_the_code_in_the_docs_runs(page):
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), names)
+    assert isinstance(names["sde"], pf.SDE)
