@@ -96,4 +96,78 @@ def point_start():
     )
 
 
-EVOLUTIONS = {"paper": paper, "splitting": splitting, "mixture-10": mixture, "point-start": point_start}
+def growth():
+    """Geometric Brownian motion from a point, on a half-line."""
+    sde = pf.SDE.parse("dx = 0.3x dt + 0.6x dW", domain={"x": {"lower": 0}}, initial={"x": 2})
+
+    def at(t):
+        centre, sd = np.log(2) + 0.12 * t, 0.6 * t**0.5
+
+        def logpdf(x):
+            return jax.scipy.stats.norm.logpdf(jnp.log(x[0]), centre, sd) - jnp.log(x[0])
+
+        return problems.Problem(1, logpdf, lambda rng, n: rng.lognormal(centre, sd, (n, 1)), None)
+
+    return Evolving(sde, 2.0, at)
+
+
+def torus(modes=48):
+    """Two coupled phases, one of them driven round. The truth is from a Fourier series."""
+    text = "dx = (1 + 0.8 sin(y - x)) dt + 0.8 dW1; dy = (0.8 sin(x - y) - 0.6 sin(y)) dt + 0.8 dW2"
+    domain = {name: {"periodic": True} for name in "xy"}
+    sde = pf.SDE.parse(text, domain=domain, initial=pf.Gaussian([5.8, 0.5], [0.3, 0.4]))
+    line, k = np.arange(modes) * 2 * np.pi / modes, np.fft.fftfreq(modes, 1 / modes)
+    (x, y), (kx, ky) = np.meshgrid(line, line, indexing="ij"), np.meshgrid(k, k, indexing="ij")
+    drifts = 1 + 0.8 * np.sin(y - x), 0.8 * np.sin(x - y) - 0.6 * np.sin(y)
+    start = np.exp(-1j * (5.8 * kx + 0.5 * ky) - (0.3 * kx**2 + 0.4 * ky**2) / 2) / (2 * np.pi) ** 2
+
+    def rates(t, series):
+        series = series.reshape(kx.shape)
+        carried = (np.fft.fft2(drift * np.fft.ifft2(series)) for drift in drifts)
+        return (-1j * (kx * next(carried) + ky * next(carried)) - 0.32 * (kx**2 + ky**2) * series).ravel()
+
+    def at(t):
+        series = solve_ivp(rates, (0, t), start.ravel(), rtol=1e-9, atol=1e-12).y[:, -1].reshape(kx.shape)
+
+        def density(point, xp):
+            return ((xp.exp(1j * point[..., :1] * k) @ series) * xp.exp(1j * point[..., 1:] * k)).sum(-1).real
+
+        def sample(rng, n):
+            points = rng.uniform(0, 2 * np.pi, (24 * n, 2))
+            heights = density(points, np)
+            return points[rng.random(len(points)) * heights.max() < heights][:n]
+
+        return problems.Problem(2, lambda point: jnp.log(density(point, jnp)), sample, None)
+
+    return Evolving(sde, 2.0, at)
+
+
+def draining():
+    """Drifting motion in three dimensions beside an absorbing wall, by the method of images."""
+    text = "dx = -0.3 dt + dW1; dy = -y dt + dW2; dz = -z dt + dW3"
+    wall = {"x": {"lower": 0, "lower_wall": "absorbing"}}
+    sde = pf.SDE.parse(text, domain=wall, initial=pf.Gaussian([1.5, 0, 0], [0, 0.5, 0.5]))
+
+    def at(t):
+        def logpdf(x):
+            free = jax.scipy.stats.norm.logpdf(x, np.array([1.5 - 0.3 * t, 0, 0]), np.sqrt([t, 0.5, 0.5]))
+            return free.sum() + jnp.log(-jnp.expm1(-3 * x[0] / t))
+
+        def sample(rng, n):
+            x = rng.normal([1.5 - 0.3 * t, 0, 0], np.sqrt([t, 0.5, 0.5]), (n, 3))
+            return x[rng.random(n) < -np.expm1(-3 * x[:, 0] / t)]
+
+        return problems.Problem(3, logpdf, sample, None)
+
+    return Evolving(sde, 2.0, at)
+
+
+EVOLUTIONS = {
+    "paper": paper,
+    "splitting": splitting,
+    "torus": torus,
+    "point-start": point_start,
+    "growth": growth,
+    "draining-3": draining,
+    "mixture-10": mixture,
+}

@@ -22,6 +22,7 @@ class Problem:
     drift: Callable | None = None  # left out: the one without a current
     box: float | None = None  # the paper's test points are drawn from ±box ...
     floor: float | None = None  # ... and moved uphill until p exceeds this
+    domain: dict | None = None
 
     def diffusion(self, x):
         noise = self.noise(0.0, x) if callable(self.noise) else self.noise * jnp.eye(self.dim)
@@ -39,7 +40,9 @@ class Problem:
         return drift
 
     def sde(self):
-        return pf.SDE(self.drift or self.drift_with(lambda x: 0.0), self.noise, dim=self.dim)
+        return pf.SDE(
+            self.drift or self.drift_with(lambda x: 0.0), self.noise, dim=self.dim, domain=self.domain
+        )
 
     def exact(self, x):
         with jax.enable_x64(True):
@@ -69,7 +72,7 @@ def rotated(problem):
     )
 
 
-def _by_inversion(log_density, low, high):
+def by_inversion(log_density, low, high):
     """A sampler for a 1-D density, and the log of its integral."""
     grid = np.linspace(low, high, 200_001)
     cdf = np.exp(log_density(grid)).cumsum()
@@ -102,7 +105,7 @@ def _normal(rng, n, form):
 
 
 def ring():
-    radius, _ = _by_inversion(lambda r: 3 * np.log(r) - 2 * (r**2 - 1) ** 2, 1e-9, 3)
+    radius, _ = by_inversion(lambda r: 3 * np.log(r) - 2 * (r**2 - 1) ** 2, 1e-9, 3)
 
     def sample(rng, n):
         x = rng.standard_normal((n, 4))
@@ -117,7 +120,7 @@ def ring():
 
 
 def unimodal():
-    first, _ = _by_inversion(lambda x: -2 * x**8, -2, 2)
+    first, _ = by_inversion(lambda x: -2 * x**8, -2, 2)
 
     def logpdf(x):
         return -3 * jnp.sum((x[::2] ** 4 - x[1::2]) ** 2 + 2 * x[1::2] ** 2) - np.log(1.06257983664097)
@@ -189,7 +192,7 @@ def gaussian():
 
 
 def duffing():
-    position, log_total = _by_inversion(lambda x: x**2 / 2 - x**4 / 40, -9, 9)
+    position, log_total = by_inversion(lambda x: x**2 / 2 - x**4 / 40, -9, 9)
     return Problem(
         2,
         lambda x: x[0] ** 2 / 2 - x[0] ** 4 / 40 - x[1] ** 2 / 2 - log_total - np.log(2 * np.pi) / 2,
@@ -201,7 +204,7 @@ def duffing():
 
 def full_noise():
     """Three correlated, skewed and curved pairs, under a full noise matrix that varies in space."""
-    first, log_total = _by_inversion(lambda x: x**2 / 2 - x**4 / 4 + 0.3 * x, -6, 6)
+    first, log_total = by_inversion(lambda x: x**2 / 2 - x**4 / 4 + 0.3 * x, -6, 6)
     mixing = np.eye(6) + 0.25 * np.random.default_rng(0).standard_normal((6, 6))
 
     def ridge(x, xp):
@@ -222,9 +225,9 @@ def full_noise():
     return stirred(Problem(6, logpdf, sample, noise))
 
 
-def double_well(barrier=10.0, dim=2):
+def double_well(barrier=12.0, dim=2):
     """A tilted double well along the first axis, whose paths almost never cross."""
-    first, log_total = _by_inversion(lambda x: -barrier * (x**2 - 1) ** 2 + 0.5 * x, -3, 3)
+    first, log_total = by_inversion(lambda x: -barrier * (x**2 - 1) ** 2 + 0.5 * x, -3, 3)
 
     def logpdf(x):
         across = -2 * x[1:] @ x[1:] - (dim - 1) * np.log(np.pi / 2) / 2
@@ -237,7 +240,7 @@ def double_well(barrier=10.0, dim=2):
 
 def chain(dim=20):
     """Stirred quartic sites, each pulled towards the one before."""
-    kick, log_total = _by_inversion(lambda x: x**2 / 2 - x**4 / 2, -4, 4)
+    kick, log_total = by_inversion(lambda x: x**2 / 2 - x**4 / 2, -4, 4)
 
     def logpdf(x):
         y = x - 0.4 * jnp.pad(x[:-1], (1, 0))

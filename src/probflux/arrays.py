@@ -68,7 +68,7 @@ def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: i
 
     results = []
     for start in range(0, max(count, 1), size):
-        result = kernel(rows(points, start), *(a if len(a) == 1 else rows(a, start) for a in others))
+        result = kernel(rows(points, start), *(a if len(a) == 1 < count else rows(a, start) for a in others))
         results.append(jax.tree.map(np.asarray, result))
     return jax.tree.map(join, *results)
 

@@ -16,9 +16,9 @@ class NoSteadyState(RuntimeError):
 class NotConverged(RuntimeError):
     """`tol` was missed. `solution` is the best result, with its honest `error`, or None if there is none."""
 
-    def __init__(self, message: str, solution: Any = None) -> None:
+    def __init__(self, message: str, solution: Any = None, interrupted: bool = False) -> None:
         super().__init__(message)
-        self.solution = solution
+        self.solution, self.interrupted = solution, interrupted
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -1,68 +1,71 @@
-"""Means under a fit, by importance sampling."""
+"""Means under a density, by importance sampling."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from probflux.arrays import CHUNK, Array
+from probflux.arrays import Array
 from probflux.estimation.constants import MOST_POINTS
-from probflux.estimation.fit import Fit
-from probflux.estimation.proposal import Proposal
 
-BLOCKS = 128  # drawn at a time
-SHELLS = 8  # each half as far out as the next, in which tails are judged
+BLOCKS, BLOCK = 16, 2**14  # a pool is so many independent blocks, each of so many quasi-random points
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A number and its error, which covers sampling and the density's own error."""
+class Estimate(float):
+    """A number with an `error`, which covers sampling and the solution's own error."""
 
-    value: float
     error: float
 
-    def __float__(self) -> float:
-        return self.value
+    def __new__(cls, value: float, error: float = 0.0) -> Self:
+        self = super().__new__(cls, value)
+        self.error = float(error)
+        return self
 
-    def __format__(self, spec: str) -> str:
-        return format(self.value, spec) if spec else str(self)
+    @property
+    def value(self) -> float:
+        return float(self)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.value:.6g} ± {self.error:.2g}"
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Weighted points, in independent blocks of CHUNK."""
-
     x: Array
     weights: Array
-    gauge: Array
+    beyond: Array  # whether the density at each point is a guess
+    doubt: Array | None  # its relative error, where that is known
 
     def mean(self, values: Array) -> Array:
         return self.weights @ values / self.weights.sum()
 
+    def cumulative(self, values: Array) -> tuple[Array, Array]:
+        """The values in order, and the probability under each."""
+        order = np.argsort(values)
+        order = order[self.weights[order] > 0]
+        weights = self.weights[order] / self.weights.sum()
+        return values[order], weights.cumsum() - weights / 2
+
+    def quantiles(self, values: Array, levels: Array) -> Array:
+        return np.interp(levels, *self.cumulative(values)[::-1])
+
     def unresolved(self, values: Array) -> bool:
-        """Whether a mean rests on a single point, or on the guess that stands in for the density far out."""
+        """Whether a mean rests on a single point."""
         shares = self.weights * np.abs(values - np.median(values))
-        return bool(max(shares.max(), shares[self.gauge > 1].sum()) > 0.1 * shares.sum())
+        return bool(shares.max() > 0.1 * shares.sum())
 
     def diverges(self, values: Array) -> bool:
-        """Whether a mean is carried by ever farther points of a heavy tail, and so may be infinite."""
-        shell = np.clip(np.ceil(np.log2(self.gauge + 1e-300)) + SHELLS, 0, SHELLS + 1).astype(int)
-        mass, share = (
-            np.bincount(shell, w / (w.sum() + 1e-300), SHELLS + 2)[1:-1]
-            for w in (self.weights, self.weights * np.abs(values - np.median(values)))
-        )
-        power_law = (mass[:-1] < 0.05) & (mass[:-1] > mass[1:]) & (mass[1:] > mass[:-1] / 50)
-        carried = power_law & (share[1:] > 0.8 * share[:-1]) & (share[1:] > 1e-3)
-        return bool((carried[1:] & carried[:-1]).any())
-
-
-def pools(fit: Fit, proposal: Proposal, rng: np.random.Generator) -> Iterator[Pool]:
-    while True:
-        x, log_proposal = proposal.draw(BLOCKS * CHUNK, rng)
-        yield Pool(x, np.exp(fit.logpdf(x) - log_proposal), fit.gauge(x))
+        """Whether a mean may be infinite: its tail is carried by ever rarer points, or by a guess."""
+        sizes = np.abs(values - self.quantiles(values, 0.5))
+        shares, outside = self.weights * sizes, self.mean(self.beyond)
+        if shares[self.beyond].sum() > (0.1 + 10 * outside) * shares.sum():
+            return True
+        # With a tail like 1/y, each tenfold rarer quantile is ten times larger.
+        falling, tail = self.cumulative(-sizes)
+        levels = 10.0 ** -np.arange(1, 11)
+        quantiles = -np.interp(levels[levels > max(tail[:8].max(), 10 * outside)], tail, falling)[-3:]
+        return len(quantiles) == 3 and quantiles[0] > 0 and bool((quantiles[1:] > 8 * quantiles[:-1]).all())
 
 
 def average(
@@ -73,22 +76,18 @@ def average(
     for pool in source:
         values = function(pool)
         shift = shift if sums.size else pool.mean(values)  # so that squares keep their precision
-        parts = np.stack(
-            [
-                np.ones_like(values),
-                values - shift,
-                (values - shift) ** 2,
-                np.abs(values - shift) * (pool.gauge > 1),
-            ]
-        )
-        sums = np.hstack([sums, (parts * pool.weights).reshape(4, -1, CHUNK).sum(2)])
-        _, mean, square, beyond = sums.sum(1) / sums[0].sum()
+        values = values - shift
+        doubt = pool.beyond + (0 if pool.doubt is None else pool.doubt)
+        parts = np.stack([np.ones_like(values), values, values**2, np.abs(values) * doubt])
+        sums = np.hstack([sums, (parts * pool.weights).reshape(4, -1, BLOCK).sum(2)])
+        _, mean, square, doubted = sums.sum(1) / sums[0].sum()
         noise = (sums[1] - mean * sums[0]).std() / sums[0].mean() / np.sqrt(sums.shape[1] - 1)
-        if rtol is None or 2 * noise < rtol * abs(shift + mean) or sums.shape[1] * CHUNK >= MOST_POINTS:
+        if rtol is None or 2 * noise < rtol * abs(shift + mean) or sums.shape[1] * BLOCK >= MOST_POINTS:
             break
-    # A relative error g in the density moves the mean by at most sd(f)·sd(g).
     spread = np.sqrt(max(square - mean**2, 0))
+    # A relative error g in the density moves the mean by at most sd(f)·sd(g).
+    moved = spread * density_error if pool.doubt is None else 0
     unseen = (
-        3 / (sums.shape[1] * CHUNK) * (spread < 1e-12 * abs(shift) + 1e-300)
+        3 / (sums.shape[1] * BLOCK) * (spread < 1e-12 * abs(shift) + 1e-300)
     )  # an event that no point met
-    return Estimate(float(shift + mean), float(np.hypot(2 * noise, spread * density_error) + beyond + unseen))
+    return Estimate(shift + mean, np.hypot(2 * noise, moved) + doubted + unseen)

@@ -1,5 +1,6 @@
 """Points with the operator evaluated at them. A drift can be costly, so this is done once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,6 +24,19 @@ class Collocation:
             usable = coefficients.finite() & wanted
         rows = np.where(usable, np.arange(len(z)), usable.argmax())
         return cls(z[rows], coefficients.take(rows), usable)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        def joined(arrays: Sequence[Array]) -> Array:
+            if all(len(array) == 1 and (array == arrays[0]).all() for array in arrays):
+                return arrays[0]
+            rows = (np.broadcast_to(a, (len(p.z), *a.shape[1:])) for a, p in zip(arrays, parts, strict=True))
+            return np.concatenate(list(rows))
+
+        z, usable, *coefficients = map(
+            joined, zip(*((p.z, p.usable, *p.coefficients) for p in parts), strict=True)
+        )
+        return cls(z, Coefficients(*coefficients), usable)
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.z[rows], self.coefficients.take(rows), self.usable[rows])

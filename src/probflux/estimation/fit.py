@@ -1,5 +1,7 @@
-"""A fitted log-density in the user's coordinates."""
+"""A mesh-free density: a fitted function of a chart's y, and a proposal with which to integrate it."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from functools import partial
 
 import equinox as eqx
@@ -7,35 +9,105 @@ import jax
 import numpy as np
 
 from probflux.arrays import Array, compiled, in_chunks
+from probflux.estimation.proposal import Proposal
+from probflux.estimation.shape import Shape
+from probflux.model.chart import Chart
+from probflux.model.domain import Domain
 from probflux.model.frame import Frame
-from probflux.networks.base import Network, values
+from probflux.networks.base import values
 from probflux.networks.guard import Guarded
 
 FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
 
 
-class Fit(eqx.Module):
-    """log p(x) = network(z) − log_constant."""
+class AnyFit(eqx.Module):
+    """The log-density of y."""
+
+    chart: Chart
+    frame: Frame
+
+    @abstractmethod
+    def log_density(self, y: Array) -> Array:
+        """Of one point, in JAX."""
+
+    @abstractmethod
+    def logpdf(self, y: Array) -> Array:
+        """Of many points: −inf outside the domain, or outside a periodic variable's own period."""
+
+    def score(self, y: Array) -> Array:
+        return in_chunks(partial(_scores, self), self.within_reach(y))
+
+    def beyond(self, y: Array) -> Array:
+        return np.zeros(len(y), bool)
+
+    def within_reach(self, y: Array) -> Array:
+        centre, reach = self.frame.centre[: y.shape[1]], FARTHEST * self.frame.scale[: y.shape[1]]
+        return np.clip(y, centre - reach, centre + reach)
+
+
+class Fit(AnyFit):
+    """log p(y) = network(z) − log_constant, times the chart's fading at absorbing walls."""
 
     network: Guarded
-    frame: Frame
-    log_constant: float = 0.0
+    log_constant: Array
+
+    def log_density(self, y: Array) -> Array:
+        z = self.frame.to_frame(self.chart.embed(y))
+        return self.network(z) + self.chart.log_fading(self.chart.unwarp(y)) - self.log_constant
+
+    def logpdf(self, y: Array) -> Array:
+        logs = values(self.network, self._standardise(y)) + self.chart.log_fading(self.chart.unwarp(y))
+        return np.where(self.chart.box.contains(y), logs - self.log_constant, -np.inf)
+
+    def beyond(self, y: Array) -> Array:
+        return self.network.region.gauge(self._standardise(y)) > 1
+
+    def _standardise(self, y: Array) -> Array:
+        return self.frame.to_frame(self.chart.embed(self.within_reach(y)))
+
+
+class Fitted(Shape):
+    fit: AnyFit
+    proposal: Proposal
+
+    @property
+    def domain(self) -> Domain:
+        return self.fit.chart.domain
+
+    def log_density(self, x: Array) -> Array:
+        return self.fit.log_density(self.fit.chart.warp(x)) + self.fit.chart.log_slopes(x).sum()
 
     def logpdf(self, x: Array) -> Array:
-        return values(self.network, self._standardise(x)) - self.log_constant
+        chart = self.fit.chart
+        logs = self.fit.logpdf(chart.warp(x)) + chart.log_slopes(x).sum(1)
+        return np.where(self.domain.contains(x), logs, -np.inf)
 
     def score(self, x: Array) -> Array:
-        return in_chunks(partial(_gradients, self.network), self._standardise(x)) @ self.frame.jacobian
+        chart = self.fit.chart
+        return self.fit.score(chart.warp(x)) * np.exp(chart.log_slopes(x)) + chart.log_slope_gradients(x)
 
-    def gauge(self, x: Array) -> Array:
-        """At most 1 where the network was trained."""
-        return self.network.region.gauge(self._standardise(x))
+    def beyond(self, x: Array) -> Array:
+        return self.fit.beyond(self.fit.chart.warp(x))
 
-    def _standardise(self, x: Array) -> Array:
-        reach = FARTHEST * self.frame.scale
-        return self.frame.to_frame(np.clip(x, self.frame.centre - reach, self.frame.centre + reach))
+    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+        order, known, log_own = (
+            [*axes, *np.setdiff1d(np.arange(len(self.domain.ends)), axes)],
+            given,
+            np.zeros(1),
+        )
+        if len(axes):
+            own, chart = self.proposal.marginal(axes), self.fit.chart.part(axes)
+            reach = 1e4 * np.ptp(own.knots, axis=1)
+            known = np.clip(chart.warp(given), own.knots[:, 0] - reach, own.knots[:, -1] + reach)
+            log_own = own.logpdf(known) + chart.log_slopes(given).sum(1)
+            log_own[~chart.domain.contains(given)] = -np.inf
+        y, log_joint = self.proposal.marginal(order).complete(known, uniforms)
+        y[..., : len(axes)] = known[:, None]  # exactly, for a value on a wall
+        y = y[..., np.argsort(order)]
+        logs = self.fit.logpdf(y.reshape(-1, len(order))).reshape(log_joint.shape)
+        return self.domain.fold(self.fit.chart.unwarp(y)), logs - log_joint + log_own[:, None]
 
 
 @compiled
-def _gradients(network: Network, z: Array) -> Array:
-    return jax.vmap(jax.grad(network))(z)
+def _scores(fit: AnyFit, y: Array) -> Array:
+    return jax.vmap(jax.grad(fit.log_density))(y)

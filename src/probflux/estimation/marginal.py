@@ -1,4 +1,4 @@
-"""Integrating variables out of a fit."""
+"""Integrating variables out of a density."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,21 +8,20 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from probflux.arrays import Array
-from probflux.estimation.fit import Fit
-from probflux.estimation.proposal import Proposal, sobol
+from probflux.estimation.proposal import sobol
+from probflux.estimation.shape import Shape
 
 MOST_NODES = 2**14
 
 
 @dataclass(frozen=True)
 class Marginal:
-    """The density of the variables `axes`. The rest are drawn from the proposal, given those.
+    """The density of the variables `axes`, by importance sampling of the rest.
 
     Every point uses the same quasi-random nodes, so the result is repeatable and nearly smooth.
     """
 
-    fit: Fit
-    proposal: Proposal
+    shape: Shape
     axes: Sequence[int]
     nodes: int = 512
     seed: int = 0
@@ -36,35 +35,32 @@ class Marginal:
             self = replace(self, nodes=min(MOST_NODES, self.nodes * (4 if error > 2 * precision else 2)))
 
     def logpdf(self, x: Array) -> Array:
-        return self._integrate(x, lambda logs, _: logsumexp(logs, 1))
+        return self._integrate(x, lambda logs, _: logs[:, 0] if logs.shape[1] == 1 else logsumexp(logs, 1))
 
     def conditional_mean(self, field: Callable[[Array], Array], x: Array) -> Array:
-        """The mean of a vector field's components on `axes`, given the values `x` there."""
+        """The mean of a vector field's components on `axes`, given the values `x` there. 0 off the domain."""
 
         def mean(logs: Array, points: Array) -> Array:
-            vectors = field(points.reshape(-1, points.shape[-1])).reshape(points.shape)[..., self.axes]
-            return (softmax(logs, 1)[..., None] * vectors).sum(1)
+            shares = softmax(np.maximum(logs, -1e300), 1) * (logs != -np.inf)
+            vectors = np.zeros_like(points)
+            vectors[shares != 0] = field(points[shares != 0])
+            return (shares[..., None] * vectors[..., self.axes]).sum(1)
 
         # A field varies more over the nodes than the density does.
         return replace(self, nodes=4 * self.nodes)._integrate(x, mean)
 
     def _integrate(self, x: Array, reduce: Callable[[Array, Array], Array]) -> Array:
-        dim = len(self.proposal.knots)
-        order = [*self.axes, *(i for i in range(dim) if i not in self.axes)]
-        back, axes = np.argsort(order), list(self.axes)
-        if len(axes) == dim:
-            parts = (part[:, back] for part in np.array_split(x, len(x) // 2**16 + 1))
-            return np.concatenate([reduce(self.fit.logpdf(part)[:, None], part[:, None]) for part in parts])
-
-        joint, own = self.proposal.marginal(order), self.proposal.marginal(axes)
-        uniforms = sobol(dim - len(axes) + 1, self.nodes, np.random.default_rng(self.seed))
-        centre, reach = self.fit.frame.centre[axes], 1e4 * np.ptp(own.knots, axis=1)
+        others = len(self.shape.domain.ends) - len(self.axes)
+        uniforms = (
+            sobol(others + 1, self.nodes, np.random.default_rng(self.seed)) if others else np.zeros((1, 1))
+        )
         results = []
-        for part in np.array_split(
-            np.clip(x, centre - reach, centre + reach), len(x) * self.nodes // 2**17 + 1
-        ):
-            points, log_joint = joint.complete(part, uniforms)
-            points = points[..., back]
-            logs = self.fit.logpdf(points.reshape(-1, dim)).reshape(log_joint.shape)
-            results.append(reduce(logs - log_joint + own.logpdf(part)[:, None] - np.log(self.nodes), points))
+        for part in np.array_split(x, len(x) * len(uniforms) // 2**17 + 1):
+            part = self.shape.domain.part(self.axes).wrap(np.clip(part, -1e150, 1e150))
+            if others:
+                points, logs = self.shape.complete(self.axes, part, uniforms)
+                results.append(reduce(logs - np.log(self.nodes), points))
+            else:
+                part = part[:, np.argsort(self.axes)]
+                results.append(reduce(self.shape.logpdf(part)[:, None], part[:, None]))
         return np.concatenate(results)

@@ -46,7 +46,20 @@ class Proposal(eqx.Module):
 
     @classmethod
     def plain(cls, mixture: GaussianMixture) -> Self:
-        return cls(np.tile(LEVELS, (mixture.means.shape[1], 1)), mixture)
+        """The mixture itself, standardised by straight knots."""
+        centre, scale = mixture.means[0], np.sqrt(np.diag(mixture.covariances[0]))
+        scaled = (mixture.means - centre) / scale, mixture.covariances / scale / scale[:, None]
+        return cls(centre[:, None] + scale[:, None] * LEVELS, GaussianMixture(mixture.weights, *scaled))
+
+    def refitted(self, points: Array, rng: np.random.Generator) -> Self:
+        """On the same knots, a law somewhat wider than `points`."""
+        close = GaussianMixture.fit(_unwarp(self.knots, points)[0], 6, rng)
+        return type(self)(self.knots, GaussianMixture(close.weights, close.means, 1.7 * close.covariances))
+
+    def blended(self, other: Self, share: float) -> Self:
+        return type(self)(
+            self.knots, GaussianMixture.blend([(1 - share, self.mixture), (share, other.mixture)])
+        )
 
     def logpdf(self, x: Array) -> Array:
         y, log_slope = _unwarp(self.knots, x)

@@ -9,6 +9,7 @@ from probflux.estimation.collocation import Collocation
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.proposal import Proposal
 from probflux.estimation.slow_modes import Evidence, slow_modes, smooth_steps
+from probflux.estimation.walls import Witnesses
 from probflux.model.operator import Operator
 from probflux.networks.base import values
 from probflux.networks.guard import Guarded, Region
@@ -25,6 +26,7 @@ class ShapeError:
     unchecked: float  # the mass that lies where the equation was not tested
     correction: Perceptron
     corrected: float
+    crossing: Array | None
 
     @property
     def total(self) -> float:
@@ -44,33 +46,58 @@ class Examiner:
         branches: Branches,
         rng: np.random.Generator,
     ) -> None:
-        frame, dim = operator.frame, len(region.axes)
-        x, self._log_proposal = proposal.draw(POINTS, rng)
-        self._z = frame.to_frame(x)
-        self._pool = Collocation.at(operator, self._z, region.gauge(self._z) <= 1)
-        diffusion = self._pool.coefficients.diffusion
-        jitter = (1e-13 * np.trace(diffusion, axis1=1, axis2=2) + 1e-300)[:, None, None] * np.eye(dim)
-        self._probes = apply(np.linalg.cholesky(diffusion + jitter), rng.choice([-1.0, 1.0], x.shape))
-
-        z = frame.to_frame(branches.points.reshape(-1, dim))
-        self._paths = Collocation.at(operator, z, region.gauge(z) <= 1)
-        self._durations = branches.durations * self._paths.usable.reshape(branches.durations.shape)
+        self._operator, self._region, self._proposal, self._rng = operator, region, proposal, rng
+        self._draw(proposal, POINTS)
+        z = operator.frame.to_frame(operator.chart.features(branches.points.reshape(-1, len(proposal.knots))))
+        self._paths = Witnesses(operator, z, region.gauge(z) <= 1)
+        self._durations = branches.durations * self._paths.shares.reshape(branches.durations.shape)
         self._steps = smooth_steps(z, clusters, rng)
+
+    def focus(self, error: ShapeError) -> Collocation | None:
+        """Once, move half of the points to where paths cross between wells. Gives more there, to train on."""
+        if (crossing := error.crossing) is None or error.slow > 3 or len(self._z) > POINTS:
+            return None
+        operator, rng = self._operator, self._rng
+        # The flanks of a barrier matter as much as its top, so the weights are tempered.
+        crossing = np.minimum(crossing, np.quantile(crossing, 0.9995)) ** 0.6
+        y = operator.locate(rng.choice(self._z, 4 * CHUNK, p=crossing / crossing.sum()))
+        barriers = self._proposal.refitted(y, rng)
+        self._draw(self._proposal.blended(barriers, 0.6), 3 * POINTS)
+        y = operator.chart.box.fold(barriers.draw(8 * CHUNK, rng)[0])
+        z = operator.frame.to_frame(operator.chart.embed(y))
+        return Collocation.at(operator, z, self._region.gauge(z) <= 1)
+
+    def _draw(self, proposal: Proposal, count: int) -> None:
+        operator, chart = self._operator, self._operator.chart
+        y, log_proposal = proposal.draw(count, self._rng)
+        inside, self._z = chart.box.contains(y), operator.frame.to_frame(chart.embed(y))
+        self._log_proposal = np.where(inside, log_proposal, np.inf)
+        self._pool = Witnesses(operator, self._z, inside & (self._region.gauge(self._z) <= 1))
+        diffusion, dim = self._pool.points.coefficients.diffusion, self._z.shape[1]
+        jitter = (1e-13 * np.trace(diffusion, axis1=1, axis2=2) + 1e-300)[:, None, None] * np.eye(dim)
+        signs = self._rng.choice([-1.0, 1.0], self._z.shape)
+        self._probes = apply(np.linalg.cholesky(diffusion + jitter), signs)
 
     def examine(self, fit: Guarded) -> ShapeError:
         logs = values(fit, self._z) - self._log_proposal
         weights = np.exp(logs - logs.max())
-        unchecked = weights[~self._pool.usable].sum() / weights.sum()
-        weights = weights * self._pool.usable + 1e-300
+        pool = self._pool.points
+        unchecked = weights[~pool.usable].sum() / weights.sum()
+        weights = weights * pool.usable + 1e-300
+        (velocity, residual), shares = (
+            self._pool.velocity_and_residual(fit.network),
+            self._pool.shares[:, None],
+        )
         evidence = Evidence(
-            self._pool.z,
+            pool.z,
             weights / weights.mean(),
-            *self._pool.velocity_and_residual(fit.network),
-            self._probes,
+            shares * velocity,
+            shares[:, 0] * residual,
+            shares**0.5 * self._probes,
         )
         slow = slow_modes(evidence, self._steps, 1 / self._durations.sum(0).mean())
         fast = along_paths(self._paths.velocity_and_residual(fit.network)[1], self._durations)
-        return ShapeError(slow.error, fast, float(unchecked), slow.correction, slow.corrected)
+        return ShapeError(slow.error, fast, float(unchecked), slow.correction, slow.corrected, slow.crossing)
 
 
 def along_paths(residuals: Array, durations: Array) -> float:

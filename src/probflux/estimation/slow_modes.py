@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import CHUNK, Array, compiled, dot
+from probflux.arrays import CHUNK, Array, compiled, dot, in_chunks
 from probflux.estimation.mixture import GaussianMixture
 from probflux.networks.base import Layer
 from probflux.networks.layers import Perceptron
@@ -38,6 +38,7 @@ class SlowModes:
     error: float  # E|g|, and no less than its own sampling noise
     correction: Perceptron  # log(1 + g), along the slow modes where g stands above that noise
     corrected: float  # the L1 size of the correction
+    crossing: Array | None = None  # each point's part in the passage between wells, if that is rare
 
 
 def smooth_steps(z: Array, clusters: GaussianMixture, rng: np.random.Generator) -> Layer:
@@ -66,10 +67,12 @@ def slow_modes(evidence: Evidence, steps: Layer, slow_rate: float) -> SlowModes:
     for block in zip(*(np.split(part, blocks) for part in vars(evidence).values()), strict=True):
         matrices, vectors = _moments(steps, *block)
         totals, sources = totals + np.asarray(matrices) / blocks, [*sources, np.asarray(vectors)]
-    mass, stiffness, roughness, carried, streaming = np.asarray(totals)
+    mass, stiffness, roughness, carried, streaming = totals
     means, fluxes, tested, residuals = np.stack(sources, 1)
     mean = means.mean(0)
 
+    if not (np.isfinite(totals).all() and np.trace(mass) - mean @ mean > 1e-9):  # NaN, or all on one point
+        return SlowModes(2.0, Perceptron((steps,), np.zeros(STEPS), "tanh", True), 0.0)
     sizes, basis = np.linalg.eigh(mass - np.outer(mean, mean))
     kept = sizes > 1e-9 * sizes[-1]
     basis = basis[:, kept] / np.sqrt(sizes[kept])
@@ -83,11 +86,10 @@ def slow_modes(evidence: Evidence, steps: Layer, slow_rate: float) -> SlowModes:
     basis, stiffness = basis @ turn, turn.T @ stiffness @ turn
     rates = np.diag(stiffness)
     system = stiffness - turn.T @ carried @ turn + 1e-15 * rates.max() * np.eye(len(rates))
-    # A well's weight follows from the flux over its barrier. Errors inside the wells would swamp that.
-    # That takes noise in every direction; without it, the current is what carries paths over.
+    # A well's weight rests on the few points on its barrier, which the caller may add to.
+    # Without noise in every direction, it is the current that carries paths over.
     noises = np.linalg.eigvalsh(evidence.probes.T @ evidence.probes)
     wells = (order < slow_rate) & (rates < slow_rate / 100) & (noises[0] > 1e-6 * noises[-1])
-    system[np.ix_(wells, ~wells)] = 0
     source = _quieter(fluxes @ basis, -(tested - residuals * mean) @ basis)
     solutions = np.linalg.solve(system, source.T).T
     g, noise = solutions.mean(0), solutions.std(0) / np.sqrt(blocks - 1)
@@ -101,7 +103,18 @@ def slow_modes(evidence: Evidence, steps: Layer, slow_rate: float) -> SlowModes:
     shift = np.log(np.clip(1 + slow, 0.05, 20))
     heights = basis[:, clear] @ ((shift - weights @ shift) * weights @ modes[:, clear])
     corrected = weights @ np.abs(slow)
-    return SlowModes(float(max(error, floor)), Perceptron((steps,), heights, "tanh", True), float(corrected))
+    crossing = _crossing(evidence, steps, basis[:, wells] / np.sqrt(rates[wells])) if wells.any() else None
+    correction = Perceptron((steps,), heights, "tanh", True)
+    return SlowModes(float(max(error, floor)), correction, float(corrected), crossing)
+
+
+def _crossing(evidence: Evidence, steps: Layer, modes: Array) -> Array:
+    """Each point's part in the modes' Dirichlet form."""
+
+    def part(z: Array, probes: Array) -> Array:
+        return (((1 - np.tanh(z @ steps[0].T + steps[1]) ** 2) * (probes @ steps[0].T) @ modes) ** 2).sum(1)
+
+    return evidence.weights * in_chunks(part, evidence.z, evidence.probes)
 
 
 def _quieter(by_flux: Array, by_residual: Array) -> Array:

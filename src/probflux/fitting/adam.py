@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,7 +12,9 @@ import optax
 
 from probflux.arrays import Array, compiled, take
 from probflux.errors import ModelError
-from probflux.networks.base import Network
+from probflux.networks.base import Trainable
+
+Network = TypeVar("Network", bound=Trainable)
 
 BLOCK = 100  # steps in one compiled call
 

@@ -1,6 +1,8 @@
 """One clock and one progress bar for a whole solve."""
 
 import math
+import signal
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
@@ -15,6 +17,7 @@ class Budget:
     """Says when time is up. On a terminal it shows, on standard error, how near the error is to `tol`."""
 
     prefix = ""  # shown before each stage's name
+    interrupted = False
 
     def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
         self.max_seconds, self.tol, self._start = max_seconds, tol, time.monotonic()
@@ -32,20 +35,33 @@ class Budget:
         self._task = self._bar.add_task("", total=1, error="")
 
     def __enter__(self) -> Self:
+        # A first Ctrl-C ends the time, so that the best result is kept. A second stops at once.
+        self._catches = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        if self._catches:
+            signal.signal(signal.SIGINT, self._interrupt)
         if self._shown:
             self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._catches:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         if self._shown:
             self._bar.stop()
+
+    def _interrupt(self, *_: object) -> None:
+        self.interrupted, self.prefix = True, "stopping: "
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._start
 
     def on_time(self) -> bool:
-        return self.elapsed < self.max_seconds
+        return self.elapsed < self.max_seconds and not self.interrupted
 
     def stage(self, name: str) -> None:
         self._bar.update(self._task, description=self.prefix + name)

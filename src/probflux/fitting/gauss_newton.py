@@ -1,13 +1,15 @@
 """Levenberg-Marquardt on mini-batches, with a robust loss."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from probflux.arrays import Array
-from probflux.networks.base import Network
+from probflux.networks.base import Trainable
+
+Network = TypeVar("Network", bound=Trainable)
 
 MOST_PARAMETERS = 4000  # the normal equations are dense
 MEMORY = 0.5  # the weight of the previous step's curvature
@@ -18,11 +20,11 @@ HUBER = 3.0  # the knee, in median absolute residuals
 class Batch(Protocol):
     """Residuals at a fixed set of points."""
 
-    def residuals(self, network: Network) -> Array: ...
+    def residuals(self, network: Any) -> Array: ...
 
-    def jacobian(self, network: Network) -> Array: ...
+    def jacobian(self, network: Any) -> Array: ...
 
-    def metric(self, network: Network) -> Array:
+    def metric(self, network: Any) -> Array:
         """Rows whose Gram matrix measures the size of a step."""
         ...
 

@@ -1,27 +1,24 @@
-"""`evolve`: follow paths, cut time into windows, and fit each from the end of the one before."""
+"""`evolve`: choose a method, solve, and report."""
 
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from probflux.arrays import float64
 from probflux.errors import ModelError
-from probflux.estimation.stage import Stage
+from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
-from probflux.methods.leg import Leg
-from probflux.methods.refinement import refine
-from probflux.methods.request import Request
-from probflux.methods.short_time import spread_out
-from probflux.methods.windows import plan
-from probflux.model.initial import Gaussian, as_law
+from probflux.methods.checkpoint import Checkpoint
+from probflux.methods.flow import evolve as flow
+from probflux.methods.grid import evolve as grid
+from probflux.methods.journey import Journey, start_of
+from probflux.methods.request import Outcome, Request
+from probflux.methods.score import evolve as score
 from probflux.model.sde import SDE
-from probflux.model.window import WindowOperator
-from probflux.networks.base import Network
-from probflux.networks.evolving import Anchored, InFrame
-from probflux.results.evolution import CONSTANT_SHARE, Evolution
-from probflux.simulation.history import PATHS, follow
-
-MARGIN = 0.7  # the share of `tol` at which the error is aimed
+from probflux.results.evolution import Evolution
 
 
 @float64
@@ -35,50 +32,58 @@ def evolve(
     *,
     max_seconds: float = 600.0,
     progress: bool = True,
+    start: Evolution | None = None,
+    checkpoint: str | Path | None = None,
+    order: int | None = None,
+    optimizer: Adam | None = None,
 ) -> Evolution:
     """The density of `sde` at all times up to `t_end`, to a worst L1 error of `tol`.
 
     `initial` replaces the model's own start. From a point, the times from `t_end`/100 on are served.
-    Raises `NotConverged`, with the best result, if `tol` is missed.
+    `method` is "grid", "score" or "flow". Raises `NotConverged`, with the best result, if `tol` is missed.
+
+    `start` is an earlier result of the score method to refine. `checkpoint` is a file that keeps its
+    finished windows, and from which a solve resumes.
+
+    The flow method takes the Sobolev `order` of its loss (0, 1 or 2), and an `Adam` as `optimizer`
+    to train by adjoint gradients in place of Gauss-Newton.
     """
     request = Request(sde, tol, method, seed, max_seconds)
-    if not 0 < t_end < np.inf:
-        raise ModelError(f"t_end must be a positive time, not {t_end}")
-    if initial is None and sde.initial is None:
-        raise ModelError("an evolution needs a start: pass initial=, or add [initial] to the model file")
-    law = as_law(sde.initial if initial is None else initial, sde.names)
-    rng, t_end = np.random.default_rng(seed), float(t_end)
-    begin = first = start_error = 0.0
-    if isinstance(law, Gaussian) and law.singular:
-        first = t_end / 100
-        begin, law, start_error = spread_out(sde, law, first, tol / 20)
+    if not (isinstance(t_end, Real) and 0 < float(t_end) < np.inf):
+        raise ModelError(f"t_end must be a positive time, not {t_end!r}")
+    if (
+        order not in (None, 0, 1, 2)
+        or not isinstance(optimizer, Adam | None)
+        or not isinstance(start, Evolution | None)
+    ):
+        raise ModelError("order must be 0, 1 or 2; optimizer an Adam(...); and start an earlier Evolution")
+    if order is not None or optimizer is not None:
+        if method not in ("auto", "flow"):
+            raise ModelError('order and optimizer are options of method="flow"')
+        request = replace(request, method="flow")
+    journey = Journey.of(sde, start_of(sde, initial), float(t_end), tol)
 
     with Budget(max_seconds, tol, progress) as budget:
-        budget.stage("simulating")
-        history = follow(sde, law.draw(PATHS, rng), begin, t_end, rng, budget.on_time)
-        windows = list(plan(history, rng))
-        # Windows' errors add up like independent ones, and old ones fade.
-        aim = MARGIN * tol / np.sqrt(min(len(windows), 4))
-        start: Network = InFrame(law, windows[0][0].frame_at(begin))
-        stages, carried, error, steps = [], 0.0, 0.0, 0
-        for count, (window, looks) in enumerate(windows, 1):
-            budget.prefix = f"window {count}/{len(windows)}: "
-            leg = Leg(
-                WindowOperator(sde.dynamics, window), start, history.times[looks], history.points[looks], rng
-            )
-            verdict, taken = refine(
-                leg, Anchored.fresh(start, leg.training.z, leg.axes, rng), aim, rng, budget
-            )
-            network = verdict.network
-            assert isinstance(network, Anchored)
-            times, errors, carried = leg.errors(network, carried)
-            stages.append(Stage(window, network, leg.region, leg.clusters))
-            start, error, steps = (
-                network.end,
-                max(error, errors[times >= first].max(initial=0)),
-                steps + taken,
+        saver = Checkpoint(checkpoint, budget)
+        earlier = saver.earlier(Evolution) or start
+
+        def result(outcome: Outcome, finished: bool = True) -> Evolution:
+            return Evolution(
+                sde.names, request.report(outcome, budget, finished), journey.first, outcome.solution, sde
             )
 
-    parts = {"shape": error, "start": start_error, "constant": 2 * CONSTANT_SHARE * tol}
-    report = request.report(parts, sum(len(stage.network.parameters) for stage in stages), steps, budget)
-    return request.deliver(Evolution(sde.names, report, first, tuple(stages), sde), budget)
+        def keep(outcome: Outcome) -> None:
+            saver.offer(lambda: result(outcome, finished=False))
+
+        solvers = {
+            "score": lambda: score.solve(
+                journey, tol, earlier.course if earlier else None, keep, np.random.default_rng(seed), budget
+            ),
+            "flow": lambda: flow.solve(
+                journey, tol, order or 0, optimizer, np.random.default_rng(seed), budget
+            ),
+            "grid": lambda: grid.solve(journey, tol, budget),
+        }
+        evolution = result(request.solve(solvers, budget))
+    saver.finish(evolution)
+    return request.deliver(evolution, evolution.report, budget)

@@ -1,24 +1,46 @@
-"""What every solve is asked, and how it answers."""
+"""What every solve is asked, how a method is chosen, and how it answers."""
 
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from probflux.errors import ModelError, NotConverged, unknown
 from probflux.fitting.budget import Budget
 from probflux.model.sde import SDE
-from probflux.results.density import Density
-from probflux.results.evolution import Evolution
-from probflux.results.report import Report
+from probflux.results.report import Check, Report
 
-MOST_VARIABLES = 30
+MOST_VARIABLES = {"grid": 2, "flow": 10, "score": 30, "paths": 100}
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
-METHODS = ("auto", "score")
+NEURAL_BEST = 2e-3  # a grid that is nearer than this is not worth following with a network
 
-Result = TypeVar("Result", Density, Evolution)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a method found."""
+
+    method: str
+    solution: Any
+    error_parts: dict[str, float]  # independent, so that they add in squares
+    size: int  # parameters, cells or paths
+    steps: int
+    potential: float | None = None
+    check: Check | None = None
+
+    @property
+    def parts(self) -> dict[str, float]:
+        """A part that is not finite counts as the worst, 2."""
+        return {name: float(np.fmin(size, 2.0)) for name, size in self.error_parts.items()}
+
+    @property
+    def error(self) -> float:
+        return float(np.linalg.norm(list(self.parts.values())))
 
 
 @dataclass(frozen=True)
@@ -32,44 +54,71 @@ class Request:
     def __post_init__(self) -> None:
         if not isinstance(self.sde, SDE):
             raise ModelError("the model must be an SDE: use SDE.parse(text), SDE.from_file(path) or SDE(...)")
-        if self.sde.dim > MOST_VARIABLES:
-            raise ModelError(f"the solver takes up to {MOST_VARIABLES} variables, not {self.sde.dim}")
         if not (isinstance(self.tol, Real) and 0 < self.tol <= 2):
             raise ModelError(f"tol must be a positive number, up to 2, not {self.tol!r}")
         if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
             raise ModelError(f"max_seconds must be a positive number, not {self.max_seconds!r}")
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise ModelError(f"the seed must be a whole number from 0 up, not {self.seed!r}")
-        if self.method not in METHODS:
-            raise ModelError(unknown("method", self.method, METHODS))
 
-    def report(self, error_parts: dict[str, float], parameters: int, steps: int, budget: Budget) -> Report:
-        """The parts are independent, and add in squares. One that is not finite counts as the worst, 2."""
-        parts = {name: float(np.nan_to_num(size, nan=2.0, posinf=2.0)) for name, size in error_parts.items()}
-        error = float(np.linalg.norm(list(parts.values())))
+    def require_method(self, methods: list[str]) -> None:
+        if self.method not in ("auto", *methods):
+            raise ModelError(unknown("method", self.method, ["auto", *methods]))
+
+    def solve(self, solvers: Mapping[str, Callable[[], Outcome]], budget: Budget) -> Outcome:
+        """Run the method asked for. "auto" is the grid where that serves, and else the first of `solvers`."""
+        self.require_method(list(solvers))
+        method = next(iter(solvers)) if self.method == "auto" else self.method
+        if self.sde.dim > MOST_VARIABLES[method]:
+            raise ModelError(
+                f"the {method} method takes up to {MOST_VARIABLES[method]} variables, not {self.sde.dim}"
+            )
+        if self.method != "auto" or self.sde.dim > MOST_VARIABLES["grid"] or "grid" not in solvers:
+            return solvers[method]()
+        outcomes, misses = [], list[Exception]()
+        for name in ("grid", method):
+            try:
+                outcomes.append(solvers[name]())
+            except (NotConverged, ModelError) as miss:
+                if isinstance(miss, ModelError) and name == "grid":
+                    raise
+                misses.append(miss)
+            if not budget.on_time() or (outcomes and outcomes[0].error <= max(SAFE * self.tol, NEURAL_BEST)):
+                break
+        if not outcomes:
+            raise misses[0]
+        return min(outcomes, key=lambda outcome: outcome.error)
+
+    def report(self, outcome: Outcome, budget: Budget, finished: bool = True) -> Report:
+        agrees = outcome.check is None or outcome.check.passed
         return Report(
-            method="score",
+            method=outcome.method,
             calculus=self.sde.calculus,
-            converged=bool(error <= SAFE * self.tol),
-            error=error,
+            converged=bool(finished and agrees and outcome.error <= SAFE * self.tol),
+            error=outcome.error,
             tol=float(self.tol),
-            error_parts=parts,
-            parameters=parameters,
-            steps=steps,
+            error_parts=outcome.parts,
+            size=int(outcome.size),
+            steps=int(outcome.steps),
             seconds=budget.elapsed,
             seed=int(self.seed),
-            versions={name: version(name) for name in ("probflux", "jax")},
+            versions={"python": sys.version.split()[0]}
+            | {name: version(name) for name in ("probflux", "jax")},
+            potential=outcome.potential,
+            check=outcome.check,
         )
 
-    def deliver(self, result: Result, budget: Budget) -> Result:
-        if result.report.converged:
+    def deliver(self, result: Result, report: Report, budget: Budget) -> Result:
+        if report.converged:
             return result
-        cause = (
-            "the fit could get no closer"
-            if budget.on_time()
-            else f"max_seconds = {self.max_seconds:g} ran out"
-        )
-        raise NotConverged(
-            f"the estimated L1 error is {result.error:.2g}, not safely under tol = {self.tol:g}: {cause}",
-            result,
-        )
+        cause = "the solve could get no closer"
+        if not budget.on_time():
+            cause = (
+                "the solve was interrupted"
+                if budget.interrupted
+                else f"max_seconds = {self.max_seconds:g} ran out"
+            )
+        message = f"the estimated error is {report.error:.2g}, not safely under tol = {self.tol:g}: {cause}"
+        if report.check and not report.check.passed:
+            message = f"the result disagrees with simulation: {report.check}"
+        raise NotConverged(message, result, budget.interrupted)

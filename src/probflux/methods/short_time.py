@@ -1,54 +1,81 @@
 """A start at a point has no density. A moment later it is Gaussian, and the solve begins there."""
 
+from collections.abc import Callable
+from itertools import takewhile
 from math import factorial
 
 import jax
 import numpy as np
 
-from probflux.arrays import Array
+from probflux.arrays import Array, compiled
 from probflux.errors import ModelError
 from probflux.model.checks import field_at, require_finite
+from probflux.model.dynamics import Dynamics
 from probflux.model.initial import Gaussian
 from probflux.model.sde import SDE
 
 
-def spread_out(sde: SDE, law: Gaussian, first: float, precision: float) -> tuple[float, Gaussian, float]:
-    """An early time, the linearised model's law then, and the L1 error that it leaves by time `first`."""
+def spread_out(
+    sde: SDE, law: Gaussian, first: float, precision: float, region: Callable[[Array], Array] | None = None
+) -> tuple[float, Gaussian, float]:
+    """An early time, the linearised model's law then, and the L1 error that it leaves by time `first`.
+
+    The law keeps clear of `region`, and of every wall that the start does not lie on.
+    """
     require_finite(sde, law.mean[None])
-    drift, noise = (
-        field_at(part, law.mean[None])[0] for part in (sde.dynamics.ito_drift, sde.dynamics.noise)
-    )
-    slope = np.asarray(jax.jit(jax.jacfwd(sde.dynamics.ito_drift, 1))(0.0, law.mean))
+    dynamics, domain = sde.dynamics, sde.domain
+    drift, noise = (field_at(part, law.mean[None])[0] for part in (dynamics.ito_drift, dynamics.noise))
+    slope = np.asarray(_slope(dynamics, law.mean))
     if not np.isfinite(slope).all():
         raise ModelError("the drift must be smooth at a point start")
+    exact = np.diag(law.cov) == 0
+    watched = (exact & ~domain.periodic)[:, None] & (domain.bounds != law.mean[:, None])
     nodes, weights = np.polynomial.legendre.leggauss(8)
-    t = min(first, 10 / (np.abs(np.linalg.eigvals(slope)).max() + 1 / first)) / 100
-    for _ in range(12):
-        flows, shares = np.stack([_flow(slope * s) for s in t * (nodes + 1) / 2]), t * weights / 2
+    normals = np.random.default_rng(0).standard_normal((512, sde.dim))
+
+    def linearised(t: float) -> tuple[Gaussian, Array]:
+        """The law, and steps from its mean to points that follow it."""
+        flows, shares = _flow(slope * (t * (nodes + 1) / 2)[:, None, None]), t * weights / 2
         whole, kicks = _flow(slope * t), flows @ noise
         covariance = whole @ law.cov @ whole.T + np.tensordot(shares, kicks @ kicks.mT, 1)
         later = Gaussian(law.mean + shares @ (flows @ drift)[..., 0], covariance)
-        if later.singular:
+        return later, normals * np.sqrt(np.diag(covariance))
+
+    def is_clear(t: float) -> bool:
+        later, steps = linearised(t)
+        wide = np.concatenate([later.mean + steps * np.where(exact, k, 1) for k in (1, 2.5)])
+        beyond = np.stack([wide.min(0) < domain.bounds[:, 0], wide.max(0) > domain.bounds[:, 1]], 1)
+        round_trip = exact & (np.ptp(steps, axis=0) > np.ptp(domain.bounds, axis=1))
+        met = region is not None and region(wide).mean() > 0.01 * (not exact.all())
+        return not ((beyond & watched).any() or round_trip.any() or met)
+
+    latest = min(first / 1.5, 0.1 / (np.abs(np.linalg.eigvals(slope)).max() + 1e-40))
+    times = latest / 4.0 ** np.arange(30 if np.isfinite(first) else 120)[::-1]
+    for t in reversed(list(takewhile(is_clear, times))):
+        if (later := linearised(t)[0]).singular:
             raise ModelError(
                 "from this start the noise does not reach every variable at once: give each one an sd"
             )
+        first = 100 * t if np.isinf(first) else first
 
         # What the linearisation left out, in units of this law's own width. Diffusion then smooths it away.
-        x, whitening = (
-            later.draw(512, np.random.default_rng(0)),
-            np.linalg.inv(np.linalg.cholesky(covariance)),
-        )
-        bend = field_at(sde.dynamics.ito_drift, x, t) - drift - slope @ (x - law.mean)[..., None]
-        own, frozen = whitening @ field_at(sde.dynamics.noise, x, t), whitening @ noise
-        sizes = (
-            np.linalg.norm(part, axis=(1, 2)).mean()
-            for part in (whitening @ bend, own @ own.mT - frozen @ frozen.T)
-        )
-        error = float(np.fmin(t * sum(sizes), 2) * np.sqrt(t / first))
-        if error <= precision:
+        x = later.draw(512, np.random.default_rng(0))
+        x = np.where(domain.periodic, x, domain.fold(x))
+        whitening = np.linalg.inv(np.linalg.cholesky(later.cov))
+        bend = field_at(dynamics.ito_drift, x, t) - drift - slope @ (x - law.mean)[..., None]
+        own, frozen = whitening @ field_at(dynamics.noise, x, t), whitening @ noise
+        left_out = [whitening @ bend, own @ own.mT - frozen @ frozen.T]
+        if (domain.bounds == law.mean[:, None])[~domain.periodic].any():  # the drift piles mass on that wall
+            left_out.append((whitening @ drift)[None])
+        size = sum(np.linalg.norm(part, axis=(1, 2)).mean() for part in left_out)
+        if (error := float(np.fmin(t * size, 2) * np.sqrt(t / first))) <= precision:
             return t, later, error
-        t /= 4
     raise ModelError("the model changes too fast near this point start: give each variable an sd")
+
+
+@compiled
+def _slope(dynamics: Dynamics, x: Array) -> Array:
+    return jax.jacfwd(dynamics.ito_drift, 1)(np.zeros(()), x)
 
 
 def _flow(a: Array) -> Array:

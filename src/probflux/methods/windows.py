@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from probflux.model.chart import Chart
 from probflux.model.frame import Frame
 from probflux.model.window import Window
 from probflux.simulation.history import History
@@ -13,12 +14,14 @@ FEWEST, MOST = 8, 128  # looks in a window
 SHAPE_CHANGE = 0.35  # in the mean of any of the waves that measure a cloud's shape
 
 
-def plan(history: History, rng: np.random.Generator) -> Iterator[tuple[Window, slice]]:
-    """Each window, and which of the history's looks lie in it."""
-    frames, dim = [Frame.whiten(x) for x in history.points], history.points[0].shape[1]
+def plan(history: History, chart: Chart, rng: np.random.Generator) -> Iterator[tuple[Window, History]]:
+    """Each window, and the part of the history that lies in it."""
+    frames, dim = [chart.frame(chart.warp(x)) for x in history.points], len(chart.sources)
     waves = np.concatenate([np.eye(dim), rng.standard_normal((24, dim))])
     waves *= 1.8 / np.linalg.norm(waves, axis=1, keepdims=True)
-    phases = (frame.to_frame(x) @ waves.T for frame, x in zip(frames, history.points, strict=True))
+    phases = (
+        frame.to_frame(chart.features(x)) @ waves.T for frame, x in zip(frames, history.points, strict=True)
+    )
     shapes = np.stack([np.exp(1j * phase.astype(np.float32)).mean(0) for phase in phases])
 
     def window(last: int) -> Window:
@@ -44,7 +47,7 @@ def plan(history: History, rng: np.random.Generator) -> Iterator[tuple[Window, s
         )
         last = final if last > final - FEWEST else last
         chosen = window(last)
-        yield chosen, slice(first, last + 1)
+        yield chosen, history.during(slice(first, last + 1))
         frames[last], first = chosen.frame_at(history.times[last]), last
 
 
@@ -52,3 +55,8 @@ def _far(frame: Frame, own: Frame) -> bool:
     """Whether a cloud with the frame `own` looks shifted or stretched in `frame`."""
     stretch = np.linalg.svd(frame.jacobian * own.scale @ own.axes, compute_uv=False)
     return bool(np.abs(np.log(stretch)).max() > 0.25 or np.linalg.norm(frame.to_frame(own.centre)) > 0.3)
+
+
+def aim_of(tol: float, windows: int) -> float:
+    """The error to aim at in each window. Theirs add up like independent ones, and old ones fade."""
+    return 0.7 * tol / np.sqrt(min(windows, 4))

@@ -29,12 +29,14 @@ def require_finite(sde: SDE, x: Array, t: float = 0.0) -> None:
     for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
         for point, axis in np.argwhere(~np.isfinite(field_at(field, x, t)).all(2))[:1]:
             cause = f"the {what} of {sde.names[axis]} is not finite at {sde.describe(x[point])}"
-            cause += ". It must be defined on the whole space"
+            cause += ". It must be defined on the whole domain: if a variable has bounds, give them"
             raise ModelError(sde.equations.lines[axis].complaint(cause) if sde.equations else cause)
 
 
-def require_continuous(sde: SDE, x: Array, t: float) -> None:
+def require_continuous(sde: SDE, x: Array, t: float, noise_only: bool = False) -> None:
     """Refuse coefficients that jump between the points `x`. Derivatives miss a jump, and so would the fit."""
+    if noise_only and sde.dynamics.additive:
+        return
     operator, rng = Operator.unscaled(sde), np.random.default_rng(0)
     start, end = rng.choice(x, (2, 64))
     start[:2], end[:2] = x[x.argmin(0)[[0, -1]]], x[x.argmax(0)[[0, -1]]]
@@ -44,7 +46,7 @@ def require_continuous(sde: SDE, x: Array, t: float) -> None:
         points = np.linspace(start, end, 32, axis=1)
         found = operator.at(points.reshape(-1, sde.dim), t)
         diagonal = np.broadcast_to(np.diagonal(found.diffusion, 0, 1, 2), found.transport.shape)
-        values = np.nan_to_num(np.hstack([found.transport, diagonal])).reshape(64, 32, -1)
+        values = np.nan_to_num(np.hstack([found.transport * (not noise_only), diagonal])).reshape(64, 32, -1)
         size = np.abs(values).mean((0, 1)) + 1e-300 if size is None else size
         roughness = (np.abs(np.diff(values, 3, axis=1)) / size).max(2)
         start, end = points[lines, roughness.argmax(1)], points[lines, roughness.argmax(1) + 3]

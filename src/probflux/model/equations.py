@@ -42,6 +42,7 @@ class Equations:
     definitions: tuple[tuple[str, Expression], ...]
     drift: tuple[Expression, ...]
     noise: tuple[tuple[Expression, ...], ...]  # a row for each variable, a column for each dW
+    sources: tuple[str, ...]  # the name of each dW
     lines: tuple[Line, ...]  # each variable's equation
 
     @classmethod
@@ -78,7 +79,13 @@ class Equations:
         drift = tuple(row.get("dt", 0.0) for row in rows)
         noise = tuple(tuple(row.get(source, 0.0) for source in sources) for row in rows)
         equations = cls(
-            tuple(lines), tuple(parameters), tuple(definitions.items()), drift, noise, tuple(lines.values())
+            tuple(lines),
+            tuple(parameters),
+            tuple(definitions.items()),
+            drift,
+            noise,
+            tuple(sources),
+            tuple(lines.values()),
         )
         used = set(tokens(plain(" ".join(right for _, _, right, _ in statements))))
         for line, name, _, is_equation in statements:

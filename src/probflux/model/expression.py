@@ -67,3 +67,15 @@ def names_in(expression: Expression) -> Iterator[str]:
 
 def is_condition(expression: Expression) -> bool:
     return isinstance(expression, tuple) and expression[0] in (*COMPARISONS, "and", "or", "not")
+
+
+def margin_of(condition: Expression) -> Expression:
+    """A continuous function that is positive just where `condition` holds."""
+    operation, *operands = condition
+    if operation in COMPARISONS:
+        larger, smaller = operands if ">" in operation else operands[::-1]
+        return ("+", larger, ("neg", smaller))
+    margins = map(margin_of, operands)
+    if operation == "not":
+        return ("neg", *margins)
+    return reduce(lambda a, b: ("min" if operation == "and" else "max", a, b), margins)

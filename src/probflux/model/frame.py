@@ -1,5 +1,6 @@
 """Standardised coordinates, in which solvers work whatever the model's units."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import equinox as eqx
@@ -17,12 +18,18 @@ class Frame(eqx.Module):
     whitening: Array  # the inverse of `axes`
 
     @classmethod
-    def whiten(cls, points: Array) -> Self:
-        """The frame in which the bulk of `points` has zero mean and unit covariance."""
+    def whiten(cls, points: Array, circles: Sequence[tuple[int, int]] = ()) -> Self:
+        """The frame in which the bulk of `points` has zero mean and unit covariance.
+
+        The two columns of each of `circles` get one scale, and are mixed with no others.
+        """
         points = bulk(points)
         centre, scale = points.mean(0), points.std(0)
-        scaled = (points - centre) / scale
-        values, vectors = np.linalg.eigh(scaled.T @ scaled / len(points))
+        mixed = np.ones(len(scale), bool)
+        for pair in map(list, circles):
+            scale[pair], mixed[pair] = np.linalg.norm(scale[pair]), False
+        scaled = (points - centre) / scale * mixed
+        values, vectors = np.linalg.eigh(scaled.T @ scaled / len(points) + np.diag(~mixed))
         roots = np.sqrt(np.maximum(values, 1e-24))
         return cls(centre, scale, vectors * roots @ vectors.T, vectors / roots @ vectors.T)
 
@@ -41,11 +48,6 @@ class Frame(eqx.Module):
     def jacobian(self) -> Array:
         """∂z/∂x."""
         return self.whitening / self.scale
-
-    @property
-    def log_volume(self) -> float:
-        """log |∂x/∂z|."""
-        return float(np.log(self.scale).sum() + np.linalg.slogdet(self.axes)[1])
 
 
 def bulk(points: Array) -> Array:

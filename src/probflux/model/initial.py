@@ -12,7 +12,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError, unknown
 from probflux.model.functions import TracedField
-from probflux.model.parser import plain
+from probflux.model.parser import constant, plain
 
 
 class InitialLaw(eqx.Module):
@@ -130,10 +130,12 @@ class Law(InitialLaw):
         TracedField.of(lambda _, x: self.log_density(x), len(names), "start's logpdf")
 
 
-def as_law(initial: Any, names: Sequence[str] | None = None) -> InitialLaw:
+def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, float] = {}) -> InitialLaw:
     """Any form of start as a law. Given `names`, it may be a mapping, and is checked against them."""
     if isinstance(initial, Mapping) and names:
-        initial = _from_mapping({plain(str(name)): entry for name, entry in initial.items()}, names)
+        initial = _from_mapping(
+            {plain(str(name)): entry for name, entry in initial.items()}, names, parameters
+        )
     elif hasattr(initial, "as_law"):  # an earlier result
         initial = initial.as_law()
     if not isinstance(initial, InitialLaw):
@@ -145,7 +147,9 @@ def as_law(initial: Any, names: Sequence[str] | None = None) -> InitialLaw:
     return initial
 
 
-def _from_mapping(entries: Mapping[str, Any], names: Sequence[str]) -> Gaussian:
+def _from_mapping(
+    entries: Mapping[str, Any], names: Sequence[str], parameters: Mapping[str, float]
+) -> Gaussian:
     for name in entries.keys() - set(names):
         raise ModelError("in the start: " + unknown("variable", name, names))
     if missing := [name for name in names if name not in entries]:
@@ -153,6 +157,10 @@ def _from_mapping(entries: Mapping[str, Any], names: Sequence[str]) -> Gaussian:
     pairs = []
     for name in names:
         entry = entries[name] if isinstance(entries[name], Mapping) else {"mean": entries[name], "sd": 0}
+        try:
+            entry = {key: constant(v, parameters) if isinstance(v, str) else v for key, v in entry.items()}
+        except ModelError as error:
+            raise ModelError(f"in the start of {name}: {error}") from None
         pair = [_numbers(entry.get(key), f"{key} of {name} at the start") for key in ("mean", "sd")]
         if len(entry) != 2 or pair[0].ndim or pair[1].ndim or pair[1] < 0:
             raise ModelError(f"{name} must start at a number, or at {{ mean = ..., sd = ... }} with sd ≥ 0")

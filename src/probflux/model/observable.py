@@ -11,7 +11,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.model.checks import field_at
-from probflux.model.expression import evaluate
+from probflux.model.expression import evaluate, is_condition, margin_of
 from probflux.model.functions import TracedField
 from probflux.model.parser import Scope, parse
 from probflux.model.sde import SDE
@@ -25,7 +25,7 @@ def observable(
     typical: Array,
 ) -> Callable[[Array], Array]:
     """A function from points (n, len(names)) to values (n,). It is tried out at `typical`."""
-    function = _from_text(quantity, names, sde) if isinstance(quantity, str) else quantity
+    function = from_text(quantity, names, sde) if isinstance(quantity, str) else quantity
     if not callable(function):
         raise ModelError(f"expected text such as 'x^2', or a function of one point, not {quantity!r}")
 
@@ -43,11 +43,14 @@ def observable(
     if result.size != 1:
         raise ModelError(f"the function must give one number for one point, not shape {result.shape}")
     if condition and result.dtype != bool:
-        raise ModelError("probability needs a condition, such as 'x > 0'; use expect for a number")
+        raise ModelError("this needs a condition, such as 'x > 0', not a number")
     return lambda x: at_points(x).reshape(len(x)).astype(float)
 
 
-def _from_text(text: str, names: Sequence[str], sde: SDE | None) -> Callable[[Array], Array]:
+def from_text(
+    text: str, names: Sequence[str], sde: SDE | None, as_margin: bool = False
+) -> Callable[[Array], Array]:
+    """A JAX function of one point. As a margin, a condition becomes a number that is positive where it holds."""
     equations, parameters = (sde.equations, sde.parameters) if sde else (None, {})
     known = [*names, *parameters]
     # A definition is offered if all that it needs is at hand.
@@ -57,6 +60,8 @@ def _from_text(text: str, names: Sequence[str], sde: SDE | None) -> Callable[[Ar
         expression = parse(text, Scope([*known, *definitions], names, definitions))
     except ModelError as error:
         raise ModelError(f"in {text[:200]!r}: {error}") from None
+    if as_margin and is_condition(expression):
+        expression = margin_of(expression)
 
     def function(x: Array) -> Array:
         given = {**parameters, **dict(zip(names, x, strict=True))}

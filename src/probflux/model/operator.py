@@ -1,8 +1,9 @@
 """The Fokker-Planck operator, written for u = log p."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.arrays import Array, apply, compiled, dot, in_chunks, take
+from probflux.model.chart import Chart
+from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics
 from probflux.model.frame import Frame
 from probflux.model.sde import SDE
 
 
 class Coefficients(NamedTuple):
-    """The operator at n points. With additive noise, `diffusion` has one shared row."""
+    """The operator at n points. Where D is the same at all of them, `diffusion` has one shared row."""
 
     transport: Array  # b = μ − ∇·D, (n, d)
     transport_divergence: Array  # ∇·b, (n,)
@@ -46,35 +49,96 @@ class Coefficients(NamedTuple):
         """The w for which a small change δ of u changes the residual by w·∇δ − D:∇²δ."""
         return self.transport - self.diffusion_divergence - 2 * apply(self.diffusion, score)
 
+    def balancing_score(self) -> Array:
+        """The score D⁻¹b, at which there is no current."""
+        return apply(np.linalg.inv(self.diffusion), self.transport)
 
-class AnyOperator(Protocol):
-    def at(self, z: Array, /) -> Coefficients: ...
+    def across(self, normals: Array) -> "Coefficients":
+        """Coefficients whose residual is n·v, so that a wall's zero flux is fitted like the equation."""
+        pull, none = apply(self.diffusion, normals), 0 * self.diffusion
+        return Coefficients(-pull, dot(normals, self.transport), 0 * normals, none)
 
 
-class Operator(eqx.Module):
-    """A model's operator in a frame's coordinates."""
+class AnyOperator(eqx.Module):
+    """A model's operator, for the log-density of a chart's y as a function of standardised features z."""
 
     dynamics: Dynamics
+    chart: Chart
+
+    @abstractmethod
+    def at(self, z: Array, /) -> Coefficients: ...
+
+    @abstractmethod
+    def features(self, z: Array) -> Array:
+        """Of one point, in JAX."""
+
+    @abstractmethod
+    def moved(self, z: Array, features: Array) -> Array:
+        """The point that has these features, at the same time as `z`. Of one point, in JAX."""
+
+    def locate(self, z: Array) -> Array:
+        """y at each point."""
+        return self.chart.project(in_chunks(partial(_features, self), z))
+
+    def place(self, z: Array, y: Array) -> Array:
+        """The points `z`, moved to `y`."""
+        return in_chunks(partial(_moved, self), z, self.chart.embed(y))
+
+    def normals(self, z: Array, axis: int) -> Array:
+        """∂y/∂z of one variable."""
+        return in_chunks(partial(_normals, self, np.asarray(axis)), z)
+
+
+class Operator(AnyOperator):
+    """The operator at one time, in a fixed frame."""
+
     frame: Frame
 
     @classmethod
     def unscaled(cls, sde: SDE) -> "Operator":
-        return cls(sde.dynamics, Frame.aligned(np.zeros(sde.dim), np.ones(sde.dim)))
+        """In the user's own variables."""
+        chart = Chart.straight(Domain.read({}, sde.names, {}))
+        return cls(sde.dynamics, chart, Frame.aligned(np.zeros(sde.dim), np.ones(sde.dim)))
 
     def at(self, z: Array, t: float = 0.0) -> Coefficients:
         return in_chunks(partial(_coefficients, self, np.asarray(t)), z)
 
+    def features(self, z: Array) -> Array:
+        return self.frame.from_frame(z)
 
-def pulled_back(dynamics: Dynamics, frame: Frame, t: Array, x: Array) -> tuple[Array, Array, Array]:
-    """b, ∇·b and ∇·D at one point, in a frame's coordinates."""
+    def moved(self, z: Array, features: Array) -> Array:
+        return self.frame.to_frame(features)
+
+
+def pulled_back(operator: AnyOperator, frame: Frame, t: Array, z: Array) -> tuple[Array, Array, Array, Array]:
+    """b, ∇·b, ∇·D and σ at one point, in a frame's coordinates."""
+    dynamics, chart = operator.dynamics, operator.chart
+    x = chart.unwarp(chart.project(frame.from_frame(z)))
 
     def transport(x: Array) -> tuple[Array, tuple[Array, Array]]:
         divergence = dynamics.diffusion_divergence(t, x)
         b = dynamics.ito_drift(t, x) - divergence
         return b, (b, divergence)
 
+    def with_derivative(function: Callable[[Array], Array]) -> Callable[[Array], Any]:
+        return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
+
     slope, (b, divergence) = jax.jacfwd(transport, has_aux=True)(x)
-    return frame.jacobian @ b, jnp.trace(slope), frame.jacobian @ divergence
+    spreading, noise = jnp.trace(slope), dynamics.noise(t, x)
+    variance = (noise**2).sum(1) / 2
+    if not chart.plain:
+        # The density of x is the network's, times a known factor for each variable.
+        gradient, bend = with_derivative(
+            lambda x: chart.log_slope_gradients(x) + jax.grad(chart.log_fading)(x)
+        )(x)
+        pull = noise @ (gradient @ noise) / 2
+        spreading += gradient @ (b - pull - divergence) - variance @ bend
+        b, divergence = b - pull, divergence + pull
+        # Itô's lemma, from x to the features.
+        (_, slopes), (_, bends) = with_derivative(with_derivative(chart.features))(x)
+        b, noise = slopes * b[chart.sources], slopes[:, None] * noise[chart.sources]
+        divergence = slopes * divergence[chart.sources] + bends * variance[chart.sources]
+    return frame.jacobian @ b, spreading, frame.jacobian @ divergence, frame.jacobian @ noise
 
 
 def over_points(function: Callable[[Array], Any], points: Array, dynamics: Dynamics) -> Any:
@@ -86,8 +150,22 @@ def over_points(function: Callable[[Array], Any], points: Array, dynamics: Dynam
 
 @compiled
 def _coefficients(operator: Operator, t: Array, z: Array) -> Coefficients:
-    dynamics, frame = operator.dynamics, operator.frame
-    x = frame.from_frame(z)
-    b, spreading, divergence = over_points(partial(pulled_back, dynamics, frame, t), x, dynamics)
-    noise = frame.jacobian @ jax.vmap(dynamics.noise, (None, 0))(t, x[:1] if dynamics.additive else x)
-    return Coefficients(b, spreading, divergence, noise @ noise.mT / 2)
+    *parts, noise = over_points(partial(pulled_back, operator, operator.frame, t), z, operator.dynamics)
+    if operator.dynamics.additive and operator.chart.plain:
+        noise = noise[:1]
+    return Coefficients(*parts, noise @ noise.mT / 2)  # type: ignore[call-arg]
+
+
+@compiled
+def _features(operator: AnyOperator, z: Array) -> Array:
+    return jax.vmap(operator.features)(z)
+
+
+@compiled
+def _moved(operator: AnyOperator, z: Array, features: Array) -> Array:
+    return jax.vmap(operator.moved)(z, features)
+
+
+@compiled
+def _normals(operator: AnyOperator, axis: Array, z: Array) -> Array:
+    return jax.vmap(jax.grad(lambda point: operator.features(point)[axis]))(z)

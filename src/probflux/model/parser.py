@@ -3,11 +3,11 @@
 import math
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from probflux.errors import ModelError, unknown
-from probflux.model.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Expression, is_condition
+from probflux.model.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Expression, evaluate, is_condition
 
 DEEPEST = 40  # brackets, signs, powers and divisions within each other
 
@@ -45,6 +45,11 @@ def parse(text: str, scope: Scope) -> Expression:
     if parser.ahead:
         raise ModelError(f"unexpected {parser.ahead!r}")
     return expression
+
+
+def constant(text: str, parameters: Mapping[str, float]) -> float:
+    """The value of text such as "2*pi*L"."""
+    return float(evaluate(_number(parse(text, Scope(parameters))), parameters))
 
 
 class _Parser:

@@ -1,23 +1,26 @@
 """The model, as users state it."""
 
 import copy
+import html
 import math
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 import numpy as np
 
 from probflux.arrays import Array, float64
 from probflux.errors import ModelError, unknown
+from probflux.model.description import describe
+from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics
 from probflux.model.equations import Equations, TextField
 from probflux.model.file import read_model
 from probflux.model.functions import ConstantField, TracedField, require_range
 from probflux.model.initial import as_law
-from probflux.model.parser import is_differential, plain
+from probflux.model.parser import is_differential, plain, tokens
 
 MOST_VARIABLES = 100
 
@@ -31,6 +34,7 @@ class SDE:
 
     names: tuple[str, ...]
     dynamics: Dynamics
+    domain: Domain
     time_dependent: bool
     title = ""
     text: str | None = None  # None for a model made of functions
@@ -85,7 +89,7 @@ class SDE:
         if not isinstance(text, str):
             raise ModelError(f"the equations must be text, not {type(text).__name__}")
         self = cls.__new__(cls)
-        self.text, self.parameters = text, _numbers(parameters or {})
+        self.text, self.parameters = text, numbers_in(parameters or {})
         self.equations = equations = Equations.parse(text, self.parameters, first_line)
         self.names = _names(None, equations.variables)
         in_noise = equations.needs(*equations.noise_entries)
@@ -103,12 +107,13 @@ class SDE:
         try:
             entries, first_line = read_model(Path(path))
             title, text = entries.pop("title", ""), entries.pop("equations")
-            changes = _numbers(parameters or {})
+            changes = numbers_in(parameters or {})
             # The file may leave a parameter for the caller to give.
-            stated = _numbers(entries.pop("parameters", {}))
+            stated = numbers_in(entries.pop("parameters", {}))
             self = cls.parse(text, stated | changes, **entries, first_line=first_line)
             assert self.equations is not None
             used = self.equations.needs(*self.equations.drift, *self.equations.noise_entries)
+            used.update(tokens(plain(str([entries.get("domain"), entries.get("initial")]))))
             for name in changes.keys() - stated.keys() - used:
                 raise ModelError(unknown("parameter", name, stated))
         except ModelError as error:
@@ -119,7 +124,7 @@ class SDE:
     def with_parameters(self, /, **changes: float) -> Self:
         """A copy with some parameters changed. Solving it compiles nothing again."""
         changed = copy.copy(self)
-        changed.parameters = {**self.parameters, **_numbers(changes)}
+        changed.parameters = {**self.parameters, **numbers_in(changes)}
         for name in changed.parameters.keys() - self.parameters.keys():
             raise ModelError(unknown("parameter", name, self.parameters))
         if changes:
@@ -127,6 +132,7 @@ class SDE:
             changed.dynamics = eqx.tree_at(
                 lambda d: (d.drift.parameters, d.noise.parameters), self.dynamics, (values, values)
             )
+            changed._place()
         return changed
 
     @property
@@ -147,14 +153,29 @@ class SDE:
             + ")"
         )
 
+    def __str__(self) -> str:
+        """The model, as it was understood."""
+        return "\n".join(filter(None, ["".join(filter(str.isprintable, self.title)), describe(self)]))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+    def simulate(
+        self, t_end: float, paths: int = 100, initial: Any = None, times: int = 201, seed: int = 0
+    ) -> Any:
+        """Sample paths: `t` of shape (times,), and `x` of shape (paths, times, d). NaN once absorbed."""
+        return import_module("probflux.methods.simulate").simulate(self, t_end, paths, initial, times, seed)
+
     def _finish(self, dynamics: Dynamics, domain: Mapping[str, Any] | None, initial: Any) -> None:
-        if domain:
-            raise ModelError(
-                "walls and periodic axes are not supported: leave the domain out, for the whole space"
-            )
-        self.dynamics = dynamics
-        with jax.enable_x64(True):
-            self.initial = None if initial is None else as_law(initial, self.names)
+        self.dynamics, self._stated = dynamics, copy.deepcopy(domain or {})
+        self._initial = copy.deepcopy(initial) if isinstance(initial, Mapping) else initial
+        self._place()
+
+    @float64
+    def _place(self) -> None:
+        """Work out the domain and the start, which may name parameters."""
+        self.domain = Domain.read(self._stated, self.names, self.parameters)
+        self.initial = None if self._initial is None else as_law(self._initial, self.names, self.parameters)
 
 
 def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
@@ -186,7 +207,7 @@ def _is_stratonovich(calculus: str) -> bool:
     return name == "stratonovich"
 
 
-def _numbers(parameters: Mapping[str, Any]) -> dict[str, float]:
+def numbers_in(parameters: Mapping[str, Any]) -> dict[str, float]:
     numbers = {}
     for key, value in parameters.items():
         name = plain(str(key))
@@ -197,8 +218,6 @@ def _numbers(parameters: Mapping[str, Any]) -> dict[str, float]:
         except (TypeError, ValueError, OverflowError):
             number = math.nan
         if isinstance(value, bool) or not math.isfinite(number):
-            raise ModelError(
-                f"the parameter {name} must be a finite number such as 0.5 or 1e-3, not {value!r}"
-            )
+            raise ModelError(f"{name} must be a finite number such as 0.5 or 1e-3, not {value!r}")
         numbers[name] = number
     return numbers

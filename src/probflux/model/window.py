@@ -1,7 +1,7 @@
 """A stretch of time, seen from a frame that moves with the density.
 
-A point of a window is y = (z, s), where s runs from −EDGE to EDGE. With s as one more variable, of drift 1
-and no noise, the time-dependent equation is a steady one in y, and all that solves the one solves the other.
+A point of a window is (z, s), where s runs from −EDGE to EDGE. With s as one more variable, of drift 1
+and no noise, the time-dependent equation is a steady one, and all that solves the one solves the other.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.arrays import Array, compiled, in_chunks
-from probflux.model.dynamics import Dynamics
 from probflux.model.frame import Frame
-from probflux.model.operator import Coefficients, over_points, pulled_back
+from probflux.model.operator import AnyOperator, Coefficients, over_points, pulled_back
 
 EDGE = 1.5  # so that s is about as wide as z
 
@@ -49,6 +48,9 @@ class Window(eqx.Module):
         span = np.log1p((self.end - self.start) / (self.start + self.age))
         return EDGE * (2 * np.log1p((t - self.start) / (self.start + self.age)) / span - 1)
 
+    def time(self, s: float) -> float:
+        return float(_moment(self, np.asarray(s))[0])
+
     def frame_at(self, t: float) -> Frame:
         return jax.tree.map(np.asarray, _moment(self, np.asarray(self.coordinate(t)))[1])
 
@@ -61,37 +63,44 @@ class Window(eqx.Module):
         return self.start + elapsed, Frame(centre, scale, axes, jnp.linalg.inv(axes))
 
 
-class WindowOperator(eqx.Module):
-    """A model's operator at points y of a window. Its residual is ∂ₛu plus the steady residual."""
+class WindowOperator(AnyOperator):
+    """The operator at the points of a window. Its residual is ∂ₛu plus the steady residual."""
 
-    dynamics: Dynamics
     window: Window
 
-    def at(self, y: Array) -> Coefficients:
-        return in_chunks(partial(_coefficients, self), y)
+    def at(self, points: Array) -> Coefficients:
+        return in_chunks(partial(_coefficients, self), points)
+
+    def features(self, z: Array) -> Array:
+        return self.window.moment(z[-1])[1].from_frame(z[:-1])
+
+    def moved(self, z: Array, features: Array) -> Array:
+        return jnp.append(self.window.moment(z[-1])[1].to_frame(features), z[-1])
 
 
 _moment = compiled(Window.moment)
 
 
 @compiled
-def _coefficients(operator: WindowOperator, y: Array) -> Coefficients:
-    def at_point(y: Array) -> Coefficients:
-        z, s = y[:-1], y[-1]
+def _coefficients(operator: WindowOperator, points: Array) -> Coefficients:
+    def at_point(point: Array) -> Coefficients:
+        z, s = point[:-1], point[-1]
         (t, frame), (pace, change) = jax.jvp(operator.window.moment, (s,), (jnp.ones(()),))
-        x = frame.from_frame(z)
-        motion = change.centre + change.scale * (frame.axes @ z) + frame.scale * (change.axes @ z)
-        swelling = (change.scale / frame.scale).sum() + jnp.trace(frame.whitening @ change.axes)
-        b, spreading, divergence = pulled_back(operator.dynamics, frame, t, x)
-        noise = frame.jacobian @ operator.dynamics.noise(t, x)
+        swelling = jax.jvp(operator.chart.log_volume, (frame,), (change,))[1]
+        b, spreading, divergence, noise = pulled_back(operator, frame, t, z)
         return Coefficients(
-            jnp.append(pace * b - frame.jacobian @ motion, 1.0),
+            jnp.append(pace * b - frame.jacobian @ motion(frame, change, z), 1.0),
             pace * spreading - swelling,
             jnp.append(pace * divergence, 0.0),
             jnp.pad(pace * noise @ noise.T / 2, (0, 1)),
         )
 
-    return over_points(at_point, y, operator.dynamics)
+    return over_points(at_point, points, operator.dynamics)
+
+
+def motion(frame: Frame, change: Frame, z: Array) -> Array:
+    """The velocity of a point that is fixed in a frame."""
+    return change.centre + change.scale * (frame.axes @ z) + frame.scale * (change.axes @ z)
 
 
 def _fit(x: Array, values: Array, degree: int, weights: Array = 1.0) -> Array:

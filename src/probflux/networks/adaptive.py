@@ -47,7 +47,9 @@ class Adaptive(Sum, Growing):
         """A network with u = −|z|²/2, whose features cover the points `z`."""
         dim = z.shape[1]
         pursuit = Pursuit.along_independent_components(z[:TYPICAL])
-        deep = Perceptron((_first_layer(WIDTH, dim, rng), _layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu")
+        deep = Perceptron(
+            (_first_layer(WIDTH, dim, rng), random_layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu"
+        )
         return cls((*linear_terms(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep, pursuit))
 
     @property
@@ -62,7 +64,7 @@ class Adaptive(Sum, Growing):
         first, (weights, biases) = deep.layers
         first = _stack(first, _first_layer(new_units, first[0].shape[1], rng))
         second = _stack(
-            (np.pad(weights, ((0, 0), (0, new_units))), biases), _layer(new_units, len(first[1]), rng)
+            (np.pad(weights, ((0, 0), (0, new_units))), biases), random_layer(new_units, len(first[1]), rng)
         )
         wider = Perceptron((first, second), np.pad(deep.heights, (0, new_units)), deep.activation)
         return type(self)((*self.terms[:2], more, wider, *self.terms[4:]))
@@ -93,13 +95,13 @@ def _axis_basis(z: Array, axes: Array) -> Perceptron:
     return ridges(weights.reshape(-1, len(axes)), -(sharpness * knots).ravel())
 
 
-def _layer(size: int, inputs: int, rng: np.random.Generator) -> Layer:
+def random_layer(size: int, inputs: int, rng: np.random.Generator) -> Layer:
     return rng.standard_normal((size, inputs)) / np.sqrt(inputs), rng.standard_normal(size)
 
 
 def _first_layer(size: int, dim: int, rng: np.random.Generator) -> Layer:
     """In few dimensions there are units enough to resolve finer detail, so they start sharper."""
-    weights, biases = _layer(size, dim, rng)
+    weights, biases = random_layer(size, dim, rng)
     sharpness = min(3.0, 1 + 4 / dim)
     return sharpness * weights, sharpness * biases
 

@@ -14,15 +14,8 @@ from probflux.arrays import Array, compiled, in_chunks
 Layer = tuple[Array, Array]  # weights (out, in) and biases (out,)
 
 
-class Network(eqx.Module):
-    """An unnormalised log-density u(z) of one standardised point."""
-
-    @abstractmethod
-    def __call__(self, z: Array) -> Array: ...
-
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
-        """∇u and D:∇²u. Automatic here; families that can carry them forward do so."""
-        return jax.grad(self)(z), jnp.vdot(diffusion, jax.hessian(self)(z))
+class Trainable(eqx.Module):
+    """Anything with parameters for an optimiser to move."""
 
     def trainable(self) -> Any:
         """This network's shape, with True at the leaves that a fit may change."""
@@ -40,6 +33,17 @@ class Network(eqx.Module):
         parts = np.split(step, np.cumsum([a.size for a in leaves])[:-1])
         leaves = [np.asarray(np.asarray(a) + p.reshape(a.shape)) for a, p in zip(leaves, parts, strict=True)]
         return eqx.combine(jax.tree.unflatten(shape, leaves), fixed)
+
+
+class Network(Trainable):
+    """An unnormalised log-density u(z) of one standardised point."""
+
+    @abstractmethod
+    def __call__(self, z: Array) -> Array: ...
+
+    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+        """∇u and D:∇²u. Automatic here; families that can carry them forward do so."""
+        return jax.grad(self)(z), jnp.vdot(diffusion, jax.hessian(self)(z))
 
 
 class Growing(Network):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.arrays import Array
+from probflux.model.chart import Chart
 from probflux.model.frame import Frame
 from probflux.model.initial import InitialLaw
 from probflux.model.window import EDGE
@@ -21,10 +22,14 @@ class InFrame(Network):
     """An initial law, as a function of z."""
 
     law: InitialLaw
+    chart: Chart
     frame: Frame
 
     def __call__(self, z: Array) -> Array:
-        return self.law.log_density(self.frame.from_frame(z)) + jnp.log(self.frame.scale).sum()
+        chart = self.chart
+        x = chart.unwarp(chart.project(self.frame.from_frame(z)))
+        known = chart.log_slopes(x).sum() + chart.log_fading(x, 0.02)
+        return self.law.log_density(x) - known + chart.log_volume(self.frame)
 
 
 class Slice(Network):
@@ -51,7 +56,7 @@ class Separable(Network):
     levels: Array
 
     def __call__(self, y: Array) -> Array:
-        return _legendre(y[-1] / EDGE, len(self.levels)) @ self.levels + self._at(y[-1])(y[:-1])
+        return legendre(y[-1] / EDGE, len(self.levels)) @ self.levels + self._at(y[-1])(y[:-1])
 
     def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
         z, s = y[:-1], y[-1]
@@ -60,7 +65,7 @@ class Separable(Network):
         return jnp.append(score, rate), laplacian
 
     def _at(self, s: Array) -> Network:
-        factors = _legendre(s / EDGE, DEGREE + 1)[1:]
+        factors = legendre(s / EDGE, DEGREE + 1)[1:]
         return jax.tree.map(
             lambda leaf, free: factors @ leaf if free else leaf, self.terms, self.terms.trainable()
         )
@@ -129,7 +134,7 @@ class Anchored(Growing):
         return body
 
 
-def _legendre(x: Array, count: int) -> Array:
+def legendre(x: Array, count: int) -> Array:
     values = [jnp.ones_like(x), x]
     for n in range(1, count - 1):
         values.append(((2 * n + 1) * x * values[-1] - n * values[-2]) / (n + 1))

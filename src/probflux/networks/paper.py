@@ -73,7 +73,10 @@ class TensorProduct(Network):
 
 
 def _log_softplus(t: Array) -> Array:
-    return jnp.where(t < -30, t, jnp.log(jax.nn.softplus(jnp.maximum(t, -30))))
+    # Lower down, derivatives of the logarithm would overflow in float32.
+    return jnp.where(
+        t < -12, t - jnp.exp(jnp.minimum(t, 0)) / 2, jnp.log(jax.nn.softplus(jnp.maximum(t, -12)))
+    )
 
 
 def _log_terms(h: Array, layers: tuple[Layer, ...]) -> Array:

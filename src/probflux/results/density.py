@@ -1,6 +1,6 @@
 """A probability density, as users hold it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, float64
+from probflux.arrays import Array, apply, dot, float64
 from probflux.errors import ModelError, unknown
-from probflux.estimation.averages import Estimate, Pool, average, pools
-from probflux.estimation.fit import Fit
-from probflux.estimation.marginal import Marginal
-from probflux.estimation.proposal import Proposal
-from probflux.estimation.sampling import FittedLaw, sample
+from probflux.estimation.averages import Estimate, Pool, average
+from probflux.estimation.conditional import Conditional
+from probflux.estimation.marginal import MOST_NODES, Marginal
+from probflux.estimation.modes import modes
+from probflux.estimation.shape import Shape
+from probflux.model.domain import Domain
 from probflux.model.initial import InitialLaw
 from probflux.model.observable import observable
 from probflux.model.operator import Operator
-from probflux.model.sde import SDE
-from probflux.results import plots, storage
+from probflux.model.sde import SDE, numbers_in
+from probflux.results import exports, page, pictures, storage
 from probflux.results.report import Report
 
 MOST_NUMBERS = 10**9  # in one sample
@@ -28,19 +29,21 @@ MOST_NUMBERS = 10**9  # in one sample
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Density:
-    """A normalised density of the variables `names`.
+    """A density of the variables `names`. It integrates to `mass`, which is 1 unless walls have absorbed some.
 
     Points have shape (..., d), as in `scipy.stats`; in one dimension the last axis may be left out.
+    Samples, moments and quantiles are of the paths that have not been absorbed.
     """
 
     names: tuple[str, ...]
     report: Report
-    variables: tuple[str, ...]  # all of the model's; a marginal has fewer `names`
-    fit: Fit
-    proposal: Proposal
+    variables: tuple[str, ...]  # all of the shape's; a marginal has fewer `names`
+    shape: Shape
     sde: SDE | None = None
     nodes: int = 0  # over which a marginal integrates
-    time: float = 0.0
+    time: float | None = None  # None for a steady state
+    mass: float = 1.0
+    given: tuple[tuple[str, float], ...] = ()  # for a conditional
 
     @property
     def error(self) -> float:
@@ -48,8 +51,8 @@ class Density:
         return self.report.error
 
     @property
-    def mass(self) -> float:
-        return 1.0
+    def domain(self) -> Domain:
+        return self.shape.domain.part(self._axes)
 
     def pdf(self, x: Any) -> Array:
         return np.exp(self.logpdf(x))
@@ -57,26 +60,32 @@ class Density:
     @float64
     def logpdf(self, x: Any) -> Array:
         points, shape = as_points(x, self.names)
-        return self._marginal.logpdf(points).reshape(shape)[()]
+        return self._marginal.logpdf(points).reshape(shape)[()] + np.log(self.mass)
 
     @float64
     def score(self, x: Any) -> Array:
         """∇log p, with the shape of `x`."""
-        return self._marginal.conditional_mean(self.fit.score, as_points(x, self.names)[0]).reshape(
-            np.shape(x)
-        )[()]
+        points = as_points(x, self.names)[0]
+        return self._marginal.conditional_mean(self.shape.score, points).reshape(np.shape(x))[()]
 
     @float64
     def current(self, x: Any) -> Array:
         """The probability current μp − ∇·(Dp), with the shape of `x`."""
-        operator, points = Operator.unscaled(model_of(self.sde)), as_points(x, self.names)[0]
-        density = np.exp(self._marginal.logpdf(points))
+        operator, points = self._operator, as_points(x, self.names)[0]
+        density = self.pdf(points)
         # Where p is 0 the drift may overflow.
         some, current = density != 0, np.zeros_like(points)
         current[some] = density[some, None] * self._marginal.conditional_mean(
-            lambda y: operator.at(y, self.time).velocity(self.fit.score(y)), points[some]
+            lambda y: operator.at(y, self.time or 0.0).velocity(self.shape.score(y)), points[some]
         )
         return current.reshape(np.shape(x))[()]
+
+    @float64
+    def drift_current(self, x: Any) -> Array:
+        """The part (μ − ∇·D)p of the current, which diffusion cancels in detailed balance."""
+        operator, points = self._operator, as_points(x, self.names)[0]
+        drift = self._marginal.conditional_mean(lambda y: operator.at(y, self.time or 0.0).transport, points)
+        return (self.pdf(points)[:, None] * drift).reshape(np.shape(x))[()]
 
     @float64
     def sample(self, n: int, seed: int = 0) -> Array:
@@ -84,7 +93,7 @@ class Density:
         most = MOST_NUMBERS // len(self.variables)
         if not (np.isreal(n) and 0 <= n <= most and n == int(n)):
             raise ModelError(f"the number of samples must be a whole number from 0 to {most:,}, not {n!r}")
-        return sample(self.fit, self.proposal, int(n), np.random.default_rng(seed))[:, self._axes]
+        return self.shape.draw(int(n), np.random.default_rng(seed))[:, self._axes]
 
     def mean(self) -> Array:
         """Shape (d,). NaN for a variable whose tail is too heavy to have one."""
@@ -95,7 +104,7 @@ class Density:
         """Shape (d, d). A variable whose tail is too heavy has variance inf, and covariances NaN."""
         pool, x = self._pool, self._pool.x[:, self._axes]
         x = x - pool.mean(x)
-        heavy = np.array([pool.diverges(column**2) for column in x.T])
+        heavy = np.array([pool.diverges(column**2) for column in x.T]) | np.isnan(self.mean())
         x = x * np.sqrt(pool.weights / pool.weights.sum())[:, None]
         covariance = np.where(heavy | heavy[:, None], np.nan, x.T @ x)
         covariance[heavy, heavy] = np.inf
@@ -103,90 +112,217 @@ class Density:
 
     def expect(self, f: str | Callable[[Array], Any], rtol: float | None = None) -> Estimate:
         """The mean of `f`: text such as "x^2", or a function of one point. `rtol` asks for more samples."""
-        return self._average(f, rtol, condition=False)
+        return self._average(self._observable(f, condition=False), rtol)
 
     def probability(self, condition: str | Callable[[Array], Any], rtol: float | None = None) -> Estimate:
-        """The probability of text such as "0 < x < 1 and y > 2", or of a boolean function of one point."""
-        return self._average(condition, rtol, condition=True)
+        """The integral of `pdf` where a condition holds: "0 < x < 1 and y > 2", or a function of one point."""
+        share = self._average(self._observable(condition, condition=True), rtol, bounded=True)
+        return Estimate(self.mass * share, self.mass * share.error + (self.mass < 1) * share * self.error)
+
+    def cdf(self, x: Any) -> Array:
+        """Of one variable: the integral of `pdf` up to `x`."""
+        return self.mass * np.interp(x, *self._cumulative, 0, 1)
+
+    def ppf(self, q: Any) -> Array:
+        """Of one variable: the value under which a share `q` lies."""
+        q, [bounds] = np.asarray(q, float), self.domain.bounds[:1]
+        inner = np.interp(q, *self._cumulative[::-1])
+        return np.select([(q > 0) & (q < 1), q == 0, q == 1], [inner, *bounds], np.nan)[()]
+
+    def interval(self, confidence: Any) -> tuple[Array, Array]:
+        """Of one variable: the range that holds a share `confidence`, with equal tails."""
+        if not np.all((np.asarray(confidence) >= 0) & (np.asarray(confidence) <= 1)):
+            raise ModelError(f"the confidence is a share from 0 to 1, such as 0.95, not {confidence}")
+        return self.ppf((1 - np.asarray(confidence)) / 2), self.ppf((1 + np.asarray(confidence)) / 2)
 
     @float64
     def marginal(self, *names: str) -> "Density":
         """The density of some of the variables, in the order given."""
+        axes, pool = self._axes_of(names), self._pool
+        typical = np.random.default_rng(0).choice(pool.x, 64, p=pool.weights / pool.weights.sum())[:, axes]
+        marginal, error = Marginal(self.shape, axes).refined(typical, self.report.tol / 4)
+        result = replace(
+            self, names=names, report=self.report.with_parts({"integration": error}), nodes=marginal.nodes
+        )
+        vars(result)["_pool"] = pool
+        return result
+
+    @float64
+    def conditional(self, /, **given: float) -> "Density":
+        """The density of the other variables, given the values of some: `p.conditional(v=0)`."""
+        axes, values = self._axes_of(tuple(given)), np.array([list(numbers_in(given).values())])
+        if len(given) == len(self.names):
+            raise ModelError("leave at least one variable free")
+        marginal = Marginal(self.shape, axes, MOST_NODES)
+        [level], [again] = marginal.logpdf(values), replace(marginal, seed=1).logpdf(values)
+        if not np.isfinite(level):
+            raise ModelError(f"{given} lies outside the domain")
+        shape = Conditional(
+            self.shape, tuple(axes), self.shape.domain.part(axes).wrap(values)[0], np.asarray(level)
+        )
+        names, variables = (tuple(n for n in part if n not in given) for part in (self.names, self.variables))
+        pool = next(shape.pools(np.random.default_rng(0)))
+        # An L1 error says little of a slice that holds almost no mass.
+        usual = np.median(marginal.logpdf(self.sample(16)[:, [self.names.index(name) for name in given]]))
+        rarity = self.error * (np.exp(min(max(usual - level, 0), 20) / 4) - 1)
+        own = pool.mean(pool.beyond) * 2 + (rarity if pool.doubt is None else pool.mean(pool.doubt))
+        report = self.report.with_parts({"slice": min(own, 2.0), "integration": abs(level - again)})
+        result = Density(
+            names,
+            report,
+            variables,
+            shape,
+            self.sde,
+            512,
+            self.time,
+            1.0,
+            (*self.given, *zip(given, values[0].tolist(), strict=True)),
+        )
+        return result.marginal(*names) if names != variables else result
+
+    @float64
+    def modes(self) -> Array:
+        """The peaks of the density, of shape (k, d), from the highest down."""
+        return modes(self.logpdf, self.score, self.sample(1024), self.domain, self.error)
+
+    def entropy(self) -> Estimate:
+        """−E log p, in nats and in the variables' own units."""
+        if len(self.names) == len(self.variables):
+            return self._average(lambda x: np.log(self.mass) - self.logpdf(x), None)
+        logs = np.log(self.mass) - self.logpdf(self.sample(4096))
+        return Estimate(logs.mean(), np.hypot(2 * logs.std() / 64, (1 + logs.std()) * self.error))
+
+    @float64
+    def entropy_production(self) -> Estimate:
+        """The rate E[v·D⁻¹v], with v the current over p. It is 0 in detailed balance."""
+        operator = self._operator
+        if self.names != self.variables or self.mass < 1:
+            raise ModelError("entropy production needs the density of all the variables, with no absorption")
+        diffusion = operator.at(self.sample(64), self.time or 0.0).diffusion
+        sizes = np.sqrt(np.diagonal(diffusion, 0, 1, 2)) + 1e-300
+        if np.linalg.eigvalsh(diffusion / sizes[:, None] / sizes[..., None]).min() < 1e-9:
+            raise ModelError(
+                "entropy production is defined here only where there is noise in every direction"
+            )
+
+        def rates(x: Array) -> Array:
+            coefficients = operator.at(x, self.time or 0.0)
+            velocity = coefficients.velocity(self.shape.score(x))
+            return dot(
+                velocity,
+                apply(np.linalg.inv(coefficients.diffusion + np.diag(1e-12 * sizes.mean(0) ** 2)), velocity),
+            )
+
+        # An error g in log p adds about E[∇g·D∇g], which is taken as a few times g² of the score's own size.
+        x = self.sample(1024)
+        score, found = self.shape.score(x), self._average(rates, None, bounded=True)
+        noise = (
+            10 * self.error**2 * dot(score, apply(operator.at(x, self.time or 0.0).diffusion, score)).mean()
+        )
+        return Estimate(found, found.error + noise)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw a curve in one dimension, contours in two, and a corner plot in more. Returns the figure."""
+        return pictures.density(self, ax)
+
+    def plot_corner(self, *names: str) -> Any:
+        """Draw the marginals of each of `names` and of each pair. Left out, they are the first six."""
+        return pictures.corner(self, names or self.names[:6])
+
+    def plot_landscape(self, ax: Any = None) -> Any:
+        """Draw −log p, in one or two dimensions, with the current as streamlines."""
+        return pictures.landscape(self, ax)
+
+    def to_xarray(self, points: int = 101) -> Any:
+        """A Dataset of each variable's marginal on a grid, and of the joint density in two dimensions."""
+        return exports.dataset(self, points)
+
+    @float64
+    def save(self, path: str | Path) -> None:
+        """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
+        storage.write(Path(path), self)
+
+    def as_law(self) -> InitialLaw:
+        """This density as the start of an evolution."""
+        if self.names != self.variables or self.mass < 1:
+            raise ModelError("a start must be a density of all the variables, with none of its mass absorbed")
+        return self.shape
+
+    def lines(self, count: int) -> Array:
+        """For each variable, evenly spaced values that cover nearly all of it."""
+        lines = []
+        for axis, (lower, upper), periodic in zip(
+            self._axes, self.domain.bounds, self.domain.periodic, strict=True
+        ):
+            low, near, far, high = self._pool.quantiles(self._pool.x[:, axis], [5e-4, 0.1, 0.9, 1 - 5e-4])
+            low, high = max(low, near - 4 * (far - near)), min(high, far + 4 * (far - near))  # heavy tails
+            low, high = (lower, upper) if periodic else (low - (high - low) / 12, high + (high - low) / 12)
+            inset = (min(high, upper) - max(low, lower)) / (
+                4 * count
+            )  # a density may be infinite on its wall
+            lines.append(np.linspace(max(low, lower + inset), min(high, upper - inset), count))
+        return np.array(lines)
+
+    @float64
+    def sketch(self, names: tuple[str, ...], x: Array, nodes: int) -> Array:
+        """A marginal density at points (n, len(names)), on few nodes: enough for a picture."""
+        return self.mass * np.exp(Marginal(self.shape, self._axes_of(names), nodes).logpdf(x))
+
+    def __repr__(self) -> str:
+        return page.summary(self)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def _axes_of(self, names: tuple[str, ...]) -> list[int]:
         for name in names:
             if name not in self.names:
                 raise ModelError(unknown("variable", name, self.names))
         if not names or len(set(names)) < len(names):
             raise ModelError(f"name one or more different variables, from {', '.join(self.names)}")
-        axes = [self.variables.index(name) for name in names]
-        pool, report = self._pool, self.report
-        typical = np.random.default_rng(0).choice(pool.x, 64, p=pool.weights / pool.weights.sum())[:, axes]
-        marginal, error = Marginal(self.fit, self.proposal, axes).refined(typical, report.tol / 4)
-        return replace(self, names=names, report=report.with_part("integration", error), nodes=marginal.nodes)
-
-    @float64
-    def curves(self) -> list[tuple[Array, Array]]:
-        """Each variable's marginal density along a line that covers it, to the accuracy of a picture."""
-        return [(line, self._sketch([i], line[:, None])) for i, line in enumerate(self._lines(161))]
-
-    @float64
-    def plot(self, ax: Any = None) -> Any:
-        """Draw a contour map in two dimensions, and otherwise each variable's curve. Returns the figure."""
-        title = plots.heading(self.sde, self.report)
-        if len(self.names) != 2:
-            return plots.curves({"": self.curves()}, self.names, title, ax)
-        grid = np.stack(np.meshgrid(*self._lines(81)), -1)
-        return plots.contours(
-            grid, self._sketch([0, 1], grid.reshape(-1, 2)).reshape(81, 81), self.names, title, ax
-        )
-
-    @float64
-    def save(self, path: str | Path) -> None:
-        """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
-        storage.write(Path(path), "density", self)
-
-    def as_law(self) -> InitialLaw:
-        """This density as the start of an evolution."""
-        if self.names != self.variables:
-            raise ModelError("a marginal can't start an evolution: use the density of all the variables")
-        return FittedLaw(self.fit, self.proposal)
-
-    def __repr__(self) -> str:
-        return f"Density of {', '.join(self.names)}\n{self.report}"
+        return [self.variables.index(name) for name in names]
 
     @property
     def _axes(self) -> list[int]:
-        return [self.variables.index(name) for name in self.names]
+        return self._axes_of(self.names)
 
     @property
     def _marginal(self) -> Marginal:
-        return Marginal(self.fit, self.proposal, self._axes, self.nodes)
+        return Marginal(self.shape, self._axes, self.nodes)
 
-    def _lines(self, count: int) -> Array:
-        pool = self._pool
-        low, high = np.quantile(
-            pool.x[:, self._axes], [5e-4, 1 - 5e-4], 0, weights=pool.weights, method="inverted_cdf"
-        )
-        return np.linspace(low - (high - low) / 12, high + (high - low) / 12, count, axis=1)
-
-    def _sketch(self, chosen: Sequence[int], x: Array) -> Array:
-        axes = [self._axes[i] for i in chosen]
-        return np.exp(Marginal(self.fit, self.proposal, axes, 1024 // len(axes) ** 2).logpdf(x))
+    @property
+    def _operator(self) -> Operator:
+        if self.given:
+            raise ModelError("a conditional density has no current of its own")
+        return Operator.unscaled(model_of(self.sde))
 
     def _pools(self, seed: int) -> Iterator[Pool]:
-        return pools(self.fit, self.proposal, np.random.default_rng([self.report.seed, seed]))
+        return self.shape.pools(np.random.default_rng([self.report.seed, seed]))
 
     @cached_property
     @float64
     def _pool(self) -> Pool:
         return next(self._pools(0))
 
+    @cached_property
+    def _cumulative(self) -> tuple[Array, Array]:
+        if len(self.names) > 1:
+            raise ModelError(
+                f"this is for one variable: take a marginal first, as in marginal({self.names[0]!r})"
+            )
+        return self._pool.cumulative(self._pool.x[:, self._axes[0]])
+
     @float64
-    def _average(self, quantity: Any, rtol: float | None, condition: bool) -> Estimate:
+    def _observable(self, quantity: Any, condition: bool) -> Callable[[Array], Array]:
+        typical = self._pool.x[self._pool.weights.argmax(), self._axes]
+        return observable(quantity, self.names, self.sde, condition, typical)
+
+    @float64
+    def _average(
+        self, function: Callable[[Array], Array], rtol: float | None, bounded: bool = False
+    ) -> Estimate:
         if rtol is not None and not rtol > 0:
             raise ModelError(f"rtol must be positive, not {rtol}")
-        function = observable(
-            quantity, self.names, self.sde, condition, self._pool.x[self._pool.weights.argmax(), self._axes]
-        )
 
         def values(pool: Pool) -> Array:
             with np.errstate(all="ignore"):
@@ -196,14 +332,14 @@ class Density:
                 raise ModelError(
                     f"the quantity is not finite at {dict(zip(self.names, point.tolist(), strict=True))}"
                 )
-            if not condition and (pool.diverges(result) or pool.unresolved(result)):
+            if not bounded and (pool.diverges(result) or pool.unresolved(result)):
                 raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
             return result
 
         return average(values, chain([self._pool], self._pools(1)), self.error, rtol)
 
 
-def as_points(x: Any, names: Sequence[str]) -> tuple[Array, tuple[int, ...]]:
+def as_points(x: Any, names: tuple[str, ...]) -> tuple[Array, tuple[int, ...]]:
     """Points as (n, d), and the shape of a result with one number for each."""
     x, dim = np.asarray(x, float), len(names)
     if dim == 1 and (x.ndim < 2 or x.shape[-1] != 1):

@@ -8,12 +8,11 @@ from probflux.model.sde import SDE
 from probflux.results import storage
 from probflux.results.density import Density
 from probflux.results.evolution import Evolution
+from probflux.results.passage import Passage
+from probflux.results.sweep import Sweep
 
 
 @float64
-def load(
-    path: str | Path, sde: SDE | None = None, network: Any = None, initial: Any = None
-) -> Density | Evolution:
+def load(path: str | Path, sde: SDE | None = None, network: Any = None, initial: Any = None) -> Any:
     """Open a `.pflux` file. Python functions are never stored: pass them again for what needs them."""
-    kind, content = storage.read(Path(path), sde, network, initial)
-    return Evolution(**content) if kind == "evolution" else Density(**content)
+    return storage.read(Path(path), (Density, Evolution, Passage, Sweep), sde, network, initial)

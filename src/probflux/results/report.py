@@ -3,24 +3,49 @@
 from dataclasses import dataclass, replace
 from math import hypot
 
+UNITS = {"grid": "cells", "paths": "paths"}
+
+
+@dataclass(frozen=True)
+class Check:
+    """The largest differences between a result and fresh simulation, over the variables."""
+
+    variable: str  # whose marginal differs most
+    marginals: float  # between distribution functions
+    means: float  # in standard deviations
+    spreads: float  # relative, between standard deviations
+    allowed: float  # for marginals; means and spreads may differ by three times as much
+
+    @property
+    def passed(self) -> bool:
+        return max(self.marginals, self.means / 3, self.spreads / 3) <= self.allowed
+
+    def __str__(self) -> str:
+        return (
+            f"marginals differ by {self.marginals:.1%} (in {self.variable}; noise allows {self.allowed:.1%}), "
+            f"means by {self.means:.2f} sd, sds by {self.spreads:.1%}"
+        )
+
 
 @dataclass(frozen=True)
 class Report:
     method: str
     calculus: str
     converged: bool
-    error: float  # the estimated L1 error
+    error: float  # estimated, in the sense of `tol`
     tol: float
     error_parts: dict[str, float]
-    parameters: int  # of the network
-    steps: int  # of the optimiser
+    size: int  # the number of parameters, cells or paths
+    steps: int  # of the optimiser, in time, or of refinement
     seconds: float
     seed: int
     versions: dict[str, str]
+    potential: float | None = None  # the flow method's self-consistency potential R, which is no bound
+    check: Check | None = None
 
-    def with_part(self, name: str, size: float) -> "Report":
-        """The report on a result that has one more source of error, or another size for one."""
-        parts = {**self.error_parts, name: size}
+    def with_parts(self, sizes: dict[str, float]) -> "Report":
+        """The report on a result that has more sources of error, or other sizes for some."""
+        parts = self.error_parts | sizes
         error = hypot(*parts.values())
         return replace(self, error=error, error_parts=parts, converged=self.converged and error <= self.tol)
 
@@ -28,8 +53,13 @@ class Report:
         verdict = "converged" if self.converged else "NOT CONVERGED"
         calculus = {"ito": "Itô", "stratonovich": "Stratonovich"}[self.calculus]
         parts = ", ".join(f"{name} {size:.2g}" for name, size in self.error_parts.items())
-        return (
-            f"{verdict}: estimated L1 error {self.error:.2g}, tol {self.tol:g} ({parts})\n"
-            f"{calculus} calculus; method {self.method}, {self.parameters:,} parameters, "
-            f"{self.steps:,} steps, {self.seconds:.0f} s, seed {self.seed}"
-        )
+        lines = [
+            f"{verdict}: estimated error {self.error:.2g}, tol {self.tol:g} ({parts})",
+            f"{calculus} calculus; method {self.method}, {self.size:,} {UNITS.get(self.method, 'parameters')}, "
+            f"{self.steps:,} steps, {self.seconds:.0f} s, seed {self.seed}",
+        ]
+        if self.potential is not None:
+            lines.append(f"self-consistency potential R = {self.potential:.2g}")
+        if self.check:
+            lines.append(f"{'agrees' if self.check.passed else 'DISAGREES'} with simulation: {self.check}")
+        return "\n".join(lines)

@@ -1,11 +1,12 @@
 """The `.pflux` format: arrays in safetensors, and a JSON tree that says how they fit together."""
 
+import hashlib
 import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,23 @@ import safetensors.numpy
 
 from probflux.arrays import Array
 from probflux.errors import ModelError
-from probflux.estimation.fit import Fit
+from probflux.estimation.conditional import Conditional
+from probflux.estimation.exits import Exits
+from probflux.estimation.fit import Fit, Fitted
+from probflux.estimation.flow import Flow, Pushed, Pushforward
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.proposal import Proposal
-from probflux.estimation.sampling import FittedLaw
-from probflux.estimation.stage import Stage
+from probflux.estimation.snapshots import Snapshots
+from probflux.estimation.stages import Stage, Stages
+from probflux.estimation.stream import Stream
+from probflux.estimation.table import Table
+from probflux.model.chart import Chart
 from probflux.model.checks import field_at
+from probflux.model.domain import Domain
 from probflux.model.frame import Frame
 from probflux.model.initial import Gaussian, Law, Mixture
 from probflux.model.sde import SDE
+from probflux.model.start import Confined
 from probflux.model.window import Window
 from probflux.networks.adaptive import Adaptive, Quadratic
 from probflux.networks.base import Custom, Sum
@@ -34,15 +43,18 @@ from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.networks.paper import SoftplusSum, TensorProduct
 from probflux.networks.pursuit import Pursuit
-from probflux.results.report import Report
+from probflux.networks.velocity import Velocity
+from probflux.results.report import Check, Report
 
 VERSION = 1
 
 # The only classes that a file can make. Their names and fields are part of the format.
 _RECORDS = (
-    *(Report, Fit, Frame, Proposal, GaussianMixture, Guarded, Region),
+    *(Report, Check, Domain, Chart, Frame, Window, Gaussian, Mixture, Confined),
+    *(Fitted, Fit, Proposal, GaussianMixture, Guarded, Region, Conditional, Stages, Stage),
     *(Sum, Adaptive, Quadratic, Perceptron, Pursuit, SoftplusSum, TensorProduct),
-    *(Stage, Window, Anchored, Separable, Slice, InFrame, Gaussian, Mixture, FittedLaw),
+    *(Anchored, Separable, Slice, InFrame, Flow, Stream, Velocity, Pushed, Pushforward),
+    *(Table, Snapshots, Exits),
 )
 
 
@@ -62,37 +74,50 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write(path: Path, kind: str, result: Any) -> None:
-    content = {part.name: getattr(result, part.name) for part in fields(result)}
+def write(path: Path, result: Any) -> None:
     arrays: dict[str, Array] = {}
-    header = {"version": VERSION, "kind": kind, "content": _encode(content, arrays)}
+    content = json.dumps(_encode(result, arrays))
+    header = {"version": str(VERSION), "content": content, "checksum": _checksum(content, arrays)}
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(arrays, {"probflux": json.dumps(header)}))
 
 
-def read(path: Path, sde: SDE | None, network: Any, initial: Any) -> tuple[str, dict[str, Any]]:
-    """The kind of result in a file, and its content. The arguments stand in for what isn't stored."""
+def read(path: Path, results: tuple[type, ...], sde: SDE | None, network: Any, initial: Any) -> Any:
+    """One of the `results`. The other arguments stand in for what isn't stored."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header, names = json.loads(file.metadata()["probflux"]), file.keys()
             arrays = {name: file.get_tensor(name) for name in names}
-        if header["version"] > VERSION:
+        if int(header["version"]) > VERSION:
             raise ModelError(f"has format {header['version']}, from a newer probflux. Upgrade to open it")
-        return header["kind"], _Decoder(arrays, sde, network, iter(_laws_in(initial))).decode(
-            header["content"]
-        )
+        if header["checksum"] != _checksum(header["content"], arrays):
+            raise ModelError("is damaged: its checksum is wrong")
+        decoder = _Decoder((*_RECORDS, *results), arrays, sde, network, _laws_in(initial))
+        result = decoder.decode(json.loads(header["content"]))
+        if not (isinstance(result, results) and all(map(str.isidentifier, result.names))):  # type: ignore[attr-defined]
+            raise ValueError
+        return result
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
     except OSError as error:
         raise ModelError(f"{path}: can't be read: {error}") from None
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise ModelError(f"{path}: is not a probflux result, or is damaged") from error
+
+
+def _checksum(content: str, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(content.encode())
+    for name in sorted(arrays):
+        digest.update(f"{arrays[name].shape}{arrays[name].dtype}".encode() + arrays[name].tobytes())
+    return digest.hexdigest()
 
 
 def _encode(item: Any, arrays: dict[str, Array]) -> Any:
     def tagged(kind: str, content: dict[str, Any]) -> dict[str, Any]:
         return {kind: {name: _encode(value, arrays) for name, value in content.items()}}
 
+    if isinstance(item, np.generic):
+        item = np.asarray(item)
     if eqx.is_array(item):
         arrays[key := str(len(arrays))] = np.array(item, order="C")
         return {"array": key}
@@ -112,21 +137,27 @@ def _encode(item: Any, arrays: dict[str, Array]) -> Any:
             {
                 "text": item.text,
                 "parameters": item.parameters,
+                "domain": item.domain.entries(item.names),
                 "calculus": item.calculus,
+                "initial": item.initial if isinstance(item.initial, Gaussian) else None,
                 "title": item.title,
             },
         )
-    if type(item) in _RECORDS:
-        return tagged(type(item).__name__, {part.name: getattr(item, part.name) for part in fields(item)})
+    if is_dataclass(item):
+        return tagged(
+            "Gaussian" if isinstance(item, Gaussian) else type(item).__name__,
+            {part.name: getattr(item, part.name) for part in fields(item)},
+        )
     return item
 
 
 @dataclass
 class _Decoder:
+    records: tuple[type, ...]
     arrays: dict[str, Array]
     sde: SDE | None
     network: Any
-    laws: Iterator[Law]
+    laws: list[Law]
 
     def decode(self, item: Any) -> Any:
         if isinstance(item, list):
@@ -136,10 +167,10 @@ class _Decoder:
         [(kind, content)] = item.items()
         if kind == "array":
             return self.arrays[content]
-        makers: dict[str, Any] = {record.__name__: record for record in _RECORDS}
+        makers: dict[str, Any] = {record.__name__: record for record in self.records}
         makers |= {
             "dict": dict,
-            "law": lambda: next(self.laws, Law(_absent_law, _absent_law)),
+            "law": lambda: self.laws.pop(0) if self.laws else Law(_absent_law, _absent_law),
             "custom": self._custom,
             "functions": self._functions,
             "equations": self._equations,
@@ -193,7 +224,7 @@ def _absent_law(*_: Any) -> Array:
 
 def _fingerprint(sde: SDE) -> Array:
     """Drift and noise at a few fixed points: enough to notice that another model was passed."""
-    x = np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1)
+    x = sde.domain.fold(np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1))
     return np.concatenate(
         [field_at(part, x, 0.7).ravel() for part in (sde.dynamics.drift, sde.dynamics.noise)]
     )

@@ -6,7 +6,9 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import NoSteadyState, NotConverged
-from probflux.model.checks import is_finite, require_finite
+from probflux.model.checks import field_at, is_finite, require_finite
+from probflux.model.domain import ABSORBING, SIDES
+from probflux.model.ends import require_sound_ends
 from probflux.model.frame import Frame, bulk
 from probflux.model.sde import SDE
 from probflux.simulation.degeneracy import TINY, flat_axis, refuse_escape, refuse_free
@@ -18,8 +20,21 @@ PATIENCE = 3000  # steps that are taken before any verdict
 SCOUTED = 16.0  # how many standard deviations away paths are thrown
 
 
+class Unsettled(NotConverged):
+    """Paths were still moving or spreading when their steps ran out."""
+
+    def __init__(self, message: str, ensemble: Ensemble) -> None:
+        super().__init__(message)
+        self.ensemble = ensemble
+
+
 def burn_in(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool]) -> tuple[Ensemble, Frame, Array]:
     """Settled paths, the frame of the place that they first came to, and the wells that were found."""
+    for axis, side in sde.domain.faces(ABSORBING):
+        raise NoSteadyState(
+            f"there is no steady state: the {SIDES[side]} wall of {sde.names[axis]} absorbs paths. "
+            "Use evolve or first_passage, or let it reflect"
+        )
     try:
         return _attempt(sde, COURANT, rng, on_time)
     except NoSteadyState:
@@ -30,28 +45,51 @@ def burn_in(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool]) -> 
 def _attempt(
     sde: SDE, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
 ) -> tuple[Ensemble, Frame, Array]:
-    start = TINY * rng.standard_normal((PATHS, sde.dim))
+    origin, room = origin_of(sde)
+    start = origin + TINY * rng.standard_normal((PATHS, sde.dim))
     require_finite(sde, start)
-    ensemble = _settle(sde, Ensemble.at(start, TINY, courant), rng, on_time)
+    require_sound_ends(sde, start)
+    ensemble = _settle(sde, Ensemble.at(start, TINY, courant), room, rng, on_time)
+    require_sound_ends(sde, ensemble.x)
     home = Frame.whiten(ensemble.x)
-    wells = find_wells(sde.dynamics, home, rng)
-    return _scout(sde, ensemble, home, wells, rng, on_time), home, wells
+    wells = find_wells(sde, home, rng)
+    thrown = _settle(sde, _throw(sde, ensemble, home, wells, rng), room, rng, on_time)
+    return _recall(sde, thrown, ensemble.x, home, rng), home, wells
 
 
-def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Callable[[], bool]) -> Ensemble:
+def origin_of(sde: SDE) -> tuple[Array, Array]:
+    """Where paths start, and how far that is from the walls (0 if there are none).
+
+    It is 0 on a line, the middle of an interval, and on a half-line the place where the drift turns back.
+    """
+    finite = np.isfinite(sde.domain.bounds)
+    lower, upper = np.where(finite, sde.domain.bounds, 0).T
+    inward = finite[:, 0] * 1.0 - finite[:, 1]
+    base, room = (lower + upper) / np.maximum(finite.sum(1), 1), finite.all(1) * (upper - lower) / 2
+    if inward.any():
+        distances = 10.0 ** np.arange(-30, 30.1, 0.25)
+        away = inward * field_at(sde.dynamics.drift, base + distances[:, None] * inward)[..., 0]
+        turns = (away[:-1] > 0) & (away[1:] <= 0)
+        room += np.abs(inward) * np.where(turns.any(0), distances[turns.argmax(0)], 1 + 1e-6 * np.abs(base))
+    return base + inward * room, room
+
+
+def _settle(
+    sde: SDE, ensemble: Ensemble, room: Array, rng: np.random.Generator, on_time: Callable[[], bool]
+) -> Ensemble:
     """Advance until the cloud looks as it did at a quarter of the time."""
     history: list[tuple[float, Array]] = []
     strides, moving = 0, sde.names[0]
     while strides * STRIDE < MOST_STEPS:
         more = max(8, strides // 6)
-        ensemble, strides = ensemble.advance(sde.dynamics, rng, more), strides + more
-        refuse_escape(sde.names, ensemble.x)
+        ensemble, strides = ensemble.advance(sde, rng, more), strides + more
+        refuse_escape(sde.names, ensemble.x, room)
         if (flat := flat_axis(ensemble.x)) is not None:
             if strides * STRIDE < PATIENCE:
                 continue  # the noise may not have reached it yet
             raise NoSteadyState(
                 f"there is no unique steady density: {sde.names[flat]}, or a combination with it, "
-                "collapses to a point or is conserved, because no noise reaches it"
+                "collapses to a point or is conserved"
             )
         now = float(np.median(ensemble.clock))
         if earlier := [x for then, x in history if then <= now / 4]:
@@ -64,9 +102,10 @@ def _settle(sde: SDE, ensemble: Ensemble, rng: np.random.Generator, on_time: Cal
         history.append((now, ensemble.x))
         if strides * STRIDE > PATIENCE and not on_time():
             break
-    raise NotConverged(
+    raise Unsettled(
         f"simulated paths had not settled after {strides * STRIDE:,} steps (t = {now:.3g}): {moving} was "
-        "still moving or spreading. The model has no steady state, or its time scales are too far apart"
+        "still moving or spreading. The model has no steady state, or its time scales are too far apart",
+        ensemble,
     )
 
 
@@ -87,26 +126,21 @@ def _moving_axis(before: Array, after: Array) -> int | None:
     return None
 
 
-def _scout(
-    sde: SDE,
-    settled: Ensemble,
-    frame: Frame,
-    wells: Array,
-    rng: np.random.Generator,
-    on_time: Callable[[], bool],
-) -> Ensemble:
-    """Throw a quarter of the paths far out, or into wells. They come back, stay, or escape."""
+def _throw(sde: SDE, settled: Ensemble, frame: Frame, wells: Array, rng: np.random.Generator) -> Ensemble:
+    """Throw a quarter of the paths far out, or into wells. They will come back, stay, or escape."""
     home = settled.x
     far = home + frame.scale * SCOUTED ** rng.random((PATHS, 1)) * rng.standard_normal(home.shape)
     if len(wells):
         far[::3] = rng.choice(wells, len(far[::3]))
+    far = sde.domain.fold(far)
     thrown = (rng.random(PATHS) < 0.25) & is_finite(sde, far)
     ensemble = settled.restarted(np.where(thrown[:, None], far, home))
-    ensemble = ensemble._replace(own_step=ensemble.own_step * np.where(thrown, 0.02, 1))
-    ensemble = _settle(sde, ensemble, rng, on_time)
+    return ensemble._replace(own_step=ensemble.own_step * np.where(thrown, 0.02, 1))
 
-    # A path that fell behind has found a stiff well only if it rests there: it neither swings nor creeps.
-    z = frame.to_frame(ensemble.record(sde.dynamics, rng, 16, 1)[0])
+
+def _recall(sde: SDE, ensemble: Ensemble, home: Array, frame: Frame, rng: np.random.Generator) -> Ensemble:
+    """Bring home the paths that fell behind, unless they rest in a stiff well: no swinging, no creeping."""
+    z = frame.to_frame(ensemble.record(sde, rng, 16, 1)[0])
     swings = np.linalg.norm(np.ptp(z, axis=0), axis=1) > np.linalg.norm(z, axis=2).max(0) / 3
     moves = np.diff(z @ frame.axes.T, axis=0)
     creeps = (np.abs(moves.sum(0)) >= 0.7 * np.abs(moves).sum(0)).any(1)

@@ -33,30 +33,30 @@ class Cloud:
     points: Array  # from the model itself
     hot: Array  # from copies with more noise, which cover barriers and tails
     branches: Branches
+    ensemble: Ensemble
+    memory: int  # the strides that paths take to forget where they were
 
 
 def simulate(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool] = lambda: True) -> Cloud:
     """Let paths settle from the origin, look for further wells, and then collect points."""
     ensemble, home, wells = burn_in(sde, rng, on_time)
-    memory = _memory(sde, ensemble, rng)
+    memory = memory_of(sde, ensemble, rng)
     gap = max(1, memory // 4)
-    points, _ = ensemble.record(sde.dynamics, rng, SNAPSHOTS, gap)
-    hot, _ = ensemble._replace(heat=HOTTEST ** rng.random(PATHS)).record(sde.dynamics, rng, SNAPSHOTS, gap)
+    points, _ = ensemble.record(sde, rng, SNAPSHOTS, gap)
+    hot, _ = ensemble._replace(heat=HOTTEST ** rng.random(PATHS)).record(sde, rng, SNAPSHOTS, gap)
     points, hot = points.reshape(-1, sde.dim), hot.reshape(-1, sde.dim)
     require_precision(sde, points[-PATHS:])
     require_connected(sde, wells, home, points, hot)
     require_continuous(sde, np.concatenate([points, hot]), 0.0)
-    # More noise can destroy the steady state; paths that ran off would only waste the fit.
-    hot = hot[(np.abs(hot - points.mean(0)) < 4 * np.ptp(points, axis=0)).all(1)]
-    return Cloud(points, hot, _branch(sde, ensemble, points, memory, rng))
+    return Cloud(points, hot, _branch(sde, ensemble, points, memory, rng), ensemble, memory)
 
 
-def _memory(sde: SDE, ensemble: Ensemble, rng: np.random.Generator) -> int:
+def memory_of(sde: SDE, ensemble: Ensemble, rng: np.random.Generator) -> int:
     """How many strides a typical direction takes to forget where it was, up to a bound on the work."""
     frame = Frame.whiten(ensemble.x)
     start = np.tanh(frame.to_frame(ensemble.x))
     for strides in range(1, 128):  # noqa: B007
-        ensemble = ensemble.advance(sde.dynamics, rng)
+        ensemble = ensemble.advance(sde, rng)
         if np.mean(start * np.tanh(frame.to_frame(ensemble.x))) < 0.25 * np.mean(start**2):
             break
     return strides
@@ -68,6 +68,6 @@ def _branch(sde: SDE, ensemble: Ensemble, points: Array, memory: int, rng: np.ra
     runs = []
     for _ in range(min(16, 96 // count)):
         starts = np.repeat(rng.choice(points, PATHS // BRANCHES), BRANCHES, 0)
-        runs.append(ensemble.restarted(starts).record(sde.dynamics, rng, count, gap))
+        runs.append(ensemble.restarted(starts).record(sde, rng, count, gap))
     paths, durations = (np.concatenate(part, 1) for part in zip(*runs, strict=True))
     return Branches(paths.reshape(count, -1, BRANCHES, sde.dim), durations.reshape(count, -1, BRANCHES))

@@ -7,24 +7,26 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import NoSteadyState
 from probflux.model.checks import field_at
+from probflux.model.domain import OPEN
 from probflux.model.frame import bulk
 from probflux.model.sde import SDE
 
 TINY = 1e-60  # the first spread and step of a simulation: below any model's own
 
 
-def refuse_escape(names: Sequence[str], x: Array) -> None:
+def refuse_escape(names: Sequence[str], x: Array, room: Array) -> None:
+    """`room` is a distance that each variable is known to have had."""
     middle = np.median(x, 0)
     distance = np.abs(x - middle)
     spread = np.quantile(distance, 0.9, 0)
-    escaped = (distance.max(0) > 1e60) | (distance.max(0) > 1e12 * np.maximum(spread, 1e6 * TINY))
+    escaped = (distance.max(0) > 1e60) | (distance.max(0) > 1e12 * np.maximum(spread, room + 1e6 * TINY))
     if escaped.any():
         raise NoSteadyState(f"there is no steady state: {names[escaped.argmax()]} escapes to infinity")
 
 
 def refuse_free(sde: SDE, x: Array, axis: int) -> None:
     shifted = x + np.eye(sde.dim)[axis] * 10 * x.std(0)
-    if all(
+    if sde.domain.ends[axis] == (OPEN, OPEN) and all(
         (field_at(part, x) == field_at(part, shifted)).all()
         for part in (sde.dynamics.drift, sde.dynamics.noise)
     ):

@@ -8,6 +8,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import NotConverged
 from probflux.model.checks import field_at, require_continuous, require_finite, require_precision
+from probflux.model.ends import require_sound_ends
 from probflux.model.frame import Frame
 from probflux.model.sde import SDE
 from probflux.simulation.ensemble import COURANT, STRIDE, Ensemble
@@ -21,7 +22,14 @@ MOST_NUMBERS = 10**8
 class History:
     times: Array
     points: list[Array]  # (PATHS, d) at each time
+    parents: list[Array]  # which path of the look before each comes from: an absorbed one copies another
+    masses: Array  # the share that has not been absorbed
     age: float  # how long diffusion would take to make the first cloud as narrow as it is
+
+    def during(self, looks: slice) -> "History":
+        return History(
+            self.times[looks], self.points[looks], self.parents[looks], self.masses[looks], self.age
+        )
 
 
 def follow(
@@ -32,7 +40,7 @@ def follow(
     noise = Frame.whiten(x).jacobian @ field_at(sde.dynamics.noise, x[:256], start)
     age = float(1 / (np.median(np.linalg.norm(noise, 2, (1, 2))) ** 2 + 1 / end))
     ensemble = Ensemble.at(x, age / 1000, COURANT)._replace(clock=np.full(len(x), start))
-    times, points = [start], [x]
+    times, points, parents, masses = [start], [x], [np.arange(len(x))], [1.0]
     while (now := times[-1]) < end:
         if len(points) * x.size > MOST_NUMBERS or (len(points) > 1000 and not on_time()):
             raise NotConverged(
@@ -41,14 +49,28 @@ def follow(
             )
         span = min(STRIDE * float(ensemble.shared_step), (now - start + age) / 5, end / LOOKS)
         until = end if now + 1.2 * span >= end else now + span
-        ensemble = ensemble.advance_to(until, sde.dynamics, rng)
+        ensemble = ensemble.advance_to(until, sde, rng)
         if np.mean(ensemble.clock < now - span) > 0.01:
             raise NotConverged(
                 f"paths escape to infinity, or reach points where the model is not finite, near t = {now:.3g}"
             )
+        parents.append(_survivors(ensemble.survival, rng))
+        masses.append(masses[-1] * ensemble.survival.mean())
+        ensemble = ensemble._replace(x=ensemble.x[parents[-1]], survival=np.ones(len(x)))
         times.append(until)
         points.append(ensemble.x)
     for look in (1, len(times) // 2, -1):
         require_continuous(sde, points[look], times[look])
+        require_sound_ends(sde, points[look], times[look])
     require_precision(sde, ensemble.x[:512])
-    return History(np.array(times), points, age)
+    return History(np.array(times), points, parents, np.array(masses), age)
+
+
+def _survivors(survival: Array, rng: np.random.Generator) -> Array:
+    parents = np.arange(len(survival))
+    if survival.mean() < 0.05:
+        raise NotConverged("nearly every path is absorbed at once. Start further from the wall")
+    if survival.min() < 1:
+        dead = rng.random(len(survival)) > survival
+        parents[dead] = rng.choice(parents[~dead], dead.sum())
+    return parents

@@ -1,10 +1,14 @@
 """One step of a stochastic Runge-Kutta scheme."""
 
+from collections.abc import Callable
 from typing import Any
 
 import diffrax
+import jax
+import jax.numpy as jnp
 
 from probflux.arrays import Array
+from probflux.model.domain import REFLECTING, Domain
 from probflux.model.dynamics import Dynamics
 
 
@@ -22,21 +26,42 @@ class _Increment(diffrax.AbstractPath):
         return self.increment
 
 
-def step(dynamics: Dynamics, t: Array, x: Array, dt: Array, normals: Array, heat: Array = 1.0) -> Array:
+def step(
+    dynamics: Dynamics, domain: Domain, t: Array, x: Array, dt: Array, normals: Array, heat: Array = 1.0
+) -> Array:
     """Advance one point by `dt`, driven by standard normals of shape (2, m), with D multiplied by `heat`.
 
     The strong order is 1.5 for additive noise, 1 for commutative noise and 0.5 otherwise.
+    The point bounces off reflecting walls, but may end beyond an absorbing one or outside its period.
     """
 
     def drift(s: Array, y: Array, _: None) -> Array:
         # diffrax's schemes are Stratonovich. The step is scaled to unit time, so that any units are safe.
-        now = t + s * dt
+        now, y = t + s * dt, domain.fold(y)
         return dt * (dynamics.drift(now, y) + (dynamics.stratonovich - heat) * dynamics.induced_drift(now, y))
 
     def noise(s: Array, y: Array, _: None) -> Array:
-        return (heat * dt) ** 0.5 * dynamics.noise(t + s * dt, y)
+        return (heat * dt) ** 0.5 * dynamics.noise(t + s * dt, domain.fold(y))
 
     path = _Increment(normals[0], normals[1] / 12**0.5)
     terms: Any = diffrax.MultiTerm(diffrax.ODETerm(drift), diffrax.ControlTerm(noise, path))
     solver = diffrax.ShARK() if dynamics.additive else diffrax.GeneralShARK()
-    return solver.step(terms, 0.0, 1.0, x, None, None, False)[0]
+    y = solver.step(terms, 0.0, 1.0, x, None, None, False)[0]
+    for axis, side in domain.faces(REFLECTING):
+        # Zero flux means a bounce along D n, not along the normal n.
+        sigma, beyond = dynamics.noise(t, x), y[axis] - domain.bounds[axis, side]
+        along = (sigma @ sigma[axis] / (sigma[axis] @ sigma[axis] + 1e-300)).at[axis].set(1)
+        y = y - 2 * jnp.where((2 * side - 1) * beyond > 0, beyond, 0) * along
+    return y
+
+
+def crossings(
+    dynamics: Dynamics, clearances: Callable[[Array], Array], t: Array, x: Array, y: Array, dt: Array
+) -> Array:
+    """For each boundary, the chance that a path from `x` to `y` met it, as a Brownian bridge would.
+
+    `clearances` gives a smooth function for each boundary, which is positive until that is crossed.
+    """
+    before, after = clearances(x), clearances(y)
+    variance = ((jax.jacfwd(clearances)((x + y) / 2) @ dynamics.noise(t, x)) ** 2).sum(1) * dt
+    return jnp.where(after > 0, jnp.exp(-2 * jnp.abs(before) * after / (variance + 1e-300)), 1.0)

@@ -15,21 +15,23 @@ STARTS = 256
 FARTHEST = 1e4  # in standard deviations
 
 
-def find_wells(dynamics: Dynamics, frame: Frame, rng: np.random.Generator) -> Array:
+def find_wells(sde: SDE, frame: Frame, rng: np.random.Generator) -> Array:
     """Newton's method from points near and far. A well that many starts find is returned many times."""
     scale, dim = frame.scale, len(frame.scale)
     directions = rng.standard_normal((STARTS, dim))
     directions[::2] *= np.eye(dim)[rng.integers(dim, size=STARTS // 2)]
-    x = frame.centre + scale * FARTHEST ** rng.random((STARTS, 1)) * directions
+    x = sde.domain.fold(frame.centre + scale * FARTHEST ** rng.random((STARTS, 1)) * directions)
     with np.errstate(all="ignore"):
         for _ in range(50):
-            slope, drift = in_chunks(partial(_linearised, dynamics), x, size=STARTS)
+            slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=STARTS)
             slope, drift = slope * scale / scale[:, None], drift / scale
             usable = np.isfinite(drift.sum(1)) & np.isfinite(np.linalg.slogdet(slope)[1])
             x, slope = x[usable], slope[usable]
             step = np.linalg.solve(slope, drift[usable, :, None])[..., 0]
-            x = x - scale * step
+            x = sde.domain.wrap(x - scale * step)
     found = (np.abs(step).max(1) < 1e-6) & (np.abs((x - frame.centre) / scale).max(1) < 10 * FARTHEST)
+    off_walls = (np.abs(x[:, :, None] - sde.domain.bounds).min(2) > 1e-6 * scale) | sde.domain.periodic
+    found &= sde.domain.contains(x) & off_walls.all(1)
     return x[found][np.linalg.eigvals(slope[found]).real.max(1) < 0]
 
 
@@ -41,7 +43,7 @@ def require_connected(sde: SDE, wells: Array, home: Frame, points: Array, hot: A
         if way @ way < 1 or not (np.abs(z @ way / (way @ way) - 1) < 0.2).any():
             continue
         stations = np.histogram(everywhere @ way / (way @ way), 8, (0, 1))[0]
-        if not stations.all():
+        if not stations.all() and not sde.domain.periodic.any():  # the way may lead round the back
             raise NotConverged(
                 f"the well at {sde.describe(well)} is cut off by a barrier that paths never cross, "
                 "even with much more noise. The weights of such wells can't be found"

@@ -86,12 +86,36 @@ class Projection(Loss):
         weights = (1 + speed / np.quantile(speed, 0.75)) ** -0.5
         return cls(z, weights, apply(root, normals), dot(normals, target), 0 * diffusion)
 
+    @classmethod
+    def exact(cls, z: Array, coefficients: Coefficients, importance: Array, rng: np.random.Generator) -> Self:
+        """For a model in detailed balance, whose score is D⁻¹b itself."""
+        target, normals = coefficients.balancing_score(), rng.standard_normal(z.shape) / np.sqrt(z.shape[1])
+        speed = dot(target, target)
+        weights = importance / np.sqrt(1 + speed / np.median(speed))
+        return cls(z, weights, normals, dot(normals, target), 0 * coefficients.diffusion)
+
     def residuals(self, network: Network) -> Array:
         score = derivatives(network, self.z, self.no_diffusion)[0]
         return self.weights * (dot(self.probes, score) - self.targets)
 
     def linearised(self, network: Network) -> tuple[Array, Array]:
         return self.probes, self.no_diffusion
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Several losses, fitted at once."""
+
+    parts: tuple[Loss, ...]
+
+    def residuals(self, network: Network) -> Array:
+        return np.concatenate([part.residuals(network) for part in self.parts])
+
+    def jacobian(self, network: Network) -> Array:
+        return np.concatenate([part.jacobian(network) for part in self.parts])
+
+    def metric(self, network: Network) -> Array:
+        return self.parts[0].metric(network)
 
 
 def _trust(diffusion: Array, transport: Array, score: Array) -> float:

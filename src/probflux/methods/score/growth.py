@@ -6,7 +6,7 @@ import numpy as np
 
 from probflux.arrays import Array, dot
 from probflux.fitting.gauss_newton import select_columns
-from probflux.methods.losses import Loss
+from probflux.methods.score.losses import Loss
 from probflux.networks.adaptive import ridges
 from probflux.networks.base import Growing, Layer
 

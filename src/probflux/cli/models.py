@@ -1,0 +1,37 @@
+"""The commands about model files."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import probflux as pf
+from probflux.cli.common import Model, Settings, exit_statuses, read
+from probflux.errors import unknown
+from probflux.methods.trial import try_out
+
+
+def check(model: Model, settings: Settings = None) -> None:
+    """Look for faults in a model without solving it, and print it as it was understood.
+
+    Example: probflux check duffing.toml
+    """
+    with exit_statuses():
+        try_out(sde := read(model, settings))
+        typer.echo(f"{sde}\n\nNo fault was found.")
+
+
+def example(name: Annotated[str | None, typer.Argument(help="Left out: list them all.")] = None) -> None:
+    """List the bundled models, or print one.
+
+    Example: probflux example duffing > duffing.toml
+    """
+    paths = {path.stem: path for path in sorted(Path(str(files("probflux") / "examples")).glob("*.toml"))}
+    with exit_statuses():
+        if name is None:
+            typer.echo("\n".join(f"{name:<18}{pf.SDE.from_file(path).title}" for name, path in paths.items()))
+        elif name in paths:
+            typer.echo(paths[name].read_bytes(), nl=False)
+        else:
+            raise pf.ModelError(unknown("example", name, paths))

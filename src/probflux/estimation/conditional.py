@@ -1,0 +1,54 @@
+"""A density, given the values of some of its variables."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.estimation.shape import Shape
+from probflux.model.domain import Domain
+
+
+class Conditional(Shape):
+    joint: Shape
+    axes: tuple[int, ...]  # of the given variables
+    values: Array
+    log_marginal: Array  # at those values
+
+    @property
+    def domain(self) -> Domain:
+        return self.joint.domain.part(self._free)
+
+    def log_density(self, x: Array) -> Array:
+        return self.joint.log_density(jnp.concatenate([self.values, x])[self._order]) - self.log_marginal
+
+    def logpdf(self, x: Array) -> Array:
+        return self.joint.logpdf(self._whole(x)) - self.log_marginal
+
+    def score(self, x: Array) -> Array:
+        return self.joint.score(self._whole(x))[:, self._free]
+
+    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+        known = [*self.axes, *(self._free[i] for i in axes)]
+        x, logs = self.joint.complete(
+            known, np.hstack([np.tile(self.values, (len(given), 1)), given]), uniforms
+        )
+        return x[..., self._free], logs - self.log_marginal
+
+    def beyond(self, x: Array) -> Array:
+        return self.joint.beyond(self._whole(x))
+
+    def doubt(self, x: Array) -> Array | None:
+        return self.joint.doubt(self._whole(x))
+
+    @property
+    def _free(self) -> list[int]:
+        return [i for i in range(len(self.joint.domain.ends)) if i not in self.axes]
+
+    @property
+    def _order(self) -> Array:
+        return np.argsort([*self.axes, *self._free])
+
+    def _whole(self, x: Array) -> Array:
+        return np.hstack([np.tile(self.values, (len(x), 1)), x])[:, self._order]

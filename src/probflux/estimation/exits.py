@@ -1,0 +1,31 @@
+"""When and where paths end."""
+
+import equinox as eqx
+import numpy as np
+from scipy.interpolate import CubicHermiteSpline, CubicSpline
+
+from probflux.arrays import Array
+
+
+class Exits(eqx.Module):
+    times: Array
+    shares: Array  # (times, ways out): the probability of having left by each
+    rates: Array  # their derivatives
+    mean_time: float  # inf if some paths never leave, or leave too late to have a mean
+
+    def left(self, t: Array) -> Array:
+        return np.clip(CubicHermiteSpline(self.times, self.shares, self.rates)(self._within(t)), 0, 1)
+
+    def rate(self, t: Array) -> Array:
+        covered = (self.times[0] <= t) & (t <= self.times[-1])
+        return np.maximum(CubicSpline(self.times, self.rates)(self._within(t)), 0) * covered[..., None]
+
+    def distance(self, other: "Exits") -> float:
+        """The largest difference in any probability, or relative one in the mean time."""
+        gap = np.abs(self.shares - other.left(self.times)).max()
+        return float(
+            gap if self.mean_time == other.mean_time else max(gap, abs(other.mean_time / self.mean_time - 1))
+        )
+
+    def _within(self, t: Array) -> Array:
+        return np.clip(t, self.times[0], self.times[-1])

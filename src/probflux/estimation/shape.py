@@ -1,0 +1,67 @@
+"""What every method's density must offer, and the samples that follow from it."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.estimation.averages import BLOCK, BLOCKS, Pool
+from probflux.estimation.proposal import sobol
+from probflux.model.domain import Domain
+from probflux.model.initial import InitialLaw
+
+MISSED = 1e-4  # the mass that may lie above the envelope when sampling
+
+
+class Shape(InitialLaw):
+    """A normalised density of all its variables. Points are (n, d), with periodic variables wrapped."""
+
+    @property
+    @abstractmethod
+    def domain(self) -> Domain: ...
+
+    @abstractmethod
+    def logpdf(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def score(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+        """Importance sampling of the other variables, for g values of the variables `axes`.
+
+        From uniform numbers (n, 1 + the others), it gives whole points (g, n, d) and log-weights (g, n).
+        The mean weight is the marginal density.
+        """
+
+    @abstractmethod
+    def beyond(self, x: Array) -> Array:
+        """Whether the density at each point is a guess, outside the range that was solved."""
+
+    def doubt(self, x: Array) -> Array | None:
+        """The relative error at each point, where it is known."""
+        return None
+
+    def pools(self, rng: np.random.Generator) -> Iterator[Pool]:
+        while True:
+            size = len(self.domain.ends) + 1
+            x, weights = self._weighted(np.concatenate([sobol(size, BLOCK, rng) for _ in range(BLOCKS)]))
+            yield Pool(x, weights, self.beyond(x), self.doubt(x))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Independent samples, by rejection under the lowest envelope that leaves out no more than MISSED."""
+        dim, ceiling = len(self.domain.ends), None
+        kept = [np.zeros((0, dim))]
+        while sum(map(len, kept)) < count:
+            x, weights = self._weighted(rng.uniform(1e-300, 1, (4 * BLOCK, dim + 1)))
+            if ceiling is None:
+                falling = np.sort(weights)[::-1]
+                above = falling.cumsum() - falling * np.arange(1, len(falling) + 1)
+                ceiling = falling[np.searchsorted(above, MISSED * weights.sum()) - 1]
+            kept.append(x[rng.random(len(x)) * ceiling < weights])
+        return np.concatenate(kept)[:count]
+
+    def _weighted(self, uniforms: Array) -> tuple[Array, Array]:
+        [x], [logs] = self.complete([], np.zeros((1, 0)), uniforms)
+        return x, np.exp(logs)

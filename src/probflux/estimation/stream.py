@@ -1,0 +1,144 @@
+"""A fitted flow over one window, and what it does to a particle and to the density round it.
+
+A particle's place w is its z in the window's frame, but a periodic variable is kept as its angle.
+Its state is (w, log ρ, ζ₁, …), where ζₖ is the k-th derivative of log ρ there.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.model.chart import Chart
+from probflux.model.dynamics import Dynamics
+from probflux.model.window import Window
+from probflux.networks.velocity import Velocity
+
+STEPS = 16  # of the integrator, over a window
+
+State = tuple[Array, ...]
+
+
+class Stream(eqx.Module):
+    window: Window
+    chart: Chart
+    network: Velocity
+
+    def place(self, s: Array, x: Array) -> Array:
+        """w, from the user's variables."""
+        z = self.window.moment(s)[1].to_frame(self.chart.embed(x))
+        return self.chart.with_angles(z[: len(x)], x[self.chart.angles] * self.chart.wavenumbers)
+
+    def point(self, s: Array, w: Array) -> Array:
+        """The user's variables, from w."""
+        x = self.window.moment(s)[1].from_frame(jnp.pad(w, (0, len(self.chart.angles))))
+        return self.chart.with_angles(x[: len(w)], w[self.chart.angles] / self.chart.wavenumbers)
+
+    def features(self, s: Array, w: Array) -> Array:
+        """What the network sees: z, with the cosine, the sine and a sawtooth of each angle.
+
+        The sawtooth falls where the density's two tails meet, behind the circle. The velocity turns there.
+        """
+        angles, frame = self.chart.angles, self.window.moment(s)[1]
+        circle = jnp.stack([jnp.cos(w[angles]), jnp.sin(w[angles])])
+        centre, scale = jnp.stack([frame.centre[angles], frame.centre[len(w) :]]), frame.scale[angles]
+        (cosines, sines), pull = (circle - centre) / scale, centre / jnp.sqrt((centre**2).sum(0) + scale**2)
+        teeth = 2 * jnp.arctan((pull[0] * circle[1] - pull[1] * circle[0]) / (1 + (pull * circle).sum(0))) / scale
+        return jnp.concatenate([self.chart.with_angles(w, cosines), sines, teeth])
+
+    def widths(self, s: Array) -> Array:
+        """The density's size along each axis of w."""
+        return self.chart.with_angles(
+            jnp.ones(len(self.chart.warps)), self.window.moment(s)[1].scale[self.chart.angles]
+        )
+
+    def velocity(self, s: Array, w: Array) -> Array:
+        return self.widths(s) * self.network(self.features(s, w), s)
+
+    def rates(self, s: Array, state: State) -> State:
+        """The state's rate of change: equation 27 and Propositions 2 to 4 of the paper, in one formula.
+
+        At a distance h from the particle, log ρ changes at the rate −∇·f − (f(w + h) − f(w))·∇log ρ.
+        """
+        w, _, *zetas = state
+        own = self.velocity(s, w)
+
+        def change(h: Array) -> Array:
+            slope, value = jax.jacfwd(lambda y: (self.velocity(s, y),) * 2, has_aux=True)(w + h)
+            return -jnp.trace(slope) - (value - own) @ _score_at(zetas, h)
+
+        return own, *_derivatives(change, len(zetas), jnp.zeros_like(w))
+
+    def consistent(self, dynamics: Dynamics, s: Array, w: Array, score: Array) -> tuple[Array, Array]:
+        """The velocity μ − ∇·D − D∇log ρ that the equation asks for, and σ, both in w and s."""
+        x, (t, pace) = self.point(s, w), jax.jvp(lambda s: self.window.moment(s)[0], (s,), (jnp.ones(()),))
+        sliding, jacobian = jax.jacfwd(self.place, (0, 1))(s, x)
+        noise = jnp.sqrt(pace) * jacobian @ dynamics.noise(t, x)
+        transport = jacobian @ (dynamics.ito_drift(t, x) - dynamics.diffusion_divergence(t, x))
+        return sliding + pace * transport - noise @ (score @ noise) / 2, noise
+
+    def defects(self, dynamics: Dynamics, s: Array, state: State) -> list[Array]:
+        """δ, the velocity less the consistent one; and as many of its derivatives as the state allows."""
+        w, _, *zetas = state
+
+        def defect(h: Array) -> Array:
+            return self.velocity(s, w + h) - self.consistent(dynamics, s, w + h, _score_at(zetas, h))[0]
+
+        return _derivatives(defect, len(zetas) - 1, jnp.zeros_like(w))
+
+    def started(self, log_density: Callable[[Array], Array], s: Array, x: Array, order: int) -> State:
+        """The state at `x`, with the derivatives that a Sobolev norm of this order needs."""
+        w = self.place(s, x)
+        volume = jnp.linalg.slogdet(jax.jacfwd(self.point, 1)(s, w))[1]
+        return w, *_derivatives(lambda w: log_density(self.point(s, w)) + volume, order + 1, w)
+
+    def carried(self, nodes: Array, state: State) -> State:
+        """The state at each of the `nodes` in s, given it at the first, by the classical Runge-Kutta rule."""
+
+        def step(state: State, ends: Array) -> tuple[State, State]:
+            def stage(carry: tuple[State, State], row: Array) -> tuple[tuple[State, State], None]:
+                slope = self.rates(ends[0] + row[0] * span, _added(state, row[0] * span, carry[0]))
+                return (slope, _added(carry[1], row[1] * span, slope)), None
+
+            span, tableau = ends[1] - ends[0], np.array([[0, 1 / 6], [0.5, 1 / 3], [0.5, 1 / 3], [1, 1 / 6]])
+            later = jax.lax.scan(stage, (state, state), tableau)[0][1]
+            return later, later
+
+        states = jax.lax.scan(step, state, jnp.stack([nodes[:-1], nodes[1:]], 1))[1]
+        return tuple(jnp.concatenate([first[None], rest]) for first, rest in zip(state, states, strict=True))
+
+
+def _added(state: State, factor: Array, change: State) -> State:
+    return tuple(part + factor * more for part, more in zip(state, change, strict=True))
+
+
+def _score_at(zetas: list[Array], h: Array) -> Array:
+    """∇log ρ at a distance `h`, by Taylor's series."""
+    total = jnp.zeros_like(h)
+    for k, term in enumerate(zetas):
+        for i in range(k):
+            term = term @ h / (i + 1)
+        total += term
+    return total
+
+
+def _derivatives(function: Callable[[Array], Any], highest: int, x: Array) -> list[Array]:
+    """The function and its derivatives at `x`, from one nested pass."""
+
+    def raised(inner: Callable[[Array], list[Array]]) -> Callable[[Array], list[Array]]:
+        def outer(x: Array) -> list[Array]:
+            top, lower = jax.jacfwd(lambda y: ((found := inner(y))[-1], found), has_aux=True)(x)
+            return [*lower, top]
+
+        return outer
+
+    def tower(x: Array) -> list[Array]:
+        return [function(x)]
+
+    for _ in range(highest):
+        tower = raised(tower)  # type: ignore[assignment]
+    return tower(x)

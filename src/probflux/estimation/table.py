@@ -1,0 +1,141 @@
+"""A density from a grid: a cubic spline of its logarithm."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.interpolate import NdBSpline, PchipInterpolator, make_interp_spline
+
+from probflux.arrays import Array
+from probflux.estimation.shape import Shape
+from probflux.grid.axis import Mesh, points, volumes
+from probflux.model.domain import ABSORBING, Domain
+
+RICHARDSON = 0.6  # the share of the change on refining by 1.5 that is taken to be left
+STEEPEST = 4.0  # e-folds in a cell
+PADDING = 8  # cells, round a periodic axis
+
+
+class Table(Shape):
+    space: Domain
+    faces: tuple[Array, ...]
+    knots: tuple[Array, ...]
+    coefficients: Array
+    levels: tuple[Array, ...]  # the proposal's distribution function, at the faces
+    coarse: "Table | None" = None  # from the mesh before, for the error
+
+    @classmethod
+    def of(cls, domain: Domain, mesh: Mesh, p: Array) -> Self:
+        logs, knots = _trusted_logs(p, volumes(mesh)), list[Array]()
+        for i, axis in enumerate(mesh):
+            turns, cells = np.divmod(
+                np.arange(-PADDING * domain.periodic[i], len(axis) + PADDING * domain.periodic[i]), len(axis)
+            )
+            spline = make_interp_spline(axis.centres[cells] + turns * np.ptp(axis.faces), logs[cells])
+            logs, knots = spline.c.T, [*knots, spline.t]
+        table = cls(domain, tuple(axis.faces for axis in mesh), tuple(knots), logs, ())
+        x, weights = table.quadrature()
+        masses = (weights * np.exp(table.logpdf(x))).reshape([n for axis in mesh for n in (len(axis), 2)])
+        levels = []
+        for i, axis in enumerate(mesh):  # half by mass, and half by cells, which reach into the tails
+            own = np.moveaxis(masses, 2 * i, 0).reshape(len(axis), -1).sum(1) / masses.sum()
+            levels.append(np.r_[0, (own + 1 / len(axis)).cumsum() / 2])
+        return replace(table, coefficients=logs - np.log(masses.sum()), levels=tuple(levels))
+
+    @property
+    def domain(self) -> Domain:
+        return self.space
+
+    def quadrature(self) -> tuple[Array, Array]:
+        """Two Gauss-Legendre nodes along each axis of each cell, and their weights."""
+        offsets = (1 + np.array([-1, 1]) / np.sqrt(3)) / 2
+        lines = [(faces[:-1, None] + np.diff(faces)[:, None] * offsets).ravel() for faces in self.faces]
+        return points(lines), points([np.diff(faces).repeat(2) / 2 for faces in self.faces]).prod(1)
+
+    def distance(self, other: "Table", mass: float = 1.0, other_mass: float = 1.0) -> float:
+        """In L1. The last term is what the other holds outside this range."""
+        x, weights = self.quadrature()
+        own, theirs = mass * np.exp(self.logpdf(x)), other_mass * np.exp(other.logpdf(x))
+        return float(weights @ np.abs(own - theirs) + abs(other_mass - weights @ theirs))
+
+    def logpdf(self, x: Array) -> Array:
+        inner, excess, _ = self._clipped(x)
+        inside = self.domain.contains(x)
+        for axis, side in self.domain.faces(ABSORBING):
+            inside &= x[:, axis] != self.domain.bounds[axis, side]
+        return np.where(inside, self._spline(inner) - (excess**2).sum(1), -np.inf)
+
+    def score(self, x: Array) -> Array:
+        inner, excess, width = self._clipped(x)
+        slopes = np.column_stack([self._spline(inner, nu=nu) for nu in np.eye(x.shape[1], dtype=int)])
+        return np.where(excess == 0, slopes, -2 * excess / width)
+
+    def log_density(self, x: Array) -> Array:
+        inner, excess, _ = self._clipped(self.domain.wrap(x))
+        value = self.coefficients
+        for knots, at in zip(self.knots, inner, strict=True):
+            first, basis = _basis(jnp.asarray(knots), at)
+            value = basis @ jax.lax.dynamic_slice_in_dim(value, first, 4)
+        return value - excess @ excess
+
+    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+        x, logs = np.empty((len(given), len(uniforms), len(self.faces))), np.zeros(len(uniforms))
+        x[..., list(axes)] = given[:, None]
+        for i, column in zip(np.setdiff1d(np.arange(len(self.faces)), axes), uniforms.T, strict=False):
+            quantile = PchipInterpolator(self.levels[i] / self.levels[i][-1], self.faces[i])
+            x[..., i], logs = quantile(column), logs + np.log(quantile(column, 1) + 1e-300)
+        return x, self.logpdf(x.reshape(-1, len(self.faces))).reshape(x.shape[:2]) + logs
+
+    def beyond(self, x: Array) -> Array:
+        """The last cells before a cut end stand in for what was cut off."""
+        rims = np.array([faces[[4, -5]] for faces in self.faces])
+        rims = np.where(
+            [faces[[0, -1]] for faces in self.faces] == self.domain.bounds, [-np.inf, np.inf], rims
+        )
+        return ((x < rims[:, 0]) | (x > rims[:, 1])).any(1)
+
+    def doubt(self, x: Array) -> Array | None:
+        if self.coarse is None:
+            return None
+        own, other = (np.maximum(table.logpdf(x), -1e300) for table in (self, self.coarse))
+        return RICHARDSON * np.abs(np.expm1(np.minimum(other - own, 2)))
+
+    @property
+    def _spline(self) -> NdBSpline:
+        return NdBSpline(self.knots, self.coefficients, 3)
+
+    def _clipped(self, x: Array) -> tuple[Array, Array, Array]:
+        """The nearest points in range, how many end cells away they are, and those cells' widths."""
+        xp = x.__array_namespace__()
+        lower, above, below, upper = (xp.stack([faces[k] for faces in self.faces]) for k in (0, 1, -2, -1))
+        inner, width = xp.clip(x, lower, upper), xp.where(x < lower, above - lower, upper - below)
+        return inner, xp.clip((x - inner) / width, -1e60, 1e60), width
+
+
+def _trusted_logs(p: Array, volume: Array) -> Array:
+    """log p, continued downhill where the scheme's far tails are ragged or negative."""
+    logs, masses = np.log(np.maximum(p, 1e-300)), p * volume
+    ragged = p <= 1e-290
+    for i in range(p.ndim):
+        bend = np.abs(np.diff(logs, 2, i)) > 1.5
+        ragged |= np.pad(bend, [(int(i == j),) * 2 for j in range(p.ndim)])
+    logs = np.where(ragged & (masses < 1e-5 * masses.max()), -np.inf, logs)
+    for _ in range(p.ndim):  # a steeper fall would make the spline ring
+        ramp = STEEPEST * np.arange(logs.shape[-1])
+        falling = np.maximum.accumulate(logs + ramp, -1) - ramp
+        logs = np.maximum(falling, np.maximum.accumulate((logs - ramp)[..., ::-1], -1)[..., ::-1] + ramp).T
+    return logs
+
+
+def _basis(knots: Array, x: Array) -> tuple[Array, Array]:
+    """The first of the four cubic B-splines that are not zero at `x`, and their values (de Boor)."""
+    last = jnp.clip(jnp.searchsorted(knots, x, "right") - 1, 3, len(knots) - 5)
+    basis = jnp.ones(1)
+    for degree in (1, 2, 3):
+        left, right = (knots[last + 1 + np.arange(degree) - shift] for shift in (degree, 0))
+        rising = basis * (x - left) / (right - left)
+        basis = jnp.pad(basis - rising, (0, 1)) + jnp.pad(rising, (1, 0))
+    return last - 3, basis

@@ -1,0 +1,1 @@
+"""Finite volumes in one and two dimensions: cells, fluxes and time steps."""

@@ -1,0 +1,126 @@
+"""The equation on a mesh: each cell's mass changes by the fluxes μp − ∇·(Dp) through its faces."""
+
+from functools import lru_cache, reduce
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from probflux.arrays import Array
+from probflux.grid.axis import REACH, Mesh, Region, points
+from probflux.model.checks import field_at, require_finite
+from probflux.model.domain import ABSORBING, PERIODIC
+from probflux.model.sde import SDE
+
+
+class Balance:
+    """mass @ dp/dt = change(t, p), for the values p at the centres. Cells in `region` absorb."""
+
+    def __init__(self, sde: SDE, mesh: Mesh, region: Region | None = None) -> None:
+        self.sde, self.mesh, self._region = sde, mesh, region
+        self.centres = points([axis.centres for axis in mesh])
+        self.absorbed = region(self.centres) if region else np.zeros(len(self.centres), bool)
+        self._free = sparse.diags_array(1.0 - self.absorbed)
+        integrals = [axis.integral for axis in mesh]
+        self.mass = self._free @ _product(integrals) @ self._free
+        self._stencils = [self._stencils_along(i) for i in range(len(mesh))]
+        self._slopes = [self._along(i, axis.slope) for i, axis in enumerate(mesh)]
+        self._gains, self._exits = [], []
+        for i, axis in enumerate(mesh):
+            size = len(axis)
+            gain = sparse.eye_array(size, size + 1) - sparse.eye_array(size, size + 1, k=1)
+            self._gains.append(_product([*integrals[:i], gain, *integrals[i + 1 :]]))
+            ends = np.zeros((len(mesh), 2, size + 1))
+            ends[i, 0, 0], ends[i, 1, -1] = -1 * (axis.ends[0] == ABSORBING), axis.ends[1] == ABSORBING
+            totals = [sparse.csr_array(part.sum(0)[None]) for part in integrals]
+            walls = _product([*totals[:i], sparse.csr_array(ends.reshape(-1, size + 1)), *totals[i + 1 :]])
+            self._exits.append(sparse.vstack([walls, sparse.csr_array(self.absorbed[None] @ self._gains[i])]))
+        self._coefficients = lru_cache(2)(self._evaluate)
+
+    def change(self, t: float, p: Array) -> tuple[Array, Array]:
+        """The cells' gain of mass; and the loss at each end, then to the region. `p` has columns."""
+        gains = exits = 0
+        drifts, diffusion = self._coefficients(t if self.sde.time_dependent else 0.0)
+        for i, ((left, right, slope), (with_left, with_right)) in enumerate(
+            zip(self._stencils, drifts, strict=True)
+        ):
+            flux = (left @ p) * with_left + (right @ p) * with_right - slope @ (p * diffusion[:, i, i, None])
+            if len(self.mesh) == 2 and diffusion[:, 0, 1].any():
+                across = self._slopes[1 - i] @ (p * diffusion[:, 0, 1, None])
+                flux = flux - (left @ across + right @ across) / 2
+            gains, exits = self._gains[i] @ flux + gains, self._exits[i] @ flux + exits
+        return self._free @ gains, exits
+
+    def matrices(self, t: float) -> tuple[Array, Array]:
+        """`change`, as sparse matrices."""
+        return self.change(t, self._free.tocsr())
+
+    def _evaluate(self, t: float) -> tuple[list[Array], Array]:
+        def field(which: Array, x: Array) -> Array:
+            values = field_at(which, x, t)
+            if not np.isfinite(values).all():
+                require_finite(self.sde, x[~self._region(x)] if self._region else x, t)
+            return np.nan_to_num(values, posinf=0, neginf=0)
+
+        noise = field(self.sde.dynamics.noise, self.centres)
+        diffusion, drifts = noise @ noise.mT / 2, []
+        for i, axis in enumerate(self.mesh):
+            # A model may be singular on its wall, so the end faces are moved in a little.
+            lines = [other.centres for other in self.mesh]
+            periodic = axis.ends[0] == PERIODIC
+            inset = axis.widths[[0, -1]] * [0.05, -0.05] * (not periodic)
+            lines[i] = np.clip(axis.faces, *(axis.faces[[0, -1]] + inset))
+            drift = field(self.sde.dynamics.ito_drift, points(lines))[:, i, 0]
+            # Lean upwind only where the drift outruns diffusion over a cell.
+            lines[i] = np.gradient(axis.faces)
+            carried = (drift * points(lines)[:, i]) ** 2
+            nearby = np.take(diffusion[:, i, i].reshape(self.shape), np.r_[0, : len(axis)], i).ravel()
+            lean = np.abs(drift) * carried / (carried + 4 * nearby**2 + 1e-300)
+            pair = np.stack([drift + lean, drift - lean]).reshape(2, *map(len, lines)) / 2
+            if periodic:  # the last face is the first
+                pair = np.take(pair, np.r_[: len(axis), 0], 1 + i)
+            drifts.append(pair.reshape(2, -1, 1))
+        return drifts, diffusion
+
+    @property
+    def shape(self) -> list[int]:
+        return list(map(len, self.mesh))
+
+    def _along(self, i: int, matrix: Array) -> Array:
+        return _product([matrix if j == i else sparse.eye_array(size) for j, size in enumerate(self.shape)])
+
+    def _stencils_along(self, i: int) -> list[Array]:
+        """The widest stencils that keep out of the region. At its edge the slope runs to the true edge."""
+        stencils = [self._along(i, part) for part in self.mesh[i].at_faces(REACH)]
+        if not self.absorbed.any():
+            return stencils
+        for reach in range(REACH - 1, 0, -1):
+            touching = abs(stencils[2]) @ self.absorbed > 0
+            keep, swap = sparse.diags_array(1.0 - touching), sparse.diags_array(1.0 * touching)
+            narrow = [self._along(i, part) for part in self.mesh[i].at_faces(reach)]
+            stencils = [keep @ old + swap @ new for old, new in zip(stencils, narrow, strict=True)]
+        sides = abs(narrow[2]).sign()
+        cut = np.flatnonzero((sides @ self.absorbed == 1) & (sides.sum(1) == 2))
+        outer, inner = (
+            sides[cut] @ (self.centres * part[:, None]) for part in (~self.absorbed, self.absorbed)
+        )
+        steepening = np.ones(sides.shape[0])
+        steepening[cut] = 1 / self._fraction(outer, inner)
+        return [*stencils[:2], sparse.diags_array(steepening) @ stencils[2]]
+
+    def _fraction(self, outer: Array, inner: Array) -> Array:
+        """How far along each segment the region begins, by bisection."""
+        assert self._region
+        fraction = np.full(len(outer), 0.5)
+        for step in 0.5 ** np.arange(2, 14):
+            fraction += np.where(self._region(outer + fraction[:, None] * (inner - outer)), -step, step)
+        return fraction
+
+
+def factorise(matrix: Array) -> Array:
+    """Sparse LU. Pivoting off the diagonal would fill it in, and swamp the small values in the tails."""
+    return splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+
+
+def _product(matrices: list[Array]) -> Array:
+    return sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, "csr"), matrices))

@@ -1,0 +1,148 @@
+"""Following a density through time, on a mesh that follows it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from probflux.arrays import Array, compiled, in_chunks
+from probflux.errors import ModelError
+from probflux.grid.axis import Mesh, Region, points, transfer
+from probflux.grid.balance import Balance
+from probflux.grid.layout import Layout
+from probflux.grid.spacing import Style
+from probflux.grid.stepper import Stepper
+from probflux.model.checks import field_at, require_continuous
+from probflux.model.domain import ABSORBING
+from probflux.model.ends import require_sound_ends
+from probflux.model.initial import InitialLaw
+from probflux.model.sde import SDE
+
+STEP_ERROR = 1e-3  # at resolution 1
+LEAK = 2e-6  # the share of the mass that one step may lose off the range
+LOOKS = 100  # at least, over the time, at a model that depends on it
+
+
+class Moment(NamedTuple):
+    t: float
+    mesh: Mesh
+    p: Array
+    mass: float
+    exits: Array  # so far, at each wall (lower, then upper, by axis) and to the region
+    rates: Array
+    lifetime: float  # the integral of the mass so far
+
+    @property
+    def lost(self) -> float:
+        """The mass that is not accounted for: what left the range, or was lost between meshes."""
+        return abs(1 - self.mass - self.exits.sum())
+
+
+def march(
+    sde: SDE, law: InitialLaw, t: float, end: float, resolution: float, region: Region | None = None
+) -> Iterator[Moment]:
+    """Every step from `t` to `end`, the start included."""
+    x = law.draw(4096, np.random.default_rng(0))
+    # Errors in the tails stay there, unless they are the way out.
+    style = Style(1e-8, 8.0 if sde.dim == 2 else 20.0, 1.35, ABSORBING)
+    layout = Layout.around(sde, x, style, t)
+    for _ in range(6):
+        mesh = layout.mesh(resolution)
+        p = _tabulated(law, mesh)
+        layout = layout.adapted(mesh, p, [np.zeros(0)] * sde.dim)
+        if layout.suits(mesh, resolution, 1.2):
+            break
+    stepper, p = _prepared(sde, mesh, region, p, t)
+    p /= stepper.weights @ p.ravel()
+    noise, drift = (
+        field_at(part, x[:256], t) / x.std(0)[:, None] for part in (sde.dynamics.noise, sde.dynamics.drift)
+    )
+    age = 1 / (np.median((noise**2).sum((1, 2)) + np.abs(drift).sum((1, 2))) + 1 / end)
+    now = Moment(t, mesh, p, 1.0, none := np.zeros(2 * sde.dim + 1), none, t)
+    yield now
+
+    target = np.zeros((0, sde.dim))
+    dt, allowed, steps = age / 20, STEP_ERROR / resolution**4, 0
+    while now.t < end:
+        longest = min(0.4 * (now.t - t + age), end / LOOKS if sde.time_dependent else np.inf) / resolution
+        span = end - now.t if now.t + 1.2 * dt > end else dt
+        step = stepper.step(now.t, now.p.ravel(), span)
+        walls = np.r_[np.ravel([axis.faces[[0, -1]] for axis in mesh] == sde.domain.bounds), True]
+        leak = np.abs(step.exits[~walls]).sum() / now.mass
+        if step.error > 2 * allowed:
+            dt = span * max(0.2, 0.7 * (allowed / step.error) ** 0.25)
+            continue
+        if leak < LEAK or layout.style.floor < 1e-20:
+            p, exits = step.p.reshape(now.p.shape), now.exits + walls * step.exits
+            mass, lifetime = stepper.weights @ step.p, now.lifetime + step.lifetime
+            now = Moment(
+                end if span != dt else now.t + span, mesh, p, mass, exits, walls * step.rates, lifetime
+            )
+            yield now
+            steps += 1
+            # A new step size costs a factorisation.
+            growth = min(0.85 * (allowed / (step.error + 1e-300)) ** 0.25, longest / dt, 3)
+            dt *= growth if growth > 1.5 or growth < 0.7 else 1
+        elif steps:  # a new mesh may mend it
+            dt = span / 2
+        else:
+            dt, layout = span / 2, replace(layout, style=layout.style._replace(floor=layout.style.floor / 10))
+
+        layout = layout.adapted(mesh, now.p, _ways_out(stepper.balance, now.rates * (now.t - t), layout))
+        target = _found_in(region, mesh, target) if region and steps % 16 == 1 else target
+        layout = layout.resolving(target)
+        if leak >= LEAK or not layout.suits(mesh, resolution, 1.6):
+            old, mesh, steps = mesh, layout.mesh(resolution), 0
+            stepper, p = _prepared(sde, mesh, region, transfer(now.p, old, mesh), now.t)
+            now = now._replace(mesh=mesh, p=p)
+
+
+def _ways_out(balance: Balance, losses: Array, layout: Layout) -> list[Array]:
+    """On each axis, the places at which mass is absorbed: the tails that lead there must be right."""
+    places = []
+    for i, axis in enumerate(balance.mesh):
+        own = [axis.faces[-side] for side in (0, 1) if losses[2 * i + side] > layout.style.floor]
+        open_slices = ~np.moveaxis(balance.absorbed.reshape(balance.shape), i, 0).reshape(len(axis), -1).all(
+            1
+        )
+        if losses[-1] > layout.style.floor:
+            own += list(axis.faces[1:-1][np.diff(open_slices)])
+        places.append(np.array(own))
+    return places
+
+
+def _found_in(region: Region, mesh: Mesh, known: Array) -> Array:
+    """The corners of the box round the region's points, which are sought between the cells' centres too."""
+    lines = [
+        np.interp(np.linspace(0, len(a), 2**15 // 128 ** (len(mesh) - 1)), np.arange(len(a) + 1), a.faces)
+        for a in mesh
+    ]
+    x = np.concatenate([known, (x := points(lines))[region(x)]])
+    return np.stack([x.min(0), x.max(0)]) if len(x) else x
+
+
+def _prepared(sde: SDE, mesh: Mesh, region: Region | None, p: Array, t: float) -> tuple[Stepper, Array]:
+    stepper = Stepper(balance := Balance(sde, mesh, region))
+    p = np.where(balance.absorbed, 0, p.ravel())
+    likely = np.abs(p) * np.abs(stepper.weights)
+    x = np.random.default_rng(0).choice(balance.centres, 256, p=likely / likely.sum())
+    require_sound_ends(sde, x, t)
+    require_continuous(sde, x, t, noise_only=True)
+    return stepper, p.reshape(balance.shape)
+
+
+def _tabulated(law: InitialLaw, mesh: Mesh) -> Array:
+    logs = in_chunks(partial(_log_densities, law), points([axis.centres for axis in mesh]))
+    if not np.isfinite(logs.max()):
+        raise ModelError(
+            "the start's logpdf must be a number wherever its samples lie, and never NaN or +inf"
+        )
+    return np.exp(logs - logs.max()).reshape(list(map(len, mesh)))
+
+
+@compiled
+def _log_densities(law: InitialLaw, x: Array) -> Array:
+    return jax.vmap(law.log_density)(x)

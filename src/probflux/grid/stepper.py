@@ -1,0 +1,82 @@
+"""Implicit time steps, by Hairer and Wanner's L-stable SDIRK scheme of order 4."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from probflux.arrays import Array
+from probflux.grid.balance import Balance, factorise
+
+GAMMA = 1 / 4
+TABLEAU = (
+    (),
+    (1 / 2,),
+    (17 / 50, -1 / 25),
+    (371 / 1360, -137 / 2720, 15 / 544),
+    (25 / 24, -49 / 48, 125 / 16, -85 / 12),
+)
+WEIGHTS = np.array([*TABLEAU[-1], GAMMA])
+EMBEDDED = np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])
+
+
+class Step(NamedTuple):
+    p: Array
+    error: float  # in L1, relative to the mass
+    exits: Array  # the mass lost at each end and to the region
+    rates: Array  # of those losses, at the step's end
+    lifetime: float  # the integral of the mass over the step
+
+
+class Stepper:
+    """Keeps its factors while the step is the same, and while they serve a model that changes in time."""
+
+    def __init__(self, balance: Balance) -> None:
+        self.balance, self.weights = balance, balance.mass.sum(0)
+        self._fixed = None if balance.sde.time_dependent else balance.matrices(0.0)
+        self._dt, self._factors = 0.0, None
+
+    def step(self, t: float, p: Array, dt: float) -> Step:
+        if dt != self._dt:
+            self._factorise(t + dt / 2, dt)
+        mass, slopes, rates, masses = self.balance.mass, list[Array](), list[Array](), list[Array]()
+        start = mass @ p
+        for row in TABLEAU:
+            known = start + sum(a * slope for a, slope in zip(row, slopes, strict=True))
+            p, rate = self._solve(t + dt * (sum(row) + GAMMA), known, p)
+            slopes, rates, masses = (
+                [*slopes, (mass @ p - known) / GAMMA],
+                [*rates, rate],
+                [*masses, self.weights @ p],
+            )
+        error = self.weights @ np.abs(self._inverse((WEIGHTS - EMBEDDED) @ slopes)) / abs(start.sum())
+        return Step(
+            p, float(np.nan_to_num(error, nan=1.0)), dt * WEIGHTS @ rates, rate, dt * WEIGHTS @ masses
+        )
+
+    def _solve(self, t: float, known: Array, p: Array) -> tuple[Array, Array]:
+        if self._fixed:
+            return (p := self._inverse(known)), self._fixed[1] @ p
+        last = np.inf
+        for _ in range(8):
+            gains, exits = self.balance.change(t, p[:, None])
+            move = self._inverse(known + GAMMA * self._dt * gains[:, 0] - self.balance.mass @ p)
+            size = self.weights @ np.abs(move)
+            if size < 1e-8 * abs(known.sum()):
+                break
+            if size > last / 4:
+                self._factorise(t, self._dt)
+                size = np.inf
+            else:
+                p = p + move
+            last = size
+        return p + move * np.isfinite(size), exits[:, 0]
+
+    def _inverse(self, vector: Array) -> Array:
+        assert self._factors is not None
+        return self._factors.solve(vector)
+
+    def _factorise(self, t: float, dt: float) -> None:
+        matrix = (self._fixed or self.balance.matrices(t))[0]
+        idle = sparse.diags_array(1.0 * self.balance.absorbed)
+        self._dt, self._factors = dt, factorise(self.balance.mass + idle - GAMMA * dt * matrix)

@@ -1,0 +1,66 @@
+"""`first_passage`: choose a method, solve, and report."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from probflux.arrays import Array, float64
+from probflux.errors import ModelError
+from probflux.fitting.budget import Budget
+from probflux.methods import paths
+from probflux.methods.grid import passage as grid
+from probflux.methods.journey import Journey, start_of
+from probflux.methods.request import Request
+from probflux.model.domain import ABSORBING, SIDES
+from probflux.model.observable import observable
+from probflux.model.sde import SDE
+from probflux.model.start import OUTSIDE, confined
+from probflux.results.passage import Passage
+
+
+@float64
+def first_passage(
+    sde: SDE,
+    initial: Any = None,
+    until: str | Callable[[Array], Any] | None = None,
+    tol: float = 0.01,
+    seed: int = 0,
+    *,
+    method: str = "auto",
+    max_seconds: float = 600.0,
+    progress: bool = True,
+) -> Passage:
+    """When paths first meet an absorbing wall, or a region such as `until="x^2 + y^2 > 1"`.
+
+    `tol` bounds the mean time's relative error and the probabilities' absolute error. `method` is "grid"
+    or "paths". Raises `NotConverged`, with the best result, if `tol` is missed.
+    """
+    request, law = Request(sde, tol, method, seed, max_seconds), start_of(sde, initial)
+    walls = [f"{sde.names[axis]}.{SIDES[side]}" for axis, side in sde.domain.faces(ABSORBING)]
+    if until is None and not walls:
+        raise ModelError('nothing ends a path: give until="x > 1", or make a wall absorbing in the domain')
+    region = None
+    if until is not None:
+        x = confined(law, sde.domain).draw(4096, np.random.default_rng(0))
+        inside = observable(until, sde.names, sde, True, x[0])
+
+        def region(x: Array) -> Array:
+            return inside(sde.domain.wrap(x)) > 0
+
+        if region(x).mean() > OUTSIDE:
+            raise ModelError(
+                f"{region(x).mean():.1%} of the start lies in the region already. Move it outside"
+            )
+
+    with Budget(max_seconds, tol, progress) as budget:
+        solvers = {
+            "paths": lambda: paths.solve(
+                sde, confined(law, sde.domain), until, tol, np.random.default_rng(seed), budget
+            ),
+            "grid": lambda: grid.solve(Journey.of(sde, law, np.inf, tol, region), region, tol, budget),
+        }
+        outcome = request.solve(solvers, budget)
+    text, names = until if isinstance(until, str) else None, (*walls, *["until"] * (until is not None))
+    passage = Passage(sde.names, request.report(outcome, budget), names, outcome.solution, text, sde)
+    return request.deliver(passage, passage.report, budget)

@@ -1,0 +1,74 @@
+"""A steady state by the score method: survey, fit, normalise."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from probflux.estimation.constants import by_importance
+from probflux.estimation.fit import Fit, Fitted
+from probflux.estimation.shape import Shape
+from probflux.fitting.adam import Adam
+from probflux.fitting.budget import Budget
+from probflux.fitting.gauss_newton import MOST_PARAMETERS
+from probflux.methods.cross_check import stays_put
+from probflux.methods.refinement import Verdict, refine
+from probflux.methods.request import Outcome
+from probflux.methods.score.recipe import Recipe, box_constant, train
+from probflux.methods.score.survey import Survey
+from probflux.model.sde import SDE
+from probflux.networks.adaptive import Adaptive
+from probflux.networks.base import Network, Sum
+
+MARGIN = 0.6  # the share of `tol` at which the shape's estimated error is aimed
+
+
+def solve(
+    sde: SDE,
+    tol: float,
+    recipe: Recipe,
+    earlier: Shape | None,
+    keep: Callable[[Callable[[], Outcome]], None],
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Outcome:
+    def normalised(verdict: Verdict, steps: int, rng: np.random.Generator) -> Outcome:
+        fit = Fit(survey.chart, survey.frame, survey.guard(verdict.network), np.zeros(()))
+        precision = max(tol, verdict.error) / 16
+        log_constant, noise = by_importance(fit.logpdf, survey.proposal, precision, rng, budget.on_time)
+        parts = {"shape": verdict.error, "constant": 2 * noise}
+        if recipe.constant != "importance":
+            whole, log_constant = log_constant, box_constant(survey, fit, recipe, rng)
+            parts["constant"] += abs(np.expm1(whole - log_constant))
+        shape = Fitted(replace(fit, log_constant=np.asarray(log_constant)), survey.proposal)
+        return Outcome("score", shape, parts, len(verdict.network.parameters), steps)
+
+    chosen = recipe.build(sde.dim + sde.domain.periodic.sum(), rng)
+    survey, adam = Survey(sde, chosen is None, rng, budget), recipe.optimizer
+    if adam is None and chosen is not None and len(chosen.parameters) > MOST_PARAMETERS:
+        adam = Adam()
+    warm = None if chosen else _warm_start(earlier, survey)
+    start = chosen or warm or Adaptive.standard_normal(survey.training.z, survey.axes, rng)
+    if adam is None:
+        verdict, steps = refine(
+            survey, start, MARGIN * tol, rng, budget, warm is not None,
+            # With numbers of its own, a checkpoint leaves the result as it would have been.
+            lambda best: keep(lambda: normalised(best, 0, np.random.default_rng(0))),
+        )  # fmt: skip
+    else:
+        verdict, steps = train(survey, start, adam, rng, budget)
+    budget.stage("normalising")
+    outcome = normalised(verdict, steps, rng)
+    budget.stage("checking against simulation")
+    check = stays_put(sde, outcome.solution, outcome.error, survey.cloud.ensemble, survey.cloud.memory, rng)
+    return replace(outcome, check=check)
+
+
+def _warm_start(earlier: Shape | None, survey: Survey) -> Network | None:
+    """An earlier network, read in the new frame, where a like density looks much the same."""
+    if not (isinstance(earlier, Fitted) and isinstance(earlier.fit, Fit)):
+        return None
+    network, chart = earlier.fit.network.network, earlier.fit.chart
+    network = network.terms[0] if type(network) is Sum else network  # without its slow modes' correction
+    alike = (chart.warps, chart.domain.ends) == (survey.chart.warps, survey.chart.domain.ends)
+    return network if alike and isinstance(network, Adaptive) else None

@@ -1,0 +1,50 @@
+"""Sample paths at even times, for `SDE.simulate`."""
+
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probflux.arrays import Array, float64
+from probflux.errors import ModelError, NotConverged
+from probflux.methods.journey import start_of
+from probflux.model.checks import require_finite
+from probflux.model.sde import SDE
+from probflux.model.start import confined
+from probflux.simulation.degeneracy import TINY
+from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
+
+MOST_NUMBERS = 10**8
+MOST_STRIDES = 10**6
+
+
+class Paths(NamedTuple):
+    t: Array
+    x: Array
+
+
+@float64
+def simulate(sde: SDE, t_end: float, paths: int, initial: Any, times: int, seed: int) -> Paths:
+    if not (isinstance(t_end, Real) and 0 < float(t_end) < np.inf):
+        raise ModelError(f"t_end must be a positive time, not {t_end!r}")
+    if not (isinstance(paths, Integral) and isinstance(times, Integral) and paths > 0 and times > 1):
+        raise ModelError("paths must be a whole number from 1 up, and times one from 2 up")
+    if paths * times * sde.dim > MOST_NUMBERS:
+        raise ModelError(f"paths × times × variables may be at most {MOST_NUMBERS:,}")
+    rng, t = np.random.default_rng(seed), np.linspace(0, t_end, times)
+    # The step is found from the cloud's spread, which takes a full ensemble.
+    x = confined(start_of(sde, initial), sde.domain).draw(max(paths, PATHS), rng)
+    require_finite(sde, x)
+    ensemble, strides, rows = Ensemble.at(x, TINY, COURANT / 4), 0, [x[:paths]]
+    luck = rng.random(paths)
+    for until in t[1:]:
+        while ensemble.clock.min() < until - 1e-9 * t[1]:
+            longest = min(float(ensemble.shared_step), t[1] / STRIDE)
+            ensemble = ensemble._replace(
+                own_step=np.minimum(ensemble.own_step, longest), shared_step=np.asarray(longest)
+            )
+            ensemble, strides = ensemble.advance(sde, rng, until=until), strides + 1
+            if strides > MOST_STRIDES or ensemble.own_step.min() < 1e-14 * ensemble.clock.min():
+                raise NotConverged(f"paths escape to infinity, or need too many steps, near t = {until:.3g}")
+        rows.append(np.where((ensemble.survival[:paths] > luck)[:, None], ensemble.x[:paths], np.nan))
+    return Paths(t, np.stack(rows, 1))

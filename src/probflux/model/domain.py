@@ -1,0 +1,135 @@
+"""Where a model lives: a box whose ends are open, reflecting, absorbing or periodic."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.errors import ModelError, unknown
+from probflux.model.parser import constant, plain
+
+OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
+SIDES = ("lower", "upper")
+KEYS = (*SIDES, "lower_wall", "upper_wall", "periodic")
+
+Face = tuple[int, int]  # an axis, and 0 for its lower end or 1 for its upper
+
+
+class Domain(eqx.Module):
+    bounds: Array  # (d, 2), infinite at open ends
+    ends: tuple[tuple[str, str], ...] = eqx.field(static=True)
+
+    @classmethod
+    def read(cls, entries: Any, names: Sequence[str], parameters: Mapping[str, float]) -> Self:
+        if not isinstance(entries, Mapping):
+            raise ModelError("the domain is a mapping such as {'x': {'lower': 0}}")
+        entries = {plain(str(name)): entry for name, entry in entries.items()}
+        for name in entries.keys() - set(names):
+            raise ModelError("in the domain: " + unknown("variable", name, names))
+        axes = []
+        for name in names:
+            try:
+                axes.append(_axis(entries.get(name, {}), parameters))
+            except ModelError as error:
+                raise ModelError(f"in the domain of {name}: {error}") from None
+        return cls(np.array([bounds for bounds, _ in axes]), tuple(ends for _, ends in axes))
+
+    def entries(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """The mapping that `read` would turn into this domain."""
+        entries: dict[str, dict[str, Any]] = {}
+        for axis, side in self.faces(REFLECTING, ABSORBING, PERIODIC):
+            kind, entry = self.ends[axis][side], entries.setdefault(names[axis], {})
+            entry[SIDES[side]] = float(self.bounds[axis, side])
+            entry |= {"periodic": True} if kind == PERIODIC else {f"{SIDES[side]}_wall": kind}
+        return entries
+
+    def faces(self, *kinds: str) -> list[Face]:
+        return [(i, side) for i, ends in enumerate(self.ends) for side in (0, 1) if ends[side] in kinds]
+
+    @property
+    def periodic(self) -> Array:
+        return np.array([ends[0] == PERIODIC for ends in self.ends])
+
+    @property
+    def bounded(self) -> bool:
+        """Whether any end is not open."""
+        return len(self.faces(OPEN)) < 2 * len(self.ends)
+
+    def part(self, axes: Sequence[int]) -> Self:
+        return type(self)(self.bounds[list(axes)], tuple(self.ends[i] for i in axes))
+
+    def contains(self, x: Array) -> Array:
+        return ~((x < self.bounds[:, 0]) | (x > self.bounds[:, 1])).any(-1)
+
+    def clearances(self, x: Array) -> Array:
+        """The distance of one point from each absorbing wall: negative beyond it."""
+        axes, sides = np.array(self.faces(ABSORBING), int).reshape(-1, 2).T
+        return (1 - 2 * sides) * (x[axes] - self.bounds[axes, sides])
+
+    def wrap(self, x: Array) -> Array:
+        """The same points, with periodic variables in their own period."""
+        return self._repeated(x, self.periodic, 1)
+
+    def fold(self, x: Array) -> Array:
+        """Points beyond a wall, mirrored in it."""
+        if not self.bounded:
+            return x
+        xp, (lower, upper) = x.__array_namespace__(), self.bounds.T
+        between = np.array([OPEN not in ends and PERIODIC not in ends for ends in self.ends])
+        x = self._repeated(self.wrap(x), between, 2)
+        return xp.where(x < lower, 2 * lower - x, xp.where(x > upper, 2 * upper - x, x))
+
+    def _repeated(self, x: Array, axes: Array, widths: int) -> Array:
+        if not axes.any():
+            return x
+        xp = x.__array_namespace__()
+        lower, upper = (xp.where(axes, self.bounds[:, side], side) for side in (0, 1))
+        inside = (x >= lower) & (x <= upper) | ~axes
+        return xp.where(inside, x, lower + xp.where(inside, 0, x - lower) % (widths * (upper - lower)))
+
+
+def _axis(entry: Any, parameters: Mapping[str, float]) -> tuple[list[float], tuple[str, str]]:
+    if isinstance(entry, tuple | list) and len(entry) == 2:
+        entry = dict(zip(SIDES, entry, strict=True))
+    if not isinstance(entry, Mapping):
+        raise ModelError(f"expected {{ lower = ..., upper = ... }}, not {entry!r:.80}")
+    for key in entry.keys() - set(KEYS):
+        raise ModelError(unknown("key", key, KEYS))
+    periodic = entry.get("periodic", False)
+    if not isinstance(periodic, bool):
+        raise ModelError("periodic must be true or false, without quotes")
+    if periodic and entry.keys() == {"periodic"}:
+        entry = {"lower": 0, "upper": 2 * math.pi}
+    bounds = [_bound(entry.get(side), sign, parameters) for side, sign in zip(SIDES, (-1, 1), strict=True)]
+    if not bounds[0] < bounds[1]:
+        raise ModelError(f"the lower bound, {bounds[0]:g}, must lie under the upper, {bounds[1]:g}")
+    if periodic:
+        if math.isinf(bounds[1] - bounds[0]) or entry.keys() & {"lower_wall", "upper_wall"}:
+            raise ModelError("a periodic variable has both bounds, and no walls")
+        return bounds, (PERIODIC, PERIODIC)
+    ends = []
+    for side, bound in zip(SIDES, bounds, strict=True):
+        wall = str(entry.get(f"{side}_wall", REFLECTING)).strip().lower()
+        if wall not in (REFLECTING, ABSORBING):
+            raise ModelError(unknown("wall", wall, (REFLECTING, ABSORBING)))
+        if math.isinf(bound) and f"{side}_wall" in entry:
+            raise ModelError(f"{side}_wall needs a place: give {side} too")
+        ends.append(OPEN if math.isinf(bound) else wall)
+    return bounds, (ends[0], ends[1])
+
+
+def _bound(value: Any, sign: int, parameters: Mapping[str, float]) -> float:
+    if value is None:
+        return sign * math.inf
+    if isinstance(value, str):
+        value = constant(value, {"inf": math.inf, **parameters})
+    try:
+        bound = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        bound = math.nan
+    if math.isnan(bound):
+        raise ModelError('a bound is a number, or an expression in quotes such as "2*pi"')
+    return bound

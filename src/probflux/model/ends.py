@@ -1,0 +1,93 @@
+"""How a model behaves at its walls and far out, seen from some typical points."""
+
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.errors import ModelError
+from probflux.model.chart import ASINH, LOG, LOGIT, SOFTPLUS, STRAIGHT, Chart
+from probflux.model.checks import field_at
+from probflux.model.domain import ABSORBING, OPEN, REFLECTING, Face
+from probflux.model.sde import SDE
+
+PROBES = 64
+LIGHT = 40.0  # a tail that falls faster than this power needs no warp
+
+
+def noise_order(sde: SDE, face: Face, x: Array, t: float = 0.0) -> float:
+    """The power of the distance by which the diffusion across a wall vanishes: inf if there is none."""
+    near, nearer = (_across(sde, face, x, t, depth)[1] for depth in (1e-4, 1e-6))
+    return float(np.log(near.mean() / nearer.mean()) / np.log(100)) if nearer.any() else np.inf
+
+
+def require_sound_ends(sde: SDE, x: Array, t: float = 0.0) -> None:
+    """Refuse a periodic variable whose model is not periodic, and a wall that would need a bounce."""
+    x, domain = x[:: len(x) // PROBES + 1], sde.domain
+    for axis in np.flatnonzero(domain.periodic).tolist():
+        period = np.ptp(domain.bounds[axis])
+        for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
+            here, there = (field_at(field, x + turns * period * np.eye(sde.dim)[axis], t) for turns in (0, 1))
+            if what == "noise":  # its sign means nothing
+                here, there = here @ here.mT, there @ there.mT
+            if (np.abs(there - here).max(0) > 1e-3 * np.abs(here).max(0) + 1e-9 * np.abs(here).max()).any():
+                raise ModelError(
+                    f"{sde.names[axis]} has the period {period:.6g}, but the {what} does not repeat with it"
+                )
+    for axis, side in domain.faces(REFLECTING):
+        if noise_order(sde, (axis, side), x, t) > 0.5:
+            outward = _across(sde, (axis, side), x, t, 1e-9)[0]
+            usual = np.abs(field_at(sde.dynamics.ito_drift, x, t)[:, axis]).mean()
+            if (outward > 1e-3 * usual).any():
+                raise ModelError(
+                    f"the drift carries {sde.names[axis]} into its reflecting wall, where it has no noise "
+                    "of its own. Such a wall needs a bounce, which is not supported: use a steep force"
+                )
+
+
+def chart_for(sde: SDE, x: Array, t: float = 0.0, steady: bool = True) -> Chart:
+    """Take logarithms at walls where the noise vanishes, and along a steady state's power-law tails."""
+    domain, centre = sde.domain, np.median(x, 0)
+    width = 2 * np.median(np.abs(x - centre), 0) + 1e-300
+    logarithmic = np.zeros((sde.dim, 2), bool)
+    for face in domain.faces(REFLECTING):
+        logarithmic[face] = noise_order(sde, face, x, t) > 0.5
+    for axis, side in domain.faces(ABSORBING):
+        if noise_order(sde, (axis, side), x, t) > 0.5:
+            raise ModelError(
+                f"{sde.names[axis]} has no noise at its absorbing wall. Only the grid, in one and two "
+                "dimensions, and first_passage can serve such a wall"
+            )
+    warps = []
+    for axis, ends in enumerate(logarithmic):
+        heavy = any(
+            _is_heavy(sde, face, x[:PROBES], t, width) for face in domain.faces(OPEN) if face[0] == axis
+        )
+        if not ends.any():
+            warps.append(ASINH if heavy and steady else STRAIGHT)
+        elif ends.all() or OPEN not in domain.ends[axis]:
+            warps.append(LOGIT if ends.all() else LOG[ends.argmax()])
+        else:
+            warps.append((LOG if heavy or not steady else SOFTPLUS)[ends.argmax()])
+            width[axis] = max(width[axis], np.abs(x[:, axis] - centre[axis]).mean())
+    return Chart(domain, tuple(warps), centre, width)
+
+
+def _is_heavy(sde: SDE, face: Face, x: Array, t: float, width: Array) -> bool:
+    """Far out along an axis, −xμ/D is constant for a power law, and grows for any lighter tail."""
+    (axis, side), powers = face, []
+    for distance in (2 * side - 1) * width[axis] * np.array([1e3, 1e4]):
+        far = x + distance * np.eye(sde.dim)[axis]
+        drift, noise = (
+            field_at(part, far, t)[:, axis] for part in (sde.dynamics.ito_drift, sde.dynamics.noise)
+        )
+        with np.errstate(all="ignore"):
+            powers.append(np.median(-2 * distance * drift[:, 0] / (noise**2).sum(1)))
+    return bool(-1 < powers[1] < min(2 * abs(powers[0]) + 1, LIGHT))
+
+
+def _across(sde: SDE, face: Face, x: Array, t: float, depth: float) -> tuple[Array, Array]:
+    """The outward drift and the diffusion across a wall, at `depth` times the points' usual distance."""
+    (axis, side), wall = face, sde.domain.bounds[face]
+    x = x[:: len(x) // PROBES + 1].copy()
+    x[:, axis] = wall + depth * np.mean(x[:, axis] - wall)
+    drift, noise = (field_at(part, x, t)[:, axis] for part in (sde.dynamics.ito_drift, sde.dynamics.noise))
+    return (2 * side - 1) * drift[:, 0], (noise**2).sum(1) / 2

@@ -1,0 +1,32 @@
+"""A velocity field over a window: an affine part with polynomial coefficients in time, and a perceptron."""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.model.window import EDGE
+from probflux.networks.adaptive import random_layer
+from probflux.networks.base import Layer, Trainable
+from probflux.networks.evolving import legendre
+from probflux.networks.layers import through_layers
+
+TERMS = 6  # of each polynomial
+WIDTH = 24
+
+
+class Velocity(Trainable):
+    affine: Array  # (outputs, 1 + features, TERMS)
+    layers: tuple[Layer, ...]
+    heights: Array  # (outputs, WIDTH)
+
+    @classmethod
+    def at_rest(cls, features: int, outputs: int, rng: np.random.Generator) -> Self:
+        weights, biases = random_layer(WIDTH, features + 1, rng)
+        layers = (2 * weights, 1.5 * biases), random_layer(WIDTH, WIDTH, rng)
+        return cls(np.zeros((outputs, features + 1, TERMS)), layers, np.zeros((outputs, WIDTH)))
+
+    def __call__(self, z: Array, s: Array) -> Array:
+        straight = self.affine @ legendre(s / EDGE, TERMS) @ jnp.append(z, 1)
+        return straight + self.heights @ through_layers(jnp.append(z, s), self.layers, "silu")

@@ -1,0 +1,66 @@
+"""Figures, panels and titles, which all pictures share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from probflux.arrays import Array
+from probflux.errors import ModelError
+
+COLOURS = "magma_r"
+
+
+def heading(result: Any, converged: bool | None = None) -> str:
+    """The model's title, the time or slice, and a mark on a result that can't be trusted."""
+    parts = [result.sde.title if result.sde else ""]
+    if getattr(result, "time", None) is not None:
+        parts.append(f"t = {result.time:.4g}")
+    parts += [f"{name} = {value:.4g}" for name, value in getattr(result, "given", ())]
+    if not (result.report.converged if converged is None else converged):
+        parts.append("NOT CONVERGED")
+    return ", ".join(filter(None, parts))
+
+
+def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing: Any) -> tuple[Any, Array]:
+    import matplotlib.pyplot as plt  # slow to import, and most solves draw nothing
+
+    inches = (3.2 + size * columns, 1.9 + 0.85 * size * rows)
+    figure, axes = plt.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **sharing)
+    figure.suptitle(title, parse_math=False)
+    for panel in axes.flat:
+        panel.ticklabel_format(scilimits=(-3, 4), useMathText=True)
+    return figure, axes
+
+
+def panels_for(count: int, title: str, ax: Any, **sharing: Any) -> tuple[Any, list[Any]]:
+    if ax is not None:
+        if count > 1:
+            raise ModelError("this picture has several panels: plot a marginal, or leave ax out")
+        ax.set_title(title, parse_math=False)
+        return ax.figure, [ax]
+    columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
+    figure, axes = figure_of(-(-count // columns), columns, title, **sharing)
+    for spare in axes.flat[count:]:
+        spare.remove()
+    return figure, list(axes.flat[:count])
+
+
+def draw(
+    panel: Any, density: Any, names: Sequence[str], lines: Sequence[Array], nodes: int = 1024, **style: Any
+) -> Any:
+    """A marginal on a panel: a curve of one variable, or filled contours of two."""
+    grid = np.stack(np.meshgrid(*lines), -1)
+    heights = density.sketch(tuple(names), grid.reshape(-1, len(names)), nodes).reshape(grid.shape[:-1])
+    panel.set(xlabel=names[0], ylabel=names[1] if len(names) == 2 else "density")
+    if len(names) == 1:
+        [curve] = panel.plot(lines[0], heights, **style)
+        panel.set_ylim(bottom=0, auto=None)
+        return curve
+    return panel.contourf(*lines, heights, np.linspace(0, heights.max(), 21), cmap=COLOURS, **style)
+
+
+def common_lines(densities: Sequence[Any], count: int) -> Array:
+    """For each variable, values that cover it in all of the densities."""
+    ends = np.array([density.lines(count)[:, [0, -1]] for density in densities])
+    return np.linspace(ends[..., 0].min(0), ends[..., 1].max(0), count, axis=1)

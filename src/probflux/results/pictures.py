@@ -1,0 +1,168 @@
+"""Pictures of results. Each function returns its figure."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probflux.errors import ModelError, unknown
+from probflux.results.figures import COLOURS, common_lines, draw, figure_of, heading, panels_for
+from probflux.results.storage import replacing
+
+DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
+MOST_PANELS = 12
+
+
+def density(p: Any, ax: Any) -> Any:
+    if len(p.names) > 2:
+        if ax is not None:
+            raise ModelError("this picture has several panels: plot a marginal, or leave ax out")
+        return corner(p, p.names[:6])
+    figure, [panel] = panels_for(1, heading(p), ax)
+    drawn = draw(panel, p, p.names, p.lines(241 if len(p.names) == 1 else 81), 1024 // len(p.names) ** 2)
+    if len(p.names) == 2:
+        figure.colorbar(drawn, label="density", format="%.2g")
+    return figure
+
+
+def corner(p: Any, names: Sequence[str]) -> Any:
+    lines, count = dict(zip(p.names, p.lines(121), strict=True)), len(_known(names, p.names, MOST_PANELS))
+    shown = f"{count} of {len(p.names)} variables" * (count < len(p.names))
+    figure, axes = figure_of(count, count, ", ".join(filter(None, [heading(p), shown])), 1.5, sharex="col")
+    for (row, column), panel in np.ndenumerate(axes):
+        if column > row:
+            panel.remove()
+            continue
+        pair = list(dict.fromkeys([names[column], names[row]]))
+        draw(
+            panel,
+            p,
+            pair,
+            [lines[name][:: 4 if row > column else 1] for name in pair],
+            128 if row > column else 1024,
+        )
+        panel.set(xlabel=names[column] * (row == count - 1), ylabel=names[row] * (column == 0 < row))
+        panel.tick_params(labelleft=column == 0 < row, left=row > column)
+        panel.yaxis.offsetText.set_visible(column == 0 < row)
+    return figure
+
+
+def landscape(p: Any, ax: Any) -> Any:
+    if len(p.names) > 2:
+        raise ModelError("a landscape is of one or two variables: take a marginal first")
+    figure, [panel] = panels_for(1, heading(p), ax)
+    lines = p.lines(241 if len(p.names) == 1 else 61)
+    grid = np.stack(np.meshgrid(*lines), -1)
+    heights = -np.log(p.sketch(p.names, grid.reshape(-1, len(lines)), 512) + 1e-300).reshape(grid.shape[:-1])
+    heights, label = np.minimum(heights - heights.min(), DEPTH), "−log p, above its least"
+    if len(lines) == 1:
+        panel.plot(lines[0], heights)
+        panel.set(xlabel=p.names[0], ylabel=label)
+        return figure
+    figure.colorbar(panel.contourf(*lines, heights, np.linspace(0, DEPTH, 21), cmap="viridis"), label=label)
+    panel.set(xlabel=p.names[0], ylabel=p.names[1])
+    if p.sde and not p.given:
+        current, cells = p.current(grid[::2, ::2]), np.ptp(lines, axis=1)
+        strength = np.linalg.norm(current / cells, axis=-1)
+        # In detailed balance the current is only the fit's error, which would draw false circles.
+        if strength.max() > 5 * max(p.error, 1e-3) * np.abs(p.drift_current(grid[::2, ::2]) / cells).max():
+            flow = np.ma.masked_where(np.stack([heights[::2, ::2] >= DEPTH] * 2), np.moveaxis(current, -1, 0))
+            panel.streamplot(
+                *lines[:, ::2], *flow, color="white", linewidth=0.3 + 1.7 * strength / strength.max()
+            )
+    return figure
+
+
+def evolution(e: Any, ax: Any) -> Any:
+    from matplotlib import colormaps
+
+    figure, axes = panels_for(min(len(e.names), MOST_PANELS), heading(e), ax)
+    # From a point, the first curve would dwarf the rest.
+    times = e.times(7)[1:] if e.t_start else e.times(6)
+    for t, colour in zip(times, colormaps["viridis"](np.linspace(0, 0.9, 6)), strict=True):
+        for panel, name, line in zip(axes, e.names, e.at(t).lines(161), strict=False):
+            draw(panel, e.at(t), [name], [line], 512, label=f"t = {t:.3g}", color=colour)
+    axes[0].legend(frameon=False, fontsize="small")
+    return figure
+
+
+def panels(e: Any, names: Sequence[str], times: Sequence[float]) -> Any:
+    densities, lines = _frames(e, names, times, MOST_PANELS * 3)
+    figure, axes = panels_for(len(densities), heading(e), None, sharex=True, sharey=len(names) == 2)
+    for panel, p in zip(axes, densities, strict=True):
+        _draw_frame(panel, p, names, lines)
+        panel.label_outer() if len(names) == 2 else None
+    return figure
+
+
+def animate(e: Any, names: Sequence[str], frames: int, path: Path) -> None:
+    import matplotlib.pyplot as plt
+    from matplotlib.animation import PillowWriter
+
+    densities, lines = _frames(e, names, np.linspace(e.t_start, e.t_end, min(frames, 1001)), 1000)
+    figure, [panel] = panels_for(1, heading(e), None)
+    writer = PillowWriter(fps=8)
+    with replacing(path) as scratch, writer.saving(figure, scratch, dpi=90):
+        for p in densities:
+            panel.clear()
+            _draw_frame(panel, p, names, lines)
+            writer.grab_frame()
+    plt.close(figure)
+
+
+def passage(result: Any, ax: Any) -> Any:
+    figure, axes = panels_for(1 if ax else 2, heading(result), ax)
+    left = result.exits.shares.sum(1)
+    middle, late = np.interp([0.5, 0.995], np.maximum.accumulate(left) / left[-1], result.exits.times)
+    t = np.linspace(0, min(late, 20 * middle), 600)
+    for wall in result.walls:
+        label = result.until or wall if wall == "until" else wall
+        axes[-1].plot(t, result.density(t, wall), label=f"{label} ({result.probability(wall):.1%})")
+    axes[-1].set(xlabel="t", ylabel="exit-time density", ylim=(0, None))
+    axes[-1].legend(frameon=False)
+    if not ax:
+        axes[0].plot(t, result.survival(t), color="black")
+        axes[0].set(xlabel="t", ylabel="survival", ylim=(0, 1.02))
+    return figure
+
+
+def sweep(result: Any, name: str, ax: Any) -> Any:
+    index, order = result.names.index(_known([name], result.names, 1)[0]), np.argsort(result.values)
+    figure, [panel] = panels_for(1, heading(result, converged=result.converged.all()), ax)
+    if found := [p for p in result if p]:
+        line = common_lines(found, 161)[index]
+        heights = np.array([p.sketch((name,), line[:, None], 512) if p else np.nan * line for p in result])
+        shares = (heights / heights.max(1, keepdims=True))[order].T
+        mesh = panel.pcolormesh(result.values[order], line, shares, cmap=COLOURS, vmin=0, rasterized=True)
+        figure.colorbar(mesh, label="density, as a share of its peak")
+        means, missed = result.mean()[:, index], ~result.converged
+        panel.plot(result.values[order], means[order], ".-", color="tab:cyan", label="mean")
+        if missed.any():
+            panel.plot(result.values[missed], means[missed], "rx", label="not converged")
+        panel.legend(loc="upper left")
+    panel.set(xlabel=result.parameter, ylabel=name)
+    return figure
+
+
+def _known(names: Sequence[str], known: Sequence[str], most: int) -> Sequence[str]:
+    for name in set(names) - set(known):
+        raise ModelError(unknown("variable", name, known))
+    if len(names) > most:
+        raise ModelError(f"this picture takes at most {most} variable(s)")
+    return names
+
+
+def _frames(e: Any, names: Sequence[str], times: Any, most: int) -> tuple[list[Any], Any]:
+    if not 1 <= len(times) <= most:
+        raise ModelError(f"this picture takes from 1 to {most} times")
+    chosen, densities = [e.names.index(name) for name in _known(names, e.names, 2)], [e.at(t) for t in times]
+    # Each density's range costs a pool of points, so a long film asks only a few.
+    return densities, common_lines(
+        [*densities[:: len(times) // 8 + 1], densities[-1]], 241 // len(names) ** 2
+    )[chosen]
+
+
+def _draw_frame(panel: Any, p: Any, names: Sequence[str], lines: Any) -> None:
+    draw(panel, p, names, lines, 512 // len(names) ** 2)
+    panel.set_title(f"t = {p.time:.3g}" + f", mass {p.mass:.3g}" * (p.mass < 1), fontsize="medium")

@@ -1,0 +1,118 @@
+"""Paths followed until they end, with a Brownian bridge to catch crossings between steps."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import Array, compiled, in_chunks
+from probflux.errors import NotConverged
+from probflux.model.checks import field_at, require_finite
+from probflux.model.domain import Domain
+from probflux.model.dynamics import Dynamics, Field
+from probflux.model.sde import SDE
+from probflux.simulation.scheme import crossings, step
+
+STRIDE = 4  # steps between two looks at who is left
+LATEST = 1e14  # in units of the first time scale: paths that are left by then never end
+
+
+def exit_times(
+    sde: SDE,
+    margin: Field | None,
+    x: Array,
+    fineness: float,
+    rng: np.random.Generator,
+    on_time: Callable[[], bool],
+) -> tuple[Array, Array]:
+    """When each path from `x` ends (inf for never), and at which boundary.
+
+    `margin` is positive inside the region that ends paths. A step is `fineness` times the shorter of the
+    time so far and the model's own time scale.
+    """
+    require_finite(sde, x[:256])
+    times, ways, alive = np.full(len(x), np.inf), np.zeros(len(x), int), np.arange(len(x))
+    t, first = 0.0, None
+    while len(alive) and t < LATEST * (first or np.inf):
+        if not on_time():
+            raise NotConverged(
+                f"time ran out at t = {t:.3g}, with {len(alive) / len(times):.1%} of the paths left"
+            )
+        rates, arrivals = _time_scales(sde, margin, t, x[:64])
+        first = first or min(np.median(arrivals), 1 / (np.median(rates) + 1e-30))
+        dt = fineness * min(
+            t + first / 4, 3 / (np.quantile(rates, 0.8) + 1e-300), 4 * np.median(arrivals) + t / 16
+        )
+        shape = (len(x), STRIDE, 2, field_at(sde.dynamics.noise, x[:1]).shape[2])
+        noise = rng.standard_normal(shape, np.float32), rng.random((len(x), STRIDE, 2), np.float32)
+        kernel = partial(_stride, sde.dynamics, sde.domain, margin, np.asarray(t), np.asarray(dt))
+        x, ended, way = in_chunks(lambda *parts: kernel(*(np.asarray(p, float) for p in parts)), x, *noise)  # noqa: B023
+        if not np.isfinite(x[np.isinf(ended)]).all():
+            raise NotConverged(f"paths escape to infinity, or the model is not finite, near t = {t:.3g}")
+        times[alive], ways[alive] = ended[: len(alive)], way[: len(alive)]
+        t, left = t + STRIDE * dt, np.isinf(times[alive])
+        x, alive = x[: len(left)][left], alive[left]
+    return times, ways
+
+
+def _clearances(domain: Domain, margin: Field | None, x: Array) -> Array:
+    walls = domain.clearances(x)
+    return walls if margin is None else jnp.append(walls, -margin(np.zeros(()), domain.wrap(x)))
+
+
+def _time_scales(sde: SDE, margin: Field | None, t: float, x: Array) -> tuple[Array, Array]:
+    """At each point, how fast the coefficients change along a path, and how soon it might reach a boundary."""
+    slopes, arrivals = in_chunks(partial(_local, sde.dynamics, sde.domain, margin, np.asarray(t)), x, size=64)
+    sizes = np.abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(-1)
+    return sizes[:, 0] + (sizes[:, 1:] ** 2).sum(1), np.nan_to_num(arrivals, nan=1e30, posinf=1e30)
+
+
+@compiled
+def _local(
+    dynamics: Dynamics, domain: Domain, margin: Field | None, t: Array, x: Array
+) -> tuple[Array, Array]:
+    def fields(x: Array) -> Array:
+        return jnp.vstack([dynamics.drift(t, x), dynamics.noise(t, x).T])[: 1 if dynamics.additive else None]
+
+    def at(x: Array) -> tuple[Array, Array]:
+        room, normals = _clearances(domain, margin, x), jax.jacfwd(_clearances, 2)(domain, margin, x)
+        pace = ((normals @ dynamics.noise(t, x)) ** 2).sum(1) / room**2 + jnp.abs(
+            normals @ dynamics.drift(t, x) / room
+        )
+        return jax.jacfwd(fields)(x), 1 / pace.max()
+
+    return jax.vmap(at)(x)
+
+
+@compiled
+def _stride(
+    dynamics: Dynamics,
+    domain: Domain,
+    margin: Field | None,
+    t: Array,
+    dt: Array,
+    x: Array,
+    normals: Array,
+    uniforms: Array,
+) -> tuple[Array, Array, Array]:
+    clearances = partial(_clearances, domain, margin)
+
+    def advance(state: tuple[Array, ...], inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
+        (x, ended, way), (now, normals, (chance, share)) = state, inputs
+        y = step(dynamics, domain, now, x, dt, normals)
+        chances = crossings(dynamics, clearances, now, x, y, dt)
+        met = 1 - jnp.cumprod(1 - chances) > chance
+        ends = met[-1] & jnp.isinf(ended)
+        return (
+            domain.fold(y),
+            jnp.where(ends, now + share * dt, ended),
+            jnp.where(ends, met.argmax(), way),
+        ), None
+
+    def path(x: Array, normals: Array, uniforms: Array) -> tuple[Array, ...]:
+        inputs = t + dt * np.arange(STRIDE), normals, uniforms
+        return jax.lax.scan(advance, (x, jnp.array(np.inf), jnp.array(0)), inputs)[0]
+
+    return jax.vmap(path)(x, normals, uniforms)  # type: ignore[return-value]
