@@ -1,24 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench gallery
 
 demo: .venv/ready
 	mkdir -p demo
 	$(BIN)/probflux example duffing > demo/duffing.toml
 	$(BIN)/probflux steady demo/duffing.toml -o demo/duffing.pflux
-	$(BIN)/probflux plot demo/duffing.pflux -o demo/duffing.png
+	$(BIN)/probflux plot demo/duffing.pflux --kind landscape -o demo/duffing.png
 	@echo "The picture is in demo/duffing.png"
 
 test: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # For a part of it: make bench ARGS="steady --seeds 1 --only ring"
 bench: .venv/ready benchmarks/.venv/ready
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gallery: .venv/ready
+	$(BIN)/python docs/draw.py
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

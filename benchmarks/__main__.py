@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.evolutions import EVOLUTIONS
+from benchmarks.domains import DOMAINS
 from benchmarks.problems import PROBLEMS
 
 HERE = Path(__file__).parent
@@ -18,6 +18,13 @@ PUBLISHED = [
     ("unimodal", "softplus-6000", 0.1387, 5.40e-3),
     ("unimodal", "tensor-2000", 0.0703, 2.18e-3),
 ]
+
+EVOLVED = [
+    *((name, method) for name in ("paper", "splitting", "torus") for method in ("auto", "score", "flow")),
+    *(("torus-narrow", "auto"), ("point-start", "auto"), ("growth", "auto"), ("growth", "score")),
+    *(("draining-3", "auto"), ("mixture-10", "auto")),
+]
+RACERS = [("probflux", sys.executable), ("fplanck", HERE / ".venv/bin/python")]
 
 
 def run(*arguments, python=sys.executable):
@@ -49,7 +56,7 @@ def label(name, runs):
 
 def steady(options):
     header("problem", "true L1, by seed", "claimed, by seed", "MAPE", "MAE", "seconds", "GiB")
-    for name in options.only or PROBLEMS:
+    for name in options.only or PROBLEMS | DOMAINS:
         runs = [run("-m", "benchmarks.measure", "steady", name, seed) for seed in range(options.seeds)]
         errors = (
             each(runs, "true", ".2%"),
@@ -61,11 +68,33 @@ def steady(options):
 
 
 def evolve(options):
-    header("problem", "worst true L1, by seed", "claimed, by seed", "seconds", "GiB")
-    for name in options.only or EVOLUTIONS:
-        runs = [run("-m", "benchmarks.measure", "evolve", name, seed) for seed in range(options.seeds)]
-        errors = each(runs, "true", ".2%"), each(runs, "claimed", ".2%")
-        row(label(name, runs), *errors, each(runs, "seconds", ".0f"), worst(runs, "gib", ".1f"))
+    header("problem", "method", "worst true L1", "claimed", "seconds", "GiB")
+    for name, method in EVOLVED:
+        if name in (options.only or [name]):
+            r = run("-m", "benchmarks.measure", "evolve", name, method)
+            figures = f"{r['true']:.2%}", f"{r['claimed']:.2%}", f"{r['seconds']:.0f}", f"{r['gib']:.1f}"
+            row(label(name, [r]), f"auto: {r['method']}" if method == "auto" else method, *figures)
+
+
+def flow(options):
+    subprocess.run([sys.executable, "-m", "benchmarks.self_consistency"], check=True, cwd=HERE.parent)
+
+
+def models(options):
+    subprocess.run([sys.executable, "-m", "benchmarks.bundled"], check=True, cwd=HERE.parent)
+
+
+def grid(options):
+    header("problem", "true L1", "seconds", "fplanck's true L1", "fplanck's seconds")
+    for name in ("double-well", "ring"):
+        own, theirs = (run(HERE / "fplanck_race.py", name, who, python=python) for who, python in RACERS)
+        row(
+            name,
+            f"{own['true']:.3%}",
+            f"{own['seconds']:.2f}",
+            f"{theirs['true']:.3%}",
+            f"{theirs['seconds']:.2f}",
+        )
 
 
 def recipe(options):
@@ -89,7 +118,7 @@ def torch(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (torch, steady, evolve, recipe)}
+    parts = {part.__name__: part for part in (torch, steady, recipe, evolve, flow, models, grid)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; left out: all")
     parser.add_argument("--seeds", type=int, default=3)

@@ -111,15 +111,15 @@ def growth():
     return Evolving(sde, 2.0, at)
 
 
-def torus(modes=48):
+def torus(variance=2.0, modes=48):
     """Two coupled phases, one of them driven round. The truth is from a Fourier series."""
     text = "dx = (1 + 0.8 sin(y - x)) dt + 0.8 dW1; dy = (0.8 sin(x - y) - 0.6 sin(y)) dt + 0.8 dW2"
     domain = {name: {"periodic": True} for name in "xy"}
-    sde = pf.SDE.parse(text, domain=domain, initial=pf.Gaussian([5.8, 0.5], [0.3, 0.4]))
+    sde = pf.SDE.parse(text, domain=domain, initial=pf.Gaussian([5.8, 0.5], variance))
     line, k = np.arange(modes) * 2 * np.pi / modes, np.fft.fftfreq(modes, 1 / modes)
     (x, y), (kx, ky) = np.meshgrid(line, line, indexing="ij"), np.meshgrid(k, k, indexing="ij")
     drifts = 1 + 0.8 * np.sin(y - x), 0.8 * np.sin(x - y) - 0.6 * np.sin(y)
-    start = np.exp(-1j * (5.8 * kx + 0.5 * ky) - (0.3 * kx**2 + 0.4 * ky**2) / 2) / (2 * np.pi) ** 2
+    start = np.exp(-1j * (5.8 * kx + 0.5 * ky) - variance * (kx**2 + ky**2) / 2) / (2 * np.pi) ** 2
 
     def rates(t, series):
         series = series.reshape(kx.shape)
@@ -166,6 +166,7 @@ EVOLUTIONS = {
     "paper": paper,
     "splitting": splitting,
     "torus": torus,
+    "torus-narrow": lambda: torus(0.3),
     "point-start": point_start,
     "growth": growth,
     "draining-3": draining,

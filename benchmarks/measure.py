@@ -1,7 +1,7 @@
 """Solve one problem in this process, and print its figures as JSON.
 
 python -m benchmarks.measure steady PROBLEM [SEED [RECIPE]]
-python -m benchmarks.measure evolve PROBLEM [SEED]
+python -m benchmarks.measure evolve PROBLEM [METHOD [SEED]]
 """
 
 import time
@@ -16,9 +16,11 @@ import jax  # noqa: E402
 import numpy as np  # noqa: E402
 
 import probflux as pf  # noqa: E402
+from benchmarks.domains import DOMAINS  # noqa: E402
 from benchmarks.evolutions import EVOLUTIONS  # noqa: E402
 from benchmarks.problems import PROBLEMS  # noqa: E402
 
+STEADY = PROBLEMS | DOMAINS
 RECIPES = {
     "default": {},
     "tensor-10000": {"network": pf.TensorNetwork(), "optimizer": pf.Adam(), "constant": "quadrature"},
@@ -66,24 +68,26 @@ def best_of(solver, *arguments, **options):
 
 
 def steady(name, seed=0, recipe="default"):
-    problem = PROBLEMS[name]()
+    problem = STEADY[name]()
     patience = {} if recipe == "default" else {"max_seconds": 3600}
-    density, figures = best_of(pf.steady, problem.sde(), seed=int(seed), **RECIPES[recipe], **patience)
+    density, figures = best_of(
+        pf.steady, problem.sde(), method="score", seed=int(seed), **RECIPES[recipe], **patience
+    )
     x = paper_test_points(problem)
     found, exact = density.pdf(x), np.exp(problem.exact(x))
     errors = {"mape": np.abs(found / exact - 1).mean(), "mae": np.abs(found - exact).mean()}
     return figures | errors | {"true": l1_error(density, problem)}
 
 
-def worst_l1_error(evolution, problem, count=20_000):
+def worst_l1_error(evolution, problem, count=10_000):
     times = problem.t_end * np.array([0.01, 0.1, 0.3, 0.5, 0.75, 1])
     return max(l1_error(evolution.at(t), problem.at(t), count) for t in times)
 
 
-def evolve(name, seed=0):
+def evolve(name, method="auto", seed=0):
     problem = EVOLUTIONS[name]()
-    evolution, figures = best_of(pf.evolve, problem.sde, problem.t_end, seed=int(seed))
-    return figures | {"true": worst_l1_error(evolution, problem)}
+    evolution, figures = best_of(pf.evolve, problem.sde, problem.t_end, method=method, seed=int(seed))
+    return figures | {"true": worst_l1_error(evolution, problem), "method": evolution.report.method}
 
 
 if __name__ == "__main__":

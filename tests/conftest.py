@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from importlib.resources import files
 
 import jax
@@ -24,14 +25,31 @@ def x64():
         yield
 
 
+@pytest.fixture(autouse=True)
+def closed_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
 
 
 @pytest.fixture(scope="session")
-def duffing():
-    return pf.steady(pf.SDE.from_file(files("probflux") / "examples/duffing.toml"))
+def example():
+    return lambda name, **changes: pf.SDE.from_file(files("probflux") / f"examples/{name}.toml", changes)
+
+
+@pytest.fixture(scope="session", params=["score", "grid"])
+def duffing(solved, request):
+    return solved("duffing", request.param)
+
+
+@pytest.fixture(scope="session")
+def solved(example):
+    return cache(lambda name, method="auto": pf.steady(example(name), method=method))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,12 @@
 import json
 import math
+import os
+import signal
+import subprocess
+import sys
+import time
 
+import numpy as np
 import pytest
 
 import probflux as pf
@@ -25,7 +31,10 @@ def test_solve_show_and_plot(probflux, model, tmp_path):
     summary = json.loads(run.stdout)
     assert (run.returncode, run.stderr, summary["names"], summary["converged"]) == (0, "", ["x"], True)
     assert summary["mean"] + summary["sd"] == pytest.approx([1, 0.5], rel=0.01) and summary["error"] < 0.01
-    assert "Itô" in probflux("show", result).stdout
+    assert "Itô" in probflux("show", result, "-o", tmp_path / "r.html").stdout
+    assert probflux("sample", result, "-o", tmp_path / "r.csv").returncode == 0
+    header, *rows = (tmp_path / "r.csv").read_text().splitlines()
+    assert header == "x" and np.mean(list(map(float, rows))) == pytest.approx(1, abs=0.02)
     assert probflux("plot", result, "-o", picture).returncode == 0 and picture.read_bytes()[1:4] == b"PNG"
 
 
@@ -68,3 +77,48 @@ def test_examples(probflux, tmp_path):
     assert "Duffing oscillator" in probflux("example").stdout
     (tmp_path / "m.toml").write_text(probflux("example", "duffing").stdout)
     assert pf.SDE.from_file(tmp_path / "m.toml").names == ("x", "v")
+
+
+def test_check_prints_the_model_as_understood(probflux, model):
+    assert "dx = -k*(x - 1) dt + dW" in probflux("check", model).stdout
+    model.write_text(MODEL.replace("+ dW", "+ sqrt(x) dW"))
+    run = probflux("check", model)
+    assert run.returncode == 2 and "line 3: the noise of x is not finite" in run.stderr
+
+
+def test_passage(probflux, model):
+    model.write_text(probflux("example", "decision").stdout)
+    summary = json.loads(probflux("passage", model, "--json").stdout)
+    assert summary["mean_time"] == pytest.approx(0.5031303, rel=1e-3) and summary["converged"]
+
+
+def test_a_sweep_keeps_the_points_that_worked(probflux, model, tmp_path):
+    run = probflux("sweep", model, "--over", "k=-1,2", "--json", "-o", tmp_path / "s.pflux")
+    assert run.returncode == 3 and json.loads(run.stdout)["sd"] == [[None], [pytest.approx(0.5, rel=0.01)]]
+    assert pf.load(tmp_path / "s.pflux")[0] is None
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
+def test_a_solve_that_is_stopped_loses_nothing(probflux, model, tmp_path, sign):
+    (output := tmp_path / "r.pflux").write_text("old")
+    checkpoint = tmp_path / "r.checkpoint.pflux"
+    program = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "from probflux.methods import checkpoint; checkpoint.INTERVAL = 0;"
+        "from probflux.cli import app; app()"
+    )
+    options = ["steady", str(model), "--method", "score", "-o", str(output)]
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path.parent / "cache")}
+    with subprocess.Popen(
+        [sys.executable, "-c", program, *options, "--tol", "1e-12"], env=environment
+    ) as solve:
+        while solve.poll() is None and not checkpoint.exists():
+            time.sleep(0.05)
+        solve.send_signal(sign)
+    assert not pf.load(checkpoint).report.converged
+    if sign == signal.SIGINT:
+        assert solve.returncode == 3 and not pf.load(output).report.converged
+    else:
+        assert output.read_text() == "old"
+        assert probflux(*options).returncode == 0 and not checkpoint.exists()
+        assert pf.load(output).report.steps <= 5

@@ -116,4 +116,46 @@ def test_plots_name_the_variables(duffing, ring):
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("x", "v")
     curve = duffing.marginal("v").plot().axes[0].lines[0]
     np.testing.assert_allclose(curve.get_ydata(), norm.pdf(curve.get_xdata()), atol=0.005)
-    assert [axes.get_xlabel() for axes in ring[1].plot().axes] == ["x1", "x2", "x3", "x4"]
+    assert [axes.get_xlabel() for axes in ring[1].plot().axes][-4:] == ["x1", "x2", "x3", "x4"]
+
+
+def test_a_landscape_has_streamlines_only_where_there_is_a_current(solved):
+    assert solved("duffing", "grid").plot_landscape().axes[0].patches
+    assert (
+        not pf.steady(pf.SDE.parse("dx = -x^3 dt + dW1; dy = -y dt + dW2")).plot_landscape().axes[0].patches
+    )
+
+
+def test_quantiles(duffing):
+    speed = duffing.marginal("v")
+    np.testing.assert_allclose(
+        speed.cdf([-np.inf, -1, 0.5, 40]), norm.cdf([-np.inf, -1, 0.5, 40]), atol=0.003
+    )
+    np.testing.assert_allclose(speed.ppf([0, 0.1, 0.7, 2]), norm.ppf([0, 0.1, 0.7, 2]), atol=0.01)
+    np.testing.assert_allclose(speed.interval(0.95), norm.interval(0.95), atol=0.02)
+    with pytest.raises(pf.ModelError, match="marginal"):
+        duffing.cdf(0)
+
+
+def test_modes_and_entropy(duffing):
+    np.testing.assert_allclose(sorted(duffing.modes().tolist()), [[-(10**0.5), 0], [10**0.5, 0]], atol=0.03)
+    found = duffing.marginal("v").entropy()
+    assert abs(found - norm.entropy()) < found.error < 0.05
+
+
+def test_a_conditional_against_quadrature(ring, tmp_path):
+    cut, line = ring[1].conditional(x1=0.5, x2=-0.3, x4=0.1), np.linspace(-2.5, 2.5, 501)
+    exact = np.exp(-2 * (line**2 - 0.65) ** 2)
+    exact /= np.trapezoid(exact, line)
+    assert np.trapezoid(np.abs(cut.pdf(line) - exact), line) < 0.02 and cut.names == ("x3",)
+    assert cut.sample(4000).var() == pytest.approx(np.trapezoid(line**2 * exact, line), rel=0.06)
+    cut.save(tmp_path / "c.pflux")
+    assert pf.load(tmp_path / "c.pflux").pdf(0.2) == cut.pdf(0.2)
+
+
+def test_entropy_production(duffing):
+    rotor = pf.steady(pf.SDE.parse("dx = (2y - x) dt + dW1; dy = (-2x - y) dt + dW2"))
+    found = rotor.entropy_production()
+    assert abs(found - 8) < max(found.error, 0.01) < 0.1
+    with pytest.raises(pf.ModelError, match="every direction"):
+        duffing.entropy_production()

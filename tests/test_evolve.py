@@ -7,6 +7,7 @@ from scipy.stats import norm
 import probflux as pf
 from benchmarks import evolutions
 from benchmarks.measure import worst_l1_error
+from probflux.model.chart import Chart
 from probflux.model.frame import Frame
 from probflux.model.window import EDGE, Window, WindowOperator
 
@@ -22,19 +23,17 @@ def distance(density, exact):
     return np.trapezoid(np.abs(density.pdf(LINE) - exact), LINE)
 
 
-@pytest.fixture(scope="module")
-def point_start():
+@pytest.fixture(scope="module", params=["score", "flow", "grid"])
+def point_start(request):
     problem = evolutions.point_start()
-    return problem, pf.evolve(problem.sde, problem.t_end)
+    return problem, pf.evolve(problem.sde, problem.t_end, method=request.param)
 
 
-@pytest.fixture(scope="module")
-def mixed():
-    own = pf.Law(
-        lambda x: jax.scipy.stats.norm.logpdf(x[0], -1.5), lambda n, seed: norm.rvs(-1.5, 1, n, seed)
-    )
+@pytest.fixture(scope="module", params=["score", "grid"])
+def mixed(request):
+    own = pf.Law(lambda x: jax.scipy.stats.norm.logpdf(x[0], -1.5), lambda n, seed: norm(-1.5).rvs(n, seed))
     start = pf.Mixture([1, 3], [own, pf.Gaussian(2, 1)])
-    return start, pf.evolve(OU, 1.5, start)
+    return start, pf.evolve(OU, 1.5, start, method=request.param)
 
 
 def test_the_residual_vanishes_on_an_exact_evolution_in_any_moving_frame(x64, rng):
@@ -52,7 +51,7 @@ def test_the_residual_vanishes_on_an_exact_evolution_in_any_moving_frame(x64, rn
         return logs.sum() + jnp.linalg.slogdet(frame.scale[:, None] * frame.axes)[1]
 
     y = rng.uniform(-EDGE, EDGE, (40, 3))
-    coefficients = WindowOperator(problem.sde.dynamics, window).at(y)
+    coefficients = WindowOperator(problem.sde.dynamics, Chart.straight(problem.sde.domain), window).at(y)
     score, hessian = jax.jit(jax.vmap(lambda y: (jax.grad(u)(y), jax.hessian(u)(y))))(y)
     residual = coefficients.residual(np.asarray(score), (coefficients.diffusion * hessian).sum((1, 2)))
     assert np.abs(residual).max() < 1e-9
@@ -71,6 +70,12 @@ def test_mass_that_travels_far():
     assert true < 0.01 and true / 2 < evolution.error < 0.01
 
 
+def test_a_long_evolution_ends_at_the_steady_state(example, solved):
+    steady = solved("washboard")
+    line, late = np.linspace(0, 2 * np.pi, 500), pf.evolve(example("washboard"), 1e4, {"x": 1}).at(1e4)
+    assert np.trapezoid(np.abs(late.pdf(line) - steady.pdf(line)), line) < late.error + steady.error
+
+
 @pytest.mark.parametrize("t", [0, 0.2, 1.5])
 def test_a_mixture_under_a_drift_that_depends_on_time(mixed, t):
     density = mixed[1].at(t)
@@ -81,11 +86,14 @@ def test_a_mixture_under_a_drift_that_depends_on_time(mixed, t):
 
 def test_the_start_holds_exactly(mixed):
     exact = (norm.pdf(LINE, -1.5) + 3 * norm.pdf(LINE, 2)) / 4
-    assert np.ptp((mixed[1].at(0).logpdf(LINE) - np.log(exact))[1000:2000]) < 1e-9
+    assert np.ptp((mixed[1].at(0).logpdf(LINE) - np.log(exact))[1000:2000]) < (
+        1e-9 if mixed[1].report.method == "score" else 1e-2
+    )
 
 
-def test_an_earlier_result_as_the_start():
-    still = pf.steady(pf.SDE.parse("dx = -x dt + sqrt(2) dW"))
+@pytest.mark.parametrize("method", ["score", "grid"])
+def test_an_earlier_result_as_the_start(method):
+    still = pf.steady(pf.SDE.parse("dx = -x dt + sqrt(2) dW"), method=method)
     assert distance(pf.evolve(OU, 1.0, still).at(1.0), norm.pdf(LINE, ou_mean(0, 1.0))) < 0.01
 
 
@@ -102,26 +110,32 @@ def test_times_out_of_range(point_start, t):
         point_start[1].at(t)
 
 
-def test_saving(point_start, mixed, tmp_path):
-    (start, own), path = mixed, tmp_path / "e.pflux"
+def test_saving(point_start, tmp_path):
+    path = tmp_path / "e.pflux"
     point_start[1].save(path)
     assert pf.load(path).at(1.0).pdf(0.5) == point_start[1].at(1.0).pdf(0.5)
     point_start[1].at(1.0).save(path)
     assert pf.load(path).current(0.5) == point_start[1].at(1.0).current(0.5)
+
+
+def test_a_users_law_is_passed_again(mixed, tmp_path):
+    (start, own), path = mixed, tmp_path / "e.pflux"
     own.save(path)
     assert pf.load(path, initial=start).at(0.1).pdf(0.5) == own.at(0.1).pdf(0.5)
-    with pytest.raises(pf.ModelError, match="initial="):
-        pf.load(path).at(0.1)
+    if own.report.method == "score":  # a grid has no further need of it
+        with pytest.raises(pf.ModelError, match="initial="):
+            pf.load(path).at(0.1)
 
 
-def test_the_plot_has_a_curve_for_each_time(point_start):
-    assert [line.get_label() for line in point_start[1].plot().axes[0].lines][-2:] == ["t = 2.56", "t = 4"]
+def test_the_plot_has_a_curve_for_each_time():
+    lines = pf.evolve(OU, 4, {"x": 0}).plot().axes[0].lines
+    assert [line.get_label() for line in lines][-2:] == ["t = 2.89", "t = 4"]
 
 
 def test_a_fit_cut_short_says_how_wrong_it_is():
     problem = evolutions.point_start()
     with pytest.raises(pf.NotConverged) as miss:
-        pf.evolve(problem.sde, problem.t_end, max_seconds=1e-3)
+        pf.evolve(problem.sde, problem.t_end, method="score", max_seconds=1e-3)
     assert miss.value.solution.error > worst_l1_error(miss.value.solution, problem) / 2 > 0.01
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import probflux as pf
 from benchmarks.problems import PROBLEMS
+from probflux.model.chart import Chart
 from probflux.model.frame import Frame
 from probflux.model.operator import Operator
 
@@ -26,7 +27,12 @@ def test_a_file_as_windows_saves_it(tmp_path):
         (FILE.replace('"2"', '"2,5"'), "k must be a finite number"),
         (FILE + 'calculus = "ito"', "Move it above"),
         (FILE + "k = ", "not valid TOML"),
-        (FILE + "[domain]\nx = { lower = 0 }", "walls"),
+        (FILE + "[domain]\nx = { lower = 1, upper = 0 }", "must lie under"),
+        (FILE + "[domain]\nxx = { lower = 0 }", "did you mean 'x'"),
+        (FILE + "[domain]\nx = { lowr = 0 }", "did you mean 'lower'"),
+        (FILE + "[domain]\nx = { lower = 0, lower_wall = 'absorbng' }", "did you mean 'absorbing'"),
+        (FILE + "[domain]\nx = { lower = 0, upper_wall = 'absorbing' }", "give upper too"),
+        (FILE + "[domain]\nx = { lower = 0, periodic = true }", "both bounds"),
         ('title = "x"', "has no equations"),
     ],
 )
@@ -95,7 +101,7 @@ def test_a_model_keeps_the_values_that_it_was_made_with(x64):
 def exact_residual(sde, logpdf, x):
     frame = Frame.whiten(x)
     z = frame.to_frame(x)
-    coefficients = Operator(sde.dynamics, frame).at(z)
+    coefficients = Operator(sde.dynamics, Chart.straight(sde.domain), frame).at(z)
 
     def u(z):
         return logpdf(frame.from_frame(z))

@@ -7,6 +7,8 @@ from scipy.stats import multivariate_normal, multivariate_t
 import probflux as pf
 from probflux.estimation.constants import by_importance, by_quadrature, by_uniform_points
 from probflux.estimation.proposal import Proposal
+from probflux.model.chart import Chart
+from probflux.model.domain import Domain
 from probflux.model.frame import Frame
 from probflux.networks.adaptive import Adaptive
 from probflux.networks.base import Network, derivatives, sensitivities, values
@@ -50,7 +52,11 @@ def test_sensitivities_equal_finite_differences(network, rng):
 def test_forward_derivatives_over_a_window(rng):
     y, diffusion = points_and_diffusions(rng)
     diffusion[:, -1] = diffusion[:, :, -1] = 0  # time has no noise
-    start = InFrame(pf.Gaussian([1, 0], [[2, 1], [1, 1]]), Frame.aligned(np.zeros(2), np.ones(2)))
+    start = InFrame(
+        pf.Gaussian([1, 0], [[2, 1], [1, 1]]),
+        Chart.straight(Domain.read({}, "xy", {})),
+        Frame.aligned(np.zeros(2), np.ones(2)),
+    )
     network = Anchored.fresh(start, rng.standard_normal((500, 3)), np.eye(3), rng)
     network = network.moved(0.3 * rng.standard_normal(len(network.parameters)))
     automatic = jax.jit(jax.vmap(lambda y, d: Network.derivatives(network, y, d)))(y, diffusion)

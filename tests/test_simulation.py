@@ -17,7 +17,9 @@ def halve(normals):
 
 def solve(sde, normals):
     def advance(x, kick):
-        return jax.vmap(lambda x, n: step(sde.dynamics, 0.0, x, 1 / len(normals), n))(x, kick), None
+        return jax.vmap(lambda x, n: step(sde.dynamics, sde.domain, 0.0, x, 1 / len(normals), n))(
+            x, kick
+        ), None
 
     return np.asarray(jax.lax.scan(advance, np.ones((normals.shape[1], sde.dim)), normals)[0])
 

@@ -32,18 +32,19 @@ def test_singular_diffusion(duffing):
     assert_true_to_its_word(l1_error(duffing, problems.duffing()), duffing)
 
 
-def test_full_noise_that_depends_on_the_state():
+@pytest.mark.parametrize("method", ["score", "grid"])
+def test_full_noise_that_depends_on_the_state(method):
     base = problems.gaussians(
         [0.7, 0.3], [[-1, 0], [1.5, 1]], [[[1, 0.4], [0.4, 0.6]], 0.4 * np.eye(2)], None
     )
     noise = lambda t, x: jnp.array([[1 + jnp.tanh(x[1]) / 3, 0.4], [jnp.sin(x[0]) / 3, 1.0]])  # noqa: E731
     problem = problems.stirred(problems.Problem(2, base.logpdf, base.sample, noise))
-    density = pf.steady(problem.sde())
+    density = pf.steady(problem.sde(), method=method)
     assert_true_to_its_word(l1_error(density, problem), density)
 
 
 def test_wells_get_their_own_weights_not_the_simulations():
-    density = pf.steady(pf.SDE.parse("dx = (4x - 4x^3 + 0.1) dt + 0.5 dW"))
+    density = pf.steady(pf.SDE.parse("dx = (4x - 4x^3 + 0.1) dt + 0.5 dW"), method="score")
     exact = np.exp(8 * (2 * LINE**2 - LINE**4 + 0.1 * LINE))
     assert_true_to_its_word(distance(density, exact), density)
 
@@ -55,21 +56,23 @@ def test_stratonovich_noise():
     assert "Stratonovich" in str(density.report)
 
 
-def test_units_do_not_matter():
-    density = pf.steady(OU.with_parameters(k=1e9, c=1e-5, s=1e-11 * 2e9**0.5))
+@pytest.mark.parametrize("method", ["score", "grid"])
+def test_units_do_not_matter(method):
+    density = pf.steady(OU.with_parameters(k=1e9, c=1e-5, s=1e-11 * 2e9**0.5), method=method)
     np.testing.assert_allclose(
         density.pdf(1e-5 + 1e-11 * LINE[1500:2500]), 1e11 * norm.pdf(LINE[1500:2500]), rtol=0.01
     )
 
 
 def test_a_seed_fixes_the_result_and_jax_is_left_as_it_was():
-    first, again, other = (pf.steady(OU, seed=seed).logpdf(LINE) for seed in (3, 3, 4))
+    first, again, other = (pf.steady(OU, method="score", seed=seed).logpdf(LINE) for seed in (3, 3, 4))
     assert (first == again).all() and (first != other).any()
     assert jnp.ones(1).dtype == np.float32 and jax.config.jax_compilation_cache_dir is None
 
 
-def test_an_infinite_variance_is_not_given_a_number():
-    density = pf.steady(pf.SDE.parse("dq = -q/(1 + q^2) dt + sqrt(0.8) dW"), tol=0.05)
+@pytest.mark.parametrize("method", ["score", "grid"])
+def test_an_infinite_variance_is_not_given_a_number(method):
+    density = pf.steady(pf.SDE.parse("dq = -q/(1 + q^2) dt + sqrt(0.8) dW"), tol=0.05, method=method)
     assert density.cov()[0, 0] == np.inf
     with pytest.raises(pf.ModelError, match="infinite"):
         density.expect("q^2")
@@ -86,7 +89,7 @@ def test_missing_tol_gives_the_best_result_with_its_error():
 
 def test_a_well_that_no_path_reaches_is_not_overlooked():
     with pytest.raises(pf.NotConverged, match="well at x = 130"):
-        pf.steady(pf.SDE.parse("dx = -x*(x - 60)*(x - 130)/7800 dt + dW"))
+        pf.steady(pf.SDE.parse("dx = -x*(x - 60)*(x - 130)/7800 dt + dW"), method="score")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +97,8 @@ def test_a_well_that_no_path_reaches_is_not_overlooked():
     [
         ("dx = dW", "x escapes"),
         ("dx = v dt; dv = -v dt + dW", "nothing depends on x"),
+        ("dx = 0.01x dt + dW", "x escapes"),
+        ("dq = -q/(1 + q^2) dt + 1.5 dW", "too heavy"),
         ("dx = 0 dt; dy = -y dt + dW", "x, or a combination"),
         ("dx = (x^2 - 1) dt + 0.7 dW", "x escapes"),
         ("dx = -x dt + dW; dy = -y dt", "y, or a combination with it, collapses"),
@@ -111,9 +116,9 @@ def test_models_with_no_steady_density(text, cause):
         (pf.SDE.parse("dx = (sin(t) - x) dt + dW"), {}, "depends on t"),
         (pf.SDE(lambda t, x: t - x, 1.0, dim=1), {}, "depends on t"),
         (pf.SDE.parse("dv = (1 - v) dt + sqrt(v) dW"), {}, "line 1: the noise of v is not finite at v = -"),
-        (pf.SDE.parse("dx = -(x + sign(x - 1)) dt + dW"), {}, "jumps near x = 1"),
+        (pf.SDE.parse("dx = -(x + sign(x - 1)) dt + dW"), {"method": "score"}, "jumps near x = 1"),
         (pf.SDE.parse("dx = -x dt + (1.5 + sign(x)/2) dW"), {}, "jumps"),
-        (pf.SDE.parse("dx = -x dt + (1 + abs(x)/4) dW"), {}, "jumps"),
+        (pf.SDE.parse("dx = -x dt + (1 + abs(x)/4) dW"), {"method": "score"}, "jumps"),
         (OU, {"method": "scor"}, "did you mean 'score'"),
         (OU, {"tol": 0}, "positive"),
         (OU, {"constant": "quadrature"}, "TensorNetwork"),
@@ -148,3 +153,11 @@ def test_a_users_own_network(tmp_path):
     assert pf.load(path).error == density.error
     with pytest.raises(pf.ModelError, match="network="):
         pf.load(path).pdf(0.0)
+
+
+def test_a_killed_solve_resumes_from_its_checkpoint(ring, tmp_path):
+    problem, density = ring
+    density.save(path := tmp_path / "c.pflux")
+    resumed = pf.steady(problem.sde(), checkpoint=path, seed=1)
+    assert resumed.report.steps < density.report.steps and l1_error(resumed, problem) < 0.01
+    assert pf.load(path).report.seed == 1

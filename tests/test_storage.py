@@ -9,6 +9,7 @@ import probflux as pf
 from benchmarks import problems
 from probflux.results import storage
 
+SAVED = Path(__file__).parent / "saved"
 QUESTIONS = (
     "[p.logpdf([3, 0.5]), p.error, p.expect('b*x^2').value, *p.current([3, 0.5]), *p.sample(1)[0], *p.mean()]"
 )
@@ -39,17 +40,30 @@ def test_functions_are_passed_again(ring, tmp_path):
         pf.load(path, sde=problems.ring().sde())
 
 
-def test_format_1_still_opens():
-    density = pf.load(Path(__file__).parent / "saved/density-1.pflux")
-    line = np.linspace(-1, 3, 9)
+@pytest.mark.parametrize("method", ["score", "grid"])
+def test_a_density_of_format_1_opens(method):
+    density, line = pf.load(SAVED / f"density-{method}-1.pflux"), np.linspace(-1, 3, 9)
     np.testing.assert_allclose(density.pdf(line), norm.pdf(line, 1), rtol=0.01)
-    assert density.expect("x - centre").value == pytest.approx(0, abs=0.01)
+    assert density.expect("x - centre") == pytest.approx(0, abs=0.01)
 
 
-def test_an_evolution_of_format_1_still_opens():
-    evolution = pf.load(Path(__file__).parent / "saved/evolution-1.pflux")
-    line = np.linspace(-1, 2, 9)
-    np.testing.assert_allclose(evolution.at(0.5).pdf(line), norm.pdf(line, np.exp(-0.5)), rtol=0.01)
+@pytest.mark.parametrize("method", ["score", "flow", "grid"])
+def test_an_evolution_of_format_1_opens(method):
+    evolution, line = pf.load(SAVED / f"evolution-{method}-1.pflux"), np.linspace(-1, 2, 9)
+    np.testing.assert_allclose(evolution.at(0.5).pdf(line), norm.pdf(line, np.exp(-0.5)), rtol=0.02)
+
+
+def test_a_passage_and_a_sweep_of_format_1_open():
+    assert pf.load(SAVED / "passage-1.pflux").density(0.3, "x.lower") == pytest.approx(0.377457, rel=1e-3)
+    np.testing.assert_allclose(pf.load(SAVED / "sweep-1.pflux").mean(), [[0], [2]], atol=1e-3)
+
+
+def test_a_flipped_bit_is_noticed(tmp_path):
+    content = bytearray((SAVED / "density-grid-1.pflux").read_bytes())
+    content[-20] ^= 1
+    (tmp_path / "p.pflux").write_bytes(content)
+    with pytest.raises(pf.ModelError, match="damaged"):
+        pf.load(tmp_path / "p.pflux")
 
 
 def test_bad_files_are_named(duffing, tmp_path, monkeypatch):

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import probflux
 
-ORDER = (
-    "errors arrays model simulation networks fitting estimation results methods __init__ cli __main__".split()
-)
+ORDER = """
+    errors arrays model simulation grid networks fitting estimation results methods __init__ cli __main__
+""".split()
 
 
 def test_imports_point_one_way():

@@ -64,18 +64,22 @@ class Pool:
         # With a tail like 1/y, each tenfold rarer quantile is ten times larger.
         falling, tail = self.cumulative(-sizes)
         levels = 10.0 ** -np.arange(1, 11)
-        quantiles = -np.interp(levels[levels > max(tail[:8].max(), 10 * outside)], tail, falling)[-3:]
-        return len(quantiles) == 3 and quantiles[0] > 0 and bool((quantiles[1:] > 8 * quantiles[:-1]).all())
+        quantiles = -np.interp(levels[levels > max(tail[:8].max(), 10 * outside)], tail, falling)
+        # A network's farthest tail may fall too fast, so there any stretch of the tail counts.
+        quantiles = quantiles[min(len(quantiles) - 3, 2 if self.doubt is None else 7) :]
+        steep = (quantiles[1:] > 8 * quantiles[:-1]) & (quantiles[:-1] > 0)
+        return bool((steep[1:] & steep[:-1]).any())
 
 
 def average(
     function: Callable[[Pool], Array], source: Iterator[Pool], density_error: float, rtol: float | None
 ) -> Estimate:
     """The mean of `function`, from as many pools as bring its sampling error under `rtol`."""
-    sums, shift = np.zeros((4, 0)), 0.0
+    sums, shift, met = np.zeros((4, 0)), 0.0, 0
     for pool in source:
         values = function(pool)
         shift = shift if sums.size else pool.mean(values)  # so that squares keep their precision
+        met += np.count_nonzero(values != np.median(values))
         values = values - shift
         doubt = pool.beyond + (0 if pool.doubt is None else pool.doubt)
         parts = np.stack([np.ones_like(values), values, values**2, np.abs(values) * doubt])
@@ -87,7 +91,5 @@ def average(
     spread = np.sqrt(max(square - mean**2, 0))
     # A relative error g in the density moves the mean by at most sd(f)·sd(g).
     moved = spread * density_error if pool.doubt is None else 0
-    unseen = (
-        3 / (sums.shape[1] * BLOCK) * (spread < 1e-12 * abs(shift) + 1e-300)
-    )  # an event that no point met
+    unseen = 3 / (sums.shape[1] * BLOCK) * (met < 30)  # an event that few points met
     return Estimate(shift + mean, np.hypot(2 * noise, moved) + doubted + unseen)

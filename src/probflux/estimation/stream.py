@@ -5,7 +5,7 @@ Its state is (w, log ρ, ζ₁, …), where ζₖ is the k-th derivative of log 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -19,6 +19,7 @@ from probflux.model.window import Window
 from probflux.networks.velocity import Velocity
 
 STEPS = 16  # of the integrator, over a window
+HARMONICS = np.arange(2, 7)
 
 State = tuple[Array, ...]
 
@@ -27,6 +28,12 @@ class Stream(eqx.Module):
     window: Window
     chart: Chart
     network: Velocity
+
+    @classmethod
+    def at_rest(cls, window: Window, chart: Chart, rng: np.random.Generator) -> Self:
+        """A flow that only follows the frame."""
+        inputs = len(chart.sources) + 2 * len(HARMONICS) * len(chart.angles)
+        return cls(window, chart, Velocity.at_rest(inputs, len(chart.warps), rng))
 
     def place(self, s: Array, x: Array) -> Array:
         """w, from the user's variables."""
@@ -39,16 +46,11 @@ class Stream(eqx.Module):
         return self.chart.with_angles(x[: len(w)], w[self.chart.angles] / self.chart.wavenumbers)
 
     def features(self, s: Array, w: Array) -> Array:
-        """What the network sees: z, with the cosine, the sine and a sawtooth of each angle.
-
-        The sawtooth falls where the density's two tails meet, behind the circle. The velocity turns there.
-        """
+        """z, with the cosine and sine of each angle."""
         angles, frame = self.chart.angles, self.window.moment(s)[1]
-        circle = jnp.stack([jnp.cos(w[angles]), jnp.sin(w[angles])])
-        centre, scale = jnp.stack([frame.centre[angles], frame.centre[len(w) :]]), frame.scale[angles]
-        (cosines, sines), pull = (circle - centre) / scale, centre / jnp.sqrt((centre**2).sum(0) + scale**2)
-        teeth = 2 * jnp.arctan((pull[0] * circle[1] - pull[1] * circle[0]) / (1 + (pull * circle).sum(0))) / scale
-        return jnp.concatenate([self.chart.with_angles(w, cosines), sines, teeth])
+        cosines = (jnp.cos(w[angles]) - frame.centre[angles]) / frame.scale[angles]
+        sines = (jnp.sin(w[angles]) - frame.centre[len(w) :]) / frame.scale[len(w) :]
+        return jnp.concatenate([self.chart.with_angles(w, cosines), sines])
 
     def widths(self, s: Array) -> Array:
         """The density's size along each axis of w."""
@@ -57,7 +59,11 @@ class Stream(eqx.Module):
         )
 
     def velocity(self, s: Array, w: Array) -> Array:
-        return self.widths(s) * self.network(self.features(s, w), s)
+        # Where a density's tails meet, behind a circle, the velocity turns sharply. Harmonics resolve that.
+        phases = w[self.chart.angles, None] * HARMONICS
+        overtones = jnp.stack([jnp.cos(phases), jnp.sin(phases)]) / np.sqrt(2 * HARMONICS)
+        inputs = jnp.concatenate([self.features(s, w), overtones.ravel()])
+        return self.widths(s) * self.network(inputs, s)
 
     def rates(self, s: Array, state: State) -> State:
         """The state's rate of change: equation 27 and Propositions 2 to 4 of the paper, in one formula.

@@ -48,7 +48,9 @@ def deeper(operator: AnyOperator, z: Array, count: int, rng: np.random.Generator
             length = np.where(
                 diffusion > 1e-9 * seen * np.abs(drift), diffusion / (np.abs(drift) + 1e-300), seen
             )
-            y[:, axis] += sign * np.fmin(length, (6 if chart.logarithmic[axis, side] else 1) * seen) * falls / 6
+            y[:, axis] += (
+                sign * np.fmin(length, (6 if chart.logarithmic[axis, side] else 1) * seen) * falls / 6
+            )
         parts.append(operator.place(z[near], chart.warp(chart.unwarp(y))))
     z = np.concatenate(parts)
     return z[operator.at(z).finite()] if faces else z

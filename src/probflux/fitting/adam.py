@@ -46,7 +46,10 @@ class Adam:
         data: Any,
         rng: np.random.Generator,
     ) -> Iterator[Network]:
-        """Yield the network after each block of steps. `data` is a pytree with a row for each point."""
+        """After each block of steps, yield the mean of its later networks: the last one jitters.
+
+        `data` is a pytree with a row for each point.
+        """
         # Single precision is over twice as fast, and far finer than Adam's own noise.
         network, data = _cast((network, data), np.float32)
         state = optax.adam(self.learning_rate).init(eqx.filter(network, network.trainable()))
@@ -55,8 +58,8 @@ class Adam:
             size = min(BLOCK, self.steps - done)
             epochs = [rng.permutation(count) for _ in range(-(-size * self.batch // count))]
             rows = np.concatenate(epochs)[: size * self.batch].reshape(size, self.batch)
-            network, state = _block(self, residuals, network, state, data, rows)
-            yield _cast(network, np.float64)
+            network, mean, state = _block(self, residuals, network, state, data, rows)
+            yield _cast(mean, np.float64)
 
 
 def _cast(tree: Any, dtype: type) -> Any:
@@ -71,17 +74,18 @@ def _block(
     state: Any,
     data: Any,
     rows: Array,
-) -> tuple[Network, Any]:
+) -> tuple[Network, Network, Any]:
     free, fixed = eqx.partition(network, network.trainable())
 
     def loss(free: Network, rows: Array) -> Array:
         batch = jax.tree.map(lambda part: take(part, rows), data)
         return jnp.mean((jnp.abs(residuals(eqx.combine(free, fixed), batch)) + 1e-12) ** settings.alpha)
 
-    def step(carry: tuple[Network, Any], rows: Array) -> tuple[tuple[Network, Any], None]:
+    def step(carry: tuple[Network, Any], rows: Array) -> tuple[tuple[Network, Any], Network]:
         free, state = carry
         updates, state = optax.adam(settings.learning_rate).update(jax.grad(loss)(free, rows), state)
-        return (optax.apply_updates(free, updates), state), None
+        return (optax.apply_updates(free, updates), state), free
 
-    free, state = jax.lax.scan(step, (free, state), rows)[0]
-    return eqx.combine(free, fixed), state
+    (free, state), history = jax.lax.scan(step, (free, state), rows)
+    mean = jax.tree.map(lambda leaf: leaf[len(leaf) // 2 :].mean(0), history)
+    return eqx.combine(free, fixed), eqx.combine(mean, fixed), state

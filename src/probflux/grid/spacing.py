@@ -12,7 +12,8 @@ from probflux.model.domain import PERIODIC, Domain
 FINENESS = 0.45  # a cell's width times the density's wavenumber, at resolution 1
 GRADING = 0.3  # how fast widths may change
 FARTHEST = 1e30  # in the density's own widths; and the inverse is the nearest to a singular wall
-BULK = 1e-3
+BULK = 1e-3  # a tail mass from which the density is taken on trust
+UNDERFLOW = 1e-250
 FIRST_CELL = 1e-5  # the mass that the cell at a singular wall may hold
 
 
@@ -131,6 +132,11 @@ class Profile:
         logs = np.log(self.density[cells] * distance + 1e-300)
         return float((logs[1] - logs[0]) / (abs(np.log(distance[0] / distance[1])) + 1e-12))
 
+    def resolves(self, lower: float, upper: float) -> bool:
+        """Whether the density between two places is within the range of numbers and of the cells."""
+        between = (lower < self.axis.centres) & (self.axis.centres < upper)
+        return bool(((self.density > UNDERFLOW) & (self.wavenumber * self.axis.widths < 2))[between].all())
+
     def spacing(self, domain: Domain, style: Style, singular: Array, held: Array) -> Spacing:
         """`singular` tells the walls with no noise. Between the places `held`, every value counts."""
         axis, [bounds], x = self.axis, domain.bounds, self.axis.centres
@@ -149,7 +155,8 @@ class Profile:
         level = np.minimum(np.maximum.accumulate(tail), np.maximum.accumulate(tail[::-1])[::-1])
         fineness = FINENESS * (1 - np.log(np.clip(level, style.floor, 1)) / style.tolerance)
         widths = np.where(active, fineness / np.hypot(self.wavenumber, 1 / self.length), self.length)
-        widths = np.clip(widths, 1e-4 * self.spread, np.ptp(bounds) / 16)
+        widths = np.where(active & (self.density < UNDERFLOW), axis.widths, widths)
+        widths = np.clip(widths, 1e-4 * min(self.spread, 1 / self.density.max()), np.ptp(bounds) / 16)
         for border in np.flatnonzero(np.diff(self.empty) & (active[1:] | active[:-1])):
             widths[border : border + 2] = widths[max(border - 2, 0) : border + 4].min() / 4
 
@@ -187,13 +194,15 @@ class Profile:
         if outgrown:
             # The farther the range has had to go, the heavier the tail, and the bolder the next step.
             needed = np.exp(min(np.log(edge / style.floor) / max(self.power(side), 0.1), 7))
-            factor = max(factor, min(needed, max(1.3, distance / self.spread / 10)))
+            factor = max(
+                factor, min(needed, max(1.3 if self.power(side) > 0.5 else 10, distance / self.spread / 10))
+            )
         place = last + sign * ((factor - 1) * distance + 3 * width)
         if sign * (wall - place) > width:
             return place, width * factor, outgrown
         if not singular:  # stencils lose order at a wall
             return wall, min(width, self.spread / 3) / 6, outgrown
-        least = max(self.spread / FARTHEST, 1e-13 * abs(wall))
+        least = max(self.spread / FARTHEST, 1e-11 * abs(wall))
         if axis.faces[-side] != wall:
             return wall, max(least, min(width, 1e-2 * self.spread)), outgrown
         first = axis.widths[-side]

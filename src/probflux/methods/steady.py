@@ -76,7 +76,13 @@ def steady(
 
         solvers = {
             "score": lambda: score.solve(
-                sde, tol, recipe, earlier.shape if earlier else None, keep, np.random.default_rng(seed), budget
+                sde,
+                tol,
+                recipe,
+                earlier.shape if earlier else None,
+                keep,
+                np.random.default_rng(seed),
+                budget,
             ),
             "grid": lambda: grid.solve(sde, tol, np.random.default_rng(seed), budget),
         }

@@ -50,7 +50,7 @@ def observable(
 def from_text(
     text: str, names: Sequence[str], sde: SDE | None, as_margin: bool = False
 ) -> Callable[[Array], Array]:
-    """A JAX function of one point. As a margin, a condition becomes a number that is positive where it holds."""
+    """A JAX function of one point. As a margin, a condition is a number, positive where it holds."""
     equations, parameters = (sde.equations, sde.parameters) if sde else (None, {})
     known = [*names, *parameters]
     # A definition is offered if all that it needs is at hand.

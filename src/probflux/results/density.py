@@ -29,7 +29,7 @@ MOST_NUMBERS = 10**9  # in one sample
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Density:
-    """A density of the variables `names`. It integrates to `mass`, which is 1 unless walls have absorbed some.
+    """A density of the variables `names`. It integrates to `mass`: 1, unless walls have absorbed some.
 
     Points have shape (..., d), as in `scipy.stats`; in one dimension the last axis may be left out.
     Samples, moments and quantiles are of the paths that have not been absorbed.
@@ -115,7 +115,7 @@ class Density:
         return self._average(self._observable(f, condition=False), rtol)
 
     def probability(self, condition: str | Callable[[Array], Any], rtol: float | None = None) -> Estimate:
-        """The integral of `pdf` where a condition holds: "0 < x < 1 and y > 2", or a function of one point."""
+        """The integral of `pdf` where "0 < x < 1 and y > 2" holds, or a function of one point is true."""
         share = self._average(self._observable(condition, condition=True), rtol, bounded=True)
         return Estimate(self.mass * share, self.mass * share.error + (self.mass < 1) * share * self.error)
 

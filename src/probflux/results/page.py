@@ -11,12 +11,15 @@ import numpy as np
 
 from probflux.model.description import describe
 
-STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width"><style>
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
 pre { background: #f5f5f5; padding: .8rem; white-space: pre-wrap; overflow-wrap: anywhere }
-table { border-collapse: collapse } td, th { padding: .2rem .9rem; text-align: right; border-bottom: 1px solid #ddd }
-img { max-width: 100% } .missed { color: #b00; font-weight: bold }
-"""
+table { border-collapse: collapse }
+td, th { padding: .2rem .9rem; text-align: right; border-bottom: 1px solid #ddd }
+img { max-width: 100% }
+.missed { color: #b00; font-weight: bold }
+</style>"""
 
 
 def facts(result: Any) -> dict[str, Any]:
@@ -87,14 +90,11 @@ def whole_page(result: Any) -> str:
         if result.sde
         else "The model was given as Python functions, which are not stored."
     )
-    return "\n".join([
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
-        f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1><p>{'<br>'.join(rest)}</p>",
-        f"<h2>Verdict</h2><p{' class=missed' * ('NOT CONVERGED' in first)}>{first}</p><p>{'<br>'.join(verdict)}</p>",
-        f"<h2>The model, as understood</h2><pre>{escape(model)}</pre>",
-        f"<h2>Result</h2>{_html_table(result)}{''.join(map(_image, figures))}",
-        f"<p><small>{escape(versions)}</small></p></html>",
-    ])  # fmt: skip
+    return f"""{HEAD}<title>{title}</title><h1>{title}</h1><p>{"<br>".join(rest)}</p>
+<h2>Verdict</h2><p{" class=missed" * ("NOT CONVERGED" in first)}>{first}</p><p>{"<br>".join(verdict)}</p>
+<h2>The model, as understood</h2><pre>{escape(model)}</pre>
+<h2>Result</h2>{_html_table(result)}{"".join(map(_image, figures))}
+<p><small>{escape(versions)}</small></p></html>"""
 
 
 def _heading(result: Any) -> list[str]:
@@ -176,7 +176,8 @@ def _image(figure: Any) -> str:
 
     figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
     plt.close(figure)
-    return f'<p><img alt="A plot of the result" src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
+    encoded = base64.b64encode(picture.getvalue()).decode()
+    return f'<p><img alt="A plot of the result" src="data:image/png;base64,{encoded}">'
 
 
 def _plain(item: Any) -> Any:

@@ -22,7 +22,7 @@ class Check:
 
     def __str__(self) -> str:
         return (
-            f"marginals differ by {self.marginals:.1%} (in {self.variable}; noise allows {self.allowed:.1%}), "
+            f"marginals differ by {self.marginals:.1%} (in {self.variable}; {self.allowed:.0%} allowed), "
             f"means by {self.means:.2f} sd, sds by {self.spreads:.1%}"
         )
 
@@ -53,9 +53,10 @@ class Report:
         verdict = "converged" if self.converged else "NOT CONVERGED"
         calculus = {"ito": "Itô", "stratonovich": "Stratonovich"}[self.calculus]
         parts = ", ".join(f"{name} {size:.2g}" for name, size in self.error_parts.items())
+        unit = UNITS.get(self.method, "parameters")
         lines = [
             f"{verdict}: estimated error {self.error:.2g}, tol {self.tol:g} ({parts})",
-            f"{calculus} calculus; method {self.method}, {self.size:,} {UNITS.get(self.method, 'parameters')}, "
+            f"{calculus} calculus; method {self.method}, {self.size:,} {unit}, "
             f"{self.steps:,} steps, {self.seconds:.0f} s, seed {self.seed}",
         ]
         if self.potential is not None:

@@ -63,7 +63,7 @@ def _clearances(domain: Domain, margin: Field | None, x: Array) -> Array:
 
 
 def _time_scales(sde: SDE, margin: Field | None, t: float, x: Array) -> tuple[Array, Array]:
-    """At each point, how fast the coefficients change along a path, and how soon it might reach a boundary."""
+    """At each point, how fast the coefficients change, and how soon a path might reach a boundary."""
     slopes, arrivals = in_chunks(partial(_local, sde.dynamics, sde.domain, margin, np.asarray(t)), x, size=64)
     sizes = np.abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(-1)
     return sizes[:, 0] + (sizes[:, 1:] ** 2).sum(1), np.nan_to_num(arrivals, nan=1e30, posinf=1e30)

@@ -22,7 +22,6 @@ from probflux.model.chart import Chart
 from probflux.model.domain import ABSORBING, REFLECTING
 from probflux.model.initial import InitialLaw
 from probflux.model.window import EDGE
-from probflux.networks.velocity import Velocity
 from probflux.simulation.history import PATHS, follow
 
 PARTICLES = 10 * CHUNK
@@ -41,12 +40,8 @@ def solve(
     budget.stage("simulating")
     history = follow(sde, journey.law.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
     windows = [window for window, _ in plan(history, chart, rng)]
-    streams = [
-        Stream(window, chart, Velocity.at_rest(sde.dim + 2 * len(chart.angles), sde.dim, rng)) for window in windows
-    ]
+    streams = [Stream.at_rest(window, chart, rng) for window in windows]
     x = journey.law.draw(PARTICLES, rng)
-    if adam is None:  # the last quarter start far out, so that the tails are trained too
-        x[-PARTICLES // 4 :] += 0.9 * (x[: PARTICLES // 4] - x[1 : PARTICLES // 4 + 1])
     particles = in_chunks(partial(_started, streams[0], journey.law, order), x)
     carried, error, potential, steps = np.zeros(JUDGES), 0.0, 0.0, 0
     for k, stream in enumerate(streams):

@@ -80,7 +80,9 @@ class Reach(Problem):
         probes = (noises * rng.choice([-1.0, 1.0], noises.shape[:2] + (1, noises.shape[3]))).sum(3) / np.sqrt(
             2
         )
-        fields = error_field(carried, nodes, z.swapaxes(0, 1), defects.swapaxes(0, 1), probes.swapaxes(0, 1), rng)
+        fields = error_field(
+            carried, nodes, z.swapaxes(0, 1), defects.swapaxes(0, 1), probes.swapaxes(0, 1), rng
+        )
         errors = sizes(fields) + np.abs(slips).mean()
         return Findings(times, errors, float(np.trapezoid(squares.mean(0), nodes)), fields[-1])
 

@@ -56,20 +56,27 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
         balance = Balance(sde, mesh)
         found = stationary(balance, pins)
         cut = _cut_off(layout, mesh, found, frame.scale)
+        linked = all(Profile(mesh, found.wells, i).resolves(x.min(), x.max()) for i, x in enumerate(pins.T))
         pins[-1] = balance.centres[(np.abs(found.density) * volumes(mesh)).argmax()]
         layout = layout.adapted(mesh, found.wells, list(pins.T))
         if coarse is None and solves < ADAPTATIONS and not layout.suits(mesh, resolution, 1.35):
             continue
         table = Table.of(sde.domain, mesh, found.density)
         if coarse is not None:
-            parts = {"cells": RICHARDSON * table.distance(coarse), "range": cut, "rounding": found.doubt}
+            parts = {
+                "cells": RICHARDSON * table.distance(coarse),
+                "range": cut,
+                "links": found.doubt if linked else 2.0,
+            }
             outcome = Outcome("grid", replace(table, coarse=coarse), parts, found.density.size, solves)
             budget.reached(outcome.error)
-            if parts["cells"] < max(AIM * tol, cut / 4) or not budget.on_time():
+            if (
+                parts["cells"] < max(AIM * tol, cut / 4) and (linked or resolution > 3)
+            ) or not budget.on_time():
                 break
         coarse, resolution = table, resolution * REFINEMENT
     assert outcome is not None
-    if outcome.parts["rounding"] > 0.5:
+    if outcome.parts["links"] > 0.5:
         raise NotConverged(
             "some parts of the space are not linked by any flux that can be computed, so their weights are "
             "unknown. The model has several steady states, or a barrier of hundreds of kT"

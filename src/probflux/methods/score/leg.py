@@ -109,7 +109,7 @@ class Leg(ScoreProblem):
         return Verdict(network, float(self.findings(network, np.zeros(self.z.shape[1])).errors.max()))
 
     def findings(self, network: Network, carried: Array) -> Findings:
-        """`carried` is each path's integral of the residual so far, by which earlier windows' errors count."""
+        """`carried` is each path's integral of the residual so far, which holds earlier windows' errors."""
         residuals, history = self._residuals(network), self.history
         integrals = [carried]
         for k, parents in enumerate(history.parents[1:], 1):

@@ -51,7 +51,7 @@ class Recipe:
         has_weights = any(map(eqx.is_inexact_array, jax.tree.leaves(network)))
         if not (isinstance(network, eqx.Module) and callable(network) and has_weights):
             raise ModelError(
-                "network must be a TensorNetwork(), a SoftplusNetwork() or a callable equinox module with weights"
+                "network must be a TensorNetwork(), a SoftplusNetwork() or an equinox module with weights"
             )
         custom = Custom(
             jax.tree.map(lambda a: np.asarray(a, float) if eqx.is_inexact_array(a) else a, network)

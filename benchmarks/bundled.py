@@ -1,0 +1,87 @@
+"""Bundled models that have no formula for their density, or whose solve is too long for a test."""
+
+import time
+from importlib.resources import files
+
+import numpy as np
+
+import probflux as pf
+from benchmarks import problems
+from benchmarks.__main__ import header, row
+
+
+def example(name):
+    return pf.SDE.from_file(files("probflux") / f"examples/{name}.toml")
+
+
+def timed(solver, *arguments, **options):
+    started = time.perf_counter()
+    try:
+        result = solver(*arguments, **options)
+    except pf.NotConverged as miss:
+        result = miss.solution
+    report, seconds = result.report, time.perf_counter() - started
+    return result, [
+        report.method + " (not converged)" * (not report.converged),
+        f"{result.error:.2%}",
+        f"{seconds:.0f}",
+    ]
+
+
+def known_values():
+    for name, condition, exact in [
+        ("duffing", "abs(x) > 6", 1.43471e-9),
+        ("cir", "v < 1e-4", 0.044723),
+        ("schlogl", "n < 248.354", 0.220042),
+    ]:
+        p, figures = timed(pf.steady, example(name), method="score")
+        row(name, *figures, f"P({condition}) = {p.probability(condition, rtol=0.003):.5g}, exactly {exact}")
+    p, figures = timed(pf.steady, example("washboard"), method="score")
+    row("washboard", *figures, f"current {p.current(1.0):.5g}, exactly 0.0413759")
+    e, figures = timed(pf.evolve, example("optical-trap"), 1e-4)
+    found = np.r_[e.at(1e-4).mean(), np.diag(e.at(1e-4).cov()) ** 0.5]
+    worst = np.abs(found / [1.797569e-8, -8.740831e-4, 1.758073e-8, 3.246912e-4] - 1).max()
+    row("optical-trap, from a point", *figures, f"means and sds within {worst:.3%}")
+
+
+def long_evolution():
+    sde = example("duffing")
+    steady, (e, figures) = pf.steady(sde), timed(pf.evolve, sde, 60, pf.Gaussian([0, 0], 0.25))
+    x = steady.sample(20_000)
+    gap = np.abs(e.at(60).pdf(x) / steady.pdf(x) - 1).mean()
+    row("duffing, to t = 60", *figures, f"{gap:.2%} from the steady state, which claims {steady.error:.2%}")
+
+
+def against_long_paths():
+    for name, tol, span in [
+        ("van-der-pol", 0.01, 60),
+        ("toggle-switch", 0.01, 600),
+        ("fitzhugh-nagumo", 0.01, 400),
+        ("lorenz", 0.05, 20),
+    ]:
+        sde = example(name)
+        p, figures = timed(pf.steady, sde, tol=tol)
+        x = sde.simulate(span, 2048, pf.Point(np.ones(sde.dim)), 101).x[:, 50:].reshape(-1, sde.dim)
+        sds = np.diag(p.cov()) ** 0.5
+        gaps = np.abs((x.mean(0) - p.mean()) / sds).max(), np.abs(x.std(0) / sds - 1).max()
+        finding = "long paths: means within {:.3f} sd, sds within {:.1%}".format(*gaps)
+        if name == "lorenz":
+            finding += f"; E(xy − 8z/3) = {p.expect('x*y - beta*z')}, exactly 0"
+        row(name, *figures, finding)
+
+
+def sweep():
+    sde = example("ring")
+    _, cold = timed(pf.steady, sde, method="score")
+    started = time.perf_counter()
+    found, exact = pf.sweep(sde, "s", np.linspace(0.8, 1.25, 10)), problems.ring()
+    seconds, x = time.perf_counter() - started, exact.sample(np.random.default_rng(0), 20_000)
+    true = np.abs(np.expm1(found[4].logpdf(x) - exact.exact(x))).mean()
+    finding = f"one cold solve takes {cold[-1]} s; the true L1 at s = 1 is {true:.2%}"
+    row("ring, a sweep of 10 points", "score", f"{found.errors.max():.2%}", f"{seconds:.0f}", finding)
+
+
+if __name__ == "__main__":
+    header("model", "method", "claimed", "seconds", "finding")
+    for part in (sweep, known_values, long_evolution, against_long_paths):
+        part()

@@ -1,0 +1,73 @@
+import csv
+import sys
+
+import numpy as np
+import pytest
+import xarray
+from PIL import Image
+from scipy.stats import norm
+
+import probflux as pf
+from probflux.results import exports, page
+
+OU = pf.SDE.parse("dx = -k*(x - 1) dt + sqrt(2) dW", {"k": 1}, initial={"x": {"mean": 3, "sd": 1}})
+
+
+@pytest.fixture(scope="module")
+def evolution():
+    return pf.evolve(OU, 1)
+
+
+def test_every_export_holds_the_same_marginals(solved, tmp_path):
+    for suffix in ("csv", "npz", "nc"):
+        exports.write_grid(solved("duffing", "grid"), 21, tmp_path / f"p.{suffix}")
+    rows = [
+        row for row in csv.DictReader((tmp_path / "p.csv").read_text().splitlines()) if row["variable"] == "v"
+    ]
+    arrays, dataset = np.load(tmp_path / "p.npz"), xarray.load_dataset(tmp_path / "p.nc")
+    np.testing.assert_allclose(arrays["p_v"], norm.pdf(arrays["v"]), atol=1e-3)
+    assert [float(row["density"]) for row in rows] == arrays["p_v"].tolist() == dataset.p_v.values.tolist()
+    assert dataset.p_x_v.dims == ("x", "v") and dataset.attrs["converged"]
+
+
+def test_an_evolution_as_a_dataset(evolution):
+    dataset = evolution.to_xarray(times=[0, 1])
+    np.testing.assert_allclose(dataset.p_x.sel(t=1), norm.pdf(dataset.x, 1 + 2 / np.e), atol=1e-3)
+
+
+def test_a_missing_library_is_named_with_its_install_command(evolution, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xarray", None)
+    with pytest.raises(pf.ModelError, match="pip install"):
+        evolution.to_xarray()
+
+
+def test_panels_and_a_film(evolution, tmp_path):
+    assert [axes.get_title() for axes in evolution.plot_panels(times=[0, 1]).axes] == ["t = 0", "t = 1"]
+    evolution.animate(tmp_path / "e.gif", frames=3)
+    with Image.open(tmp_path / "e.gif") as film:
+        assert film.n_frames == 3
+
+
+def test_the_users_text_stays_text_in_a_page():
+    sde = pf.SDE.parse("dx = -x dt + dW")
+    sde.title = "<script>alert(1)</script> $\\oops$"
+    density = pf.steady(sde)
+    for html in (page.whole_page(density), density._repr_html_(), sde._repr_html_()):
+        assert "<script" not in html and "&lt;script" in html
+    assert "with simulation" in page.whole_page(density)
+
+
+def test_a_sweep_finds_a_noise_induced_transition_and_resumes(example, tmp_path):
+    sde, path = example("genetic-model"), tmp_path / "s.pflux"
+    first = pf.sweep(sde, "s", [1.5, 3], checkpoint=path)
+    assert [len(density.modes()) for density in first] == [1, 2] and (first.errors < 0.01).all()
+    again = pf.sweep(sde, "s", [1, 1.5, 3], checkpoint=path)
+    assert again[2].report == first[1].report and again.plot().axes[0].get_xlabel() == "s"
+
+
+def test_paths(example):
+    t, x = OU.simulate(2.0, paths=3000, times=5)
+    np.testing.assert_allclose(x[..., 0].mean(0), 1 + 2 * np.exp(-t), atol=0.06)
+    np.testing.assert_allclose(x[..., 0].std(0), 1, atol=0.05)
+    left = np.isfinite(example("decision").simulate(0.3, paths=3000, times=4).x[:, -1]).mean()
+    assert left == pytest.approx(0.6394, abs=0.03)
