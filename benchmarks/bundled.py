@@ -1,4 +1,4 @@
-"""Bundled models that have no formula for their density, or whose solve is too long for a test."""
+"""Models that have no formula for their density, or whose solve is too long for a test."""
 
 import time
 from importlib.resources import files
@@ -53,21 +53,19 @@ def long_evolution():
 
 
 def against_long_paths():
-    for name, tol, span in [
-        ("van-der-pol", 0.01, 60),
-        ("toggle-switch", 0.01, 600),
-        ("fitzhugh-nagumo", 0.01, 400),
-        ("lorenz", 0.05, 20),
-    ]:
+    for name, span in [("van-der-pol", 60), ("toggle-switch", 600), ("fitzhugh-nagumo", 400)]:
         sde = example(name)
-        p, figures = timed(pf.steady, sde, tol=tol)
-        x = sde.simulate(span, 2048, pf.Point(np.ones(sde.dim)), 101).x[:, 50:].reshape(-1, sde.dim)
+        p, figures = timed(pf.steady, sde)
+        x = sde.simulate(span, 2048, pf.Point([1, 1]), 101).x[:, 50:].reshape(-1, 2)
         sds = np.diag(p.cov()) ** 0.5
         gaps = np.abs((x.mean(0) - p.mean()) / sds).max(), np.abs(x.std(0) / sds - 1).max()
-        finding = "long paths: means within {:.3f} sd, sds within {:.1%}".format(*gaps)
-        if name == "lorenz":
-            finding += f"; E(xy − 8z/3) = {p.expect('x*y - beta*z')}, exactly 0"
-        row(name, *figures, finding)
+        row(name, *figures, "long paths: means within {:.3f} sd, sds within {:.1%}".format(*gaps))
+
+
+def lorenz():
+    text = "dx = 10(y - x) dt + dW1; dy = (x*(28 - z) - y) dt + dW2; dz = (x*y - 8z/3) dt + dW3"
+    p, figures = timed(pf.steady, pf.SDE.parse(text), tol=0.05, max_seconds=60)
+    row("Lorenz-63, for 60 s", *figures, f"E z = {p.mean()[2]:.3g}, where paths give about 23.5")
 
 
 def sweep():
@@ -83,5 +81,5 @@ def sweep():
 
 if __name__ == "__main__":
     header("model", "method", "claimed", "seconds", "finding")
-    for part in (sweep, known_values, long_evolution, against_long_paths):
+    for part in (sweep, known_values, long_evolution, against_long_paths, lorenz):
         part()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import norm
+from scipy.stats import norm, vonmises
 
 import probflux as pf
 from benchmarks import domains, evolutions
@@ -105,6 +105,12 @@ def test_a_start_on_a_reflecting_wall():
         np.linspace(0, 3, 7),
     )
     np.testing.assert_allclose(density.pdf(line), 2 * norm.pdf(line), rtol=0.005)
+
+
+def test_a_pendulums_angle():
+    sde = pf.SDE.parse("dx = v dt; dv = (-sin(x) - v) dt + sqrt(2) dW", domain={"x": {"periodic": True}})
+    line = np.linspace(-4, 4, 9)
+    np.testing.assert_allclose(pf.steady(sde).marginal("x").pdf(line), vonmises(1).pdf(line), rtol=0.005)
 
 
 def test_bounds_follow_their_parameters():

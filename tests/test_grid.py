@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import norm
+from scipy.stats import gamma, norm
 
 import probflux as pf
 from probflux.estimation.table import Table
@@ -72,6 +72,25 @@ def test_hard_cases_keep_within_their_error(text, log_density):
     assert (
         np.trapezoid(np.abs(density.pdf(line) - exact / np.trapezoid(exact, line)), line) < 2 * density.error
     )
+
+
+def test_a_narrow_part_of_the_start_is_not_stepped_over():
+    start = pf.Mixture([0.95, 0.05], [pf.Gaussian(0, 1), pf.Gaussian(3, 1e-6)])
+    assert pf.evolve(OU, 1, start).at(1).mean() == pytest.approx(0.15 / np.e, abs=0.002)
+
+
+def test_a_strongly_singular_wall():
+    density = pf.steady(pf.SDE.parse("dx = (0.2 - x) dt + sqrt(2x) dW", domain={"x": {"lower": 0}}))
+    np.testing.assert_allclose(density.pdf([1e-6, 0.1, 3]), gamma(0.2).pdf([1e-6, 0.1, 3]), rtol=0.01)
+
+
+def test_a_moment_that_lies_far_out():
+    found = (
+        pf.evolve(pf.SDE.parse("dx = x/2 dt + x dW", domain={"x": {"lower": 0}}), 3, {"x": 1})
+        .at(3)
+        .expect("x^2")
+    )
+    assert abs(found - np.exp(6)) < found.error < 0.1 * found
 
 
 def test_wells_with_no_path_between_them_are_refused():

@@ -30,6 +30,11 @@ def test_every_export_holds_the_same_marginals(solved, tmp_path):
     assert dataset.p_x_v.dims == ("x", "v") and dataset.attrs["converged"]
 
 
+def test_greek_names_in_netcdf(tmp_path):
+    exports.write_grid(pf.steady(pf.SDE.parse("dθ = -θ dt + dW")), 5, tmp_path / "p.nc")
+    assert xarray.load_dataset(tmp_path / "p.nc").p_theta.dims == ("theta",)
+
+
 def test_an_evolution_as_a_dataset(evolution):
     dataset = evolution.to_xarray(times=[0, 1])
     np.testing.assert_allclose(dataset.p_x.sel(t=1), norm.pdf(dataset.x, 1 + 2 / np.e), atol=1e-3)

@@ -65,6 +65,24 @@ def test_a_target_smaller_than_the_first_cells():
     assert found.mean_time == pytest.approx(exact, rel=0.03)
 
 
+def test_a_slow_tail_that_has_a_mean():
+    sde = pf.SDE.parse("dx = -1/x dt + dW", domain={"x": {"lower": 0, "lower_wall": "absorbing"}})
+    assert pf.first_passage(sde, {"x": 1}).mean_time == pytest.approx(1, rel=0.005)
+
+
+def test_a_drift_that_turns_back_late():
+    found = pf.first_passage(pf.SDE.parse("dx = 3 tanh(10 - t) dt + dW"), {"x": 1}, "x < 0")
+    assert found.probability() == pytest.approx(1, abs=0.001) and 19 < found.mean_time < 21
+
+
+def test_a_wall_that_repels():
+    walls = {"x": {"lower": 0, "upper": 1, "lower_wall": "absorbing", "upper_wall": "absorbing"}}
+    sde = pf.SDE.parse("dx = a/x dt + dW", {"a": 0.4}, walls, initial={"x": 0.5})
+    assert pf.first_passage(sde).probability("x.upper") == pytest.approx(0.5**0.2, abs=0.001)
+    with pytest.raises(pf.ModelError, match="only just, or never"):
+        pf.first_passage(sde.with_parameters(a=0.5))
+
+
 def test_a_mean_time_that_is_infinite():
     free = pf.first_passage(pf.SDE.parse("dx = dW"), {"x": 0}, "x > 1")
     assert free.mean_time == np.inf

@@ -97,6 +97,8 @@ def test_a_well_that_no_path_reaches_is_not_overlooked():
     [
         ("dx = dW", "x escapes"),
         ("dx = v dt; dv = -v dt + dW", "nothing depends on x"),
+        ("dx = (2 - sin(x)) dt + dW", "make it periodic"),
+        ("dx = -30x exp(-x^2/2) dt + dW", "x escapes"),
         ("dx = 0.01x dt + dW", "x escapes"),
         ("dq = -q/(1 + q^2) dt + 1.5 dW", "too heavy"),
         ("dx = 0 dt; dy = -y dt + dW", "x, or a combination"),

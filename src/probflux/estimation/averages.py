@@ -79,7 +79,7 @@ def average(
     for pool in source:
         values = function(pool)
         shift = shift if sums.size else pool.mean(values)  # so that squares keep their precision
-        met += np.count_nonzero(values != np.median(values))
+        met += int(np.count_nonzero(values != np.median(values)))
         values = values - shift
         doubt = pool.beyond + (0 if pool.doubt is None else pool.doubt)
         parts = np.stack([np.ones_like(values), values, values**2, np.abs(values) * doubt])

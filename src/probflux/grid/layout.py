@@ -10,7 +10,7 @@ from probflux.errors import NotConverged
 from probflux.grid.axis import Mesh
 from probflux.grid.spacing import Profile, Spacing, Style
 from probflux.model.domain import ABSORBING, REFLECTING
-from probflux.model.ends import noise_order
+from probflux.model.ends import noise_order, repulsion, require_reachable
 from probflux.model.sde import SDE
 
 MOST_CELLS = 200_000
@@ -20,14 +20,17 @@ MOST_CELLS = 200_000
 class Layout:
     sde: SDE
     style: Style
-    singular: Array  # (d, 2): the walls at which the noise vanishes
+    singular: Array  # (d, 2): the `repulsion` where the noise vanishes or the drift is infinite; else NaN
     spacings: tuple[Spacing, ...]
 
     @classmethod
     def around(cls, sde: SDE, x: Array, style: Style, t: float = 0.0) -> Self:
-        singular = np.zeros((sde.dim, 2), bool)
+        require_reachable(sde, x, 0.88, t)
+        singular = np.full((sde.dim, 2), np.nan)
         for face in sde.domain.faces(REFLECTING, ABSORBING):
-            singular[face] = 0.5 < noise_order(sde, face, x, t) < np.inf
+            powers = repulsion(sde, face, x, t)
+            if 0.5 < noise_order(sde, face, x, t) < np.inf or np.abs(powers).max() > 0.02:
+                singular[face] = np.median(powers)
         spacings = (Spacing.around(x[:, i], sde.domain.part([i]), style) for i in range(sde.dim))
         return cls(sde, style, singular, tuple(spacings))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.interpolate import RegularGridInterpolator
 
 from probflux.arrays import Array, compiled, in_chunks
 from probflux.errors import ModelError
@@ -46,25 +47,20 @@ def march(
 ) -> Iterator[Moment]:
     """Every step from `t` to `end`, the start included."""
     x = law.draw(4096, np.random.default_rng(0))
-    # Errors in the tails stay there, unless they are the way out.
-    style = Style(1e-8, 8.0 if sde.dim == 2 else 20.0, 1.35, ABSORBING)
-    layout = Layout.around(sde, x, style, t)
-    for _ in range(6):
-        mesh = layout.mesh(resolution)
-        p = _tabulated(law, mesh)
-        layout = layout.adapted(mesh, p, [np.zeros(0)] * sde.dim)
-        if layout.suits(mesh, resolution, 1.2):
-            break
+    # Errors in the tails stay there, unless they are the way out. At a region's edge the density has a kink.
+    floor, tolerance = (1e-14, 20.0) if sde.dim == 1 else (1e-8, 8.0)
+    style = Style(floor, tolerance, 1.35, ABSORBING, 0.03 if region else 1e-4)
+    layout, mesh, p, held = _first_mesh(Layout.around(sde, x, style, t), law, x, resolution)
     stepper, p = _prepared(sde, mesh, region, p, t)
-    p /= stepper.weights @ p.ravel()
+    p *= held / (stepper.weights @ p.ravel())
     noise, drift = (
         field_at(part, x[:256], t) / x.std(0)[:, None] for part in (sde.dynamics.noise, sde.dynamics.drift)
     )
     age = 1 / (np.median((noise**2).sum((1, 2)) + np.abs(drift).sum((1, 2))) + 1 / end)
-    now = Moment(t, mesh, p, 1.0, none := np.zeros(2 * sde.dim + 1), none, t)
+    now = Moment(t, mesh, p, held, none := np.zeros(2 * sde.dim + 1), none, t)
     yield now
 
-    target = np.zeros((0, sde.dim))
+    target, draining = np.zeros((0, sde.dim)), False
     dt, allowed, steps = age / 20, STEP_ERROR / resolution**4, 0
     while now.t < end:
         longest = min(0.4 * (now.t - t + age), end / LOOKS if sde.time_dependent else np.inf) / resolution
@@ -76,6 +72,8 @@ def march(
             dt = span * max(0.2, 0.7 * (allowed / step.error) ** 0.25)
             continue
         if leak < LEAK or layout.style.floor < 1e-20:
+            # While the first exits still shoot up, they are too few to matter beside those to come.
+            draining |= 0 < (walls * step.rates).sum() < 1.3 * now.rates.sum()
             p, exits = step.p.reshape(now.p.shape), now.exits + walls * step.exits
             mass, lifetime = stepper.weights @ step.p, now.lifetime + step.lifetime
             now = Moment(
@@ -91,7 +89,9 @@ def march(
         else:
             dt, layout = span / 2, replace(layout, style=layout.style._replace(floor=layout.style.floor / 10))
 
-        layout = layout.adapted(mesh, now.p, _ways_out(stepper.balance, now.rates * (now.t - t), layout))
+        layout = layout.adapted(
+            mesh, now.p, _ways_out(stepper.balance, now.rates * (now.t - t) * draining, layout)
+        )
         target = _found_in(region, mesh, target) if region and steps % 16 == 1 else target
         layout = layout.resolving(target)
         if leak >= LEAK or not layout.suits(mesh, resolution, 1.6):
@@ -134,13 +134,25 @@ def _prepared(sde: SDE, mesh: Mesh, region: Region | None, p: Array, t: float) -
     return stepper, p.reshape(balance.shape)
 
 
-def _tabulated(law: InitialLaw, mesh: Mesh) -> Array:
-    logs = in_chunks(partial(_log_densities, law), points([axis.centres for axis in mesh]))
-    if not np.isfinite(logs.max()):
-        raise ModelError(
-            "the start's logpdf must be a number wherever its samples lie, and never NaN or +inf"
-        )
-    return np.exp(logs - logs.max()).reshape(list(map(len, mesh)))
+def _first_mesh(
+    layout: Layout, law: InitialLaw, x: Array, resolution: float
+) -> tuple[Layout, Mesh, Array, float]:
+    """A mesh for the law, its values there, and the share of its samples `x` that those account for."""
+    for _ in range(6):
+        mesh = layout.mesh(resolution)
+        lines = [axis.centres for axis in mesh]
+        logs = in_chunks(partial(_log_densities, law), points(lines))
+        if not np.isfinite(logs.max()):
+            raise ModelError(
+                "the start's logpdf must be a number where its samples lie, and never NaN or +inf"
+            )
+        p = np.exp(logs - logs.max()).reshape(list(map(len, mesh)))
+        layout = layout.adapted(mesh, p, [np.zeros(0)] * len(mesh))
+        if layout.suits(mesh, resolution, 1.2):
+            break
+    tabulated = RegularGridInterpolator(lines, p, bounds_error=False, fill_value=None)(x)
+    missed = tabulated < np.exp(np.minimum(in_chunks(partial(_log_densities, law), x) - logs.max(), 9)) / 2
+    return layout, mesh, p, max(1 - missed.mean(), 0.01)
 
 
 @compiled

@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.grid.axis import Axis, Mesh
-from probflux.model.domain import PERIODIC, Domain
+from probflux.model.domain import ABSORBING, PERIODIC, Domain
 
 FINENESS = 0.45  # a cell's width times the density's wavenumber, at resolution 1
 GRADING = 0.3  # how fast widths may change
@@ -24,6 +24,7 @@ class Style(NamedTuple):
     tolerance: float  # cells may be twice as coarse where the density has fallen by this many e-folds
     margin: float  # the range is wider by this factor, for a density that moves
     cut_end: str  # what happens at an end of the range that is no wall
+    finest: float = 1e-4  # the least width, beside the density's own
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,14 @@ class Spacing:
         ends = bounds if domain.periodic[0] else np.clip(middle + spread * np.sinh(reach), *bounds)
         low, high = np.arcsinh((ends - middle) / spread)
         inner = middle + spread * np.sinh(np.linspace(low, high, 33)[1:-1])
-        line = np.r_[ends[0], inner, ends[1]]
-        return cls.graded(line, np.hypot(spread, (line - middle) / 2) / 14, domain, style)
+        # Quantiles show the spikes that cells of the usual width would step over.
+        marks = np.unique(np.quantile(x, np.linspace(0, 1, len(x) // 8)))[1:-1]
+        line = np.union1d(np.r_[ends[0], inner, ends[1]], marks)
+        crowded = (
+            np.interp(line, marks, 16 * np.gradient(marks), np.inf, np.inf) if len(marks) > 1 else np.inf
+        )
+        widths = np.fmin(np.hypot(spread, (line - middle) / 2) / 14, np.fmax(crowded, 1e-9 * spread))
+        return cls.graded(line, widths, domain, style)
 
     def resolving(self, lower: float, upper: float, domain: Domain, style: Style) -> Self:
         """With cells enough across a small feature, if that lies within the range."""
@@ -138,7 +145,7 @@ class Profile:
         return bool(((self.density > UNDERFLOW) & (self.wavenumber * self.axis.widths < 2))[between].all())
 
     def spacing(self, domain: Domain, style: Style, singular: Array, held: Array) -> Spacing:
-        """`singular` tells the walls with no noise. Between the places `held`, every value counts."""
+        """`singular` is as in `Layout`. Between the places `held`, every value counts."""
         axis, [bounds], x = self.axis, domain.bounds, self.axis.centres
         tail = self.tail.copy()
         cells = np.clip(np.searchsorted(axis.faces, held) - 1, 0, len(x) - 1)
@@ -156,7 +163,7 @@ class Profile:
         fineness = FINENESS * (1 - np.log(np.clip(level, style.floor, 1)) / style.tolerance)
         widths = np.where(active, fineness / np.hypot(self.wavenumber, 1 / self.length), self.length)
         widths = np.where(active & (self.density < UNDERFLOW), axis.widths, widths)
-        widths = np.clip(widths, 1e-4 * min(self.spread, 1 / self.density.max()), np.ptp(bounds) / 16)
+        widths = np.clip(widths, style.finest * min(self.spread, 1 / self.density.max()), np.ptp(bounds) / 16)
         for border in np.flatnonzero(np.diff(self.empty) & (active[1:] | active[:-1])):
             widths[border : border + 2] = widths[max(border - 2, 0) : border + 4].min() / 4
 
@@ -177,7 +184,7 @@ class Profile:
         reached: bool,
         domain: Domain,
         style: Style,
-        singular: bool,
+        singular: float,
     ) -> tuple[Array, Array, Array]:
         """Where the range ends, beyond the `last` place that counts; the width there; if it was too near."""
         axis, wall, sign = self.axis, domain.bounds[0, side], 2 * side - 1
@@ -200,14 +207,19 @@ class Profile:
         place = last + sign * ((factor - 1) * distance + 3 * width)
         if sign * (wall - place) > width:
             return place, width * factor, outgrown
-        if not singular:  # stencils lose order at a wall
+        if np.isnan(singular):  # stencils lose order at a wall
             return wall, min(width, self.spread / 3) / 6, outgrown
-        least = max(self.spread / FARTHEST, 1e-11 * abs(wall))
+        # The cell at the wall acts on the rest as this power of its width. Rounding acts as the inverse.
+        reach = 1 / max(1 - singular, 0.01)
+        least = max(self.spread * max(1e-11**reach, 1 / FARTHEST), 1e-11 * abs(wall))
+        if domain.ends[0][side] == ABSORBING:
+            return wall, max(least, min(width, 2e-4**reach * self.spread)), outgrown
         if axis.faces[-side] != wall:
             return wall, max(least, min(width, 1e-2 * self.spread)), outgrown
         first = axis.widths[-side]
         excess = self.density[-side] * first / FIRST_CELL
-        shrink = np.clip((10 * excess + 1e-300) ** (-1 / np.clip(self.power(side, True), 0.2, 1)), 1e-6, 1e3)
+        power = np.clip(self.power(side, True), 0.2, 1)
+        shrink = np.clip(np.clip(10 * excess, 1e-3, 1e6) ** (-1 / power), 1e-6, 1e3)
         return (
             wall,
             max(least, min(width, 1e-2 * self.spread, first * shrink)),

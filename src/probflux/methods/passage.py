@@ -39,7 +39,9 @@ def first_passage(
     request, law = Request(sde, tol, method, seed, max_seconds), start_of(sde, initial)
     walls = [f"{sde.names[axis]}.{SIDES[side]}" for axis, side in sde.domain.faces(ABSORBING)]
     if until is None and not walls:
-        raise ModelError('nothing ends a path: give until="x > 1", or make a wall absorbing in the domain')
+        raise ModelError(
+            f"nothing ends a path: make a wall absorbing, or give an until such as {sde.names[0]} > 1"
+        )
     region = None
     if until is not None:
         x = confined(law, sde.domain).draw(4096, np.random.default_rng(0))

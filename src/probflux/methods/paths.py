@@ -11,6 +11,7 @@ from probflux.estimation.exits import Exits
 from probflux.fitting.budget import Budget
 from probflux.methods.request import Outcome
 from probflux.model.domain import ABSORBING
+from probflux.model.ends import require_reachable
 from probflux.model.functions import TracedField
 from probflux.model.initial import InitialLaw
 from probflux.model.observable import from_text
@@ -30,6 +31,7 @@ def solve(
     """Add paths while sampling rules the error, and halve the step while its bias does."""
     if callable(until):
         raise ModelError('without a grid, until must be text such as "x^2 + y^2 > 1"')
+    require_reachable(sde, law.draw(256, rng), 0.3)
     function = until and from_text(until, sde.names, sde, as_margin=True)
     margin = TracedField.of(lambda _, x: function(x), sde.dim, "condition") if until else None
     ways, fineness = len(sde.domain.faces(ABSORBING)) + bool(until), FIRST_FINENESS

@@ -77,12 +77,14 @@ class Request:
             return solvers[method]()
         outcomes, misses = [], list[Exception]()
         for name in ("grid", method):
+            budget.max_seconds = self.max_seconds / (2 if name == "grid" else 1)
             try:
                 outcomes.append(solvers[name]())
             except (NotConverged, ModelError) as miss:
                 if isinstance(miss, ModelError) and name == "grid":
                     raise
                 misses.append(miss)
+            budget.max_seconds = self.max_seconds
             if not budget.on_time() or (outcomes and outcomes[0].error <= max(SAFE * self.tol, NEURAL_BEST)):
                 break
         if not outcomes:

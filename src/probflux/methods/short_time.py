@@ -54,7 +54,8 @@ def spread_out(
     for t in reversed(list(takewhile(is_clear, times))):
         if (later := linearised(t)[0]).singular:
             raise ModelError(
-                "from this start the noise does not reach every variable at once: give each one an sd"
+                "from this start the noise does not reach every variable at once. Give each one an sd, "
+                "or move the start off a wall where the noise vanishes"
             )
         first = 100 * t if np.isinf(first) else first
 

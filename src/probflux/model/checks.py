@@ -29,7 +29,7 @@ def require_finite(sde: SDE, x: Array, t: float = 0.0) -> None:
     for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
         for point, axis in np.argwhere(~np.isfinite(field_at(field, x, t)).all(2))[:1]:
             cause = f"the {what} of {sde.names[axis]} is not finite at {sde.describe(x[point])}"
-            cause += ". It must be defined on the whole domain: if a variable has bounds, give them"
+            cause += ". Check its parameters, and give a variable its bounds if it has any"
             raise ModelError(sde.equations.lines[axis].complaint(cause) if sde.equations else cause)
 
 

@@ -13,6 +13,8 @@ KEYS = {"title": str, "calculus": str, "equations": str, "parameters": dict, "do
 
 def read_model(path: Path) -> tuple[dict[str, Any], int]:
     """The file's entries, and the number of the line on which its equations start."""
+    if path.suffix == ".pflux":
+        raise ModelError("is a saved result, and this needs a model file")
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(LARGEST + 1)
@@ -20,7 +22,8 @@ def read_model(path: Path) -> tuple[dict[str, Any], int]:
             raise ModelError(f"a model file holds at most {LARGEST:,} characters")
         entries = tomllib.loads(_quote_greek_keys(text))
     except OSError as error:
-        raise ModelError(f"can't be read: {error.strerror}") from None
+        hint = ". For a bundled model, run: probflux example NAME > NAME.toml" * (not path.suffix)
+        raise ModelError(f"can't be read: {error.strerror}{hint}") from None
     except UnicodeDecodeError:
         raise ModelError("is not UTF-8 text. Save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -35,13 +35,17 @@ class TensorNetwork:
 
 
 class SoftplusSum(Network):
+    """Of z/2, which has about the range of the paper's inputs."""
+
     layers: tuple[Layer, ...]
 
     def __call__(self, z: Array) -> Array:
-        return jax.nn.logsumexp(_log_terms(z, self.layers))
+        return jax.nn.logsumexp(_log_terms(z / 2, self.layers))
 
     def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
-        return _of_sum(_log_term_jets(Jet.of_point(z), self.layers, diffusion), diffusion)
+        return _of_sum(
+            _log_term_jets(Jet(*(part / 2 for part in Jet.of_point(z))), self.layers, diffusion), diffusion
+        )
 
 
 class TensorProduct(Network):

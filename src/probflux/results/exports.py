@@ -1,6 +1,7 @@
 """Results as tables, for other programs."""
 
 import importlib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,8 @@ def write_grid(result: Any, points: int, path: Path) -> None:
     """As CSV, NPZ or netCDF, by the suffix. A CSV has a row for each value of each variable's marginal."""
     with replacing(path) as scratch:
         if path.suffix.lower() == ".nc":
-            dataset(result, points).to_netcdf(scratch, engine="scipy")
+            data = dataset(result, points)
+            data.rename({name: _in_ascii(name) for name in data.variables}).to_netcdf(scratch, engine="scipy")
             return
         arrays = gridded(result, points)
         if path.suffix.lower() == ".npz":
@@ -80,3 +82,9 @@ def write_samples(x: Array, names: tuple[str, ...], path: Path) -> None:
             np.save(file, x)
         else:
             np.savetxt(file, x, "%.17g", ",", header=",".join(names), comments="", encoding="utf-8")
+
+
+def _in_ascii(name: str) -> str:
+    """θ as theta, since SciPy's netCDF writer takes no other letters."""
+    spelled = (c if c.isascii() else unicodedata.name(c, "u").split()[-1] for c in name)
+    return "".join(word if own.isupper() else word.lower() for own, word in zip(name, spelled, strict=True))

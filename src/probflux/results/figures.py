@@ -30,6 +30,7 @@ def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing:
     figure.suptitle(title, parse_math=False)
     for panel in axes.flat:
         panel.ticklabel_format(scilimits=(-3, 4), useMathText=True)
+        panel.locator_params(axis="x", nbins=5)
     return figure, axes
 
 
@@ -57,7 +58,7 @@ def draw(
         [curve] = panel.plot(lines[0], heights, **style)
         panel.set_ylim(bottom=0, auto=None)
         return curve
-    return panel.contourf(*lines, heights, np.linspace(0, heights.max(), 21), cmap=COLOURS, **style)
+    return panel.contourf(*lines, heights, 20, vmin=0, cmap=COLOURS, **style)
 
 
 def common_lines(densities: Sequence[Any], count: int) -> Array:

@@ -32,6 +32,7 @@ def facts(result: Any) -> dict[str, Any]:
         "model_parameters": dict(sde.parameters) if sde else {},
     }
     if hasattr(result, "values"):
+        found["model_parameters"] = {k: v for k, v in sde.parameters.items() if k != result.parameter}
         found |= {
             "parameter": result.parameter,
             "values": result.values,
@@ -153,7 +154,10 @@ def _table(result: Any) -> list[list[str]]:
     if hasattr(result, "walls"):
         rows_ = [[f"P({wall})", f"{result.probability(wall):.4f}"] for wall in result.walls]
         return [["quantity", "value"], ["mean time", f"{result.mean_time:.5g}"], *rows_]
-    moments = zip(result.names, result.mean(), np.sqrt(np.diag(result.cov())), strict=True)
+    labels = [
+        name + " (periodic)" * int(on) for name, on in zip(result.names, result.domain.periodic, strict=True)
+    ]
+    moments = zip(labels, result.mean(), np.sqrt(np.diag(result.cov())), strict=True)
     return [["variable", "mean", "sd"]] + [[name, *_moments(mean, sd)] for name, mean, sd in moments]
 
 

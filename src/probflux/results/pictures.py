@@ -22,7 +22,7 @@ def density(p: Any, ax: Any) -> Any:
     figure, [panel] = panels_for(1, heading(p), ax)
     drawn = draw(panel, p, p.names, p.lines(241 if len(p.names) == 1 else 81), 1024 // len(p.names) ** 2)
     if len(p.names) == 2:
-        figure.colorbar(drawn, label="density", format="%.2g")
+        figure.colorbar(drawn, label="density")
     return figure
 
 
@@ -39,7 +39,7 @@ def corner(p: Any, names: Sequence[str]) -> Any:
             panel,
             p,
             pair,
-            [lines[name][:: 4 if row > column else 1] for name in pair],
+            [lines[name][:: max(1, count - 1) if row > column else 1] for name in pair],
             128 if row > column else 1024,
         )
         panel.set(xlabel=names[column] * (row == count - 1), ylabel=names[row] * (column == 0 < row))
@@ -102,11 +102,14 @@ def animate(e: Any, names: Sequence[str], frames: int, path: Path) -> None:
 
     densities, lines = _frames(e, names, np.linspace(e.t_start, e.t_end, min(frames, 1001)), 1000)
     figure, [panel] = panels_for(1, heading(e), None)
-    writer = PillowWriter(fps=8)
+    writer, later = PillowWriter(fps=8), densities[len(densities) // 10 :] if e.t_start else densities
+    top = 1.05 * max(p.sketch(tuple(names[:1]), lines[0][:, None], 64).max() for p in later)
     with replacing(path) as scratch, writer.saving(figure, scratch, dpi=90):
         for p in densities:
             panel.clear()
             _draw_frame(panel, p, names, lines)
+            if len(names) == 1:
+                panel.set_ylim(0, top)
             writer.grab_frame()
     plt.close(figure)
 
@@ -134,7 +137,17 @@ def sweep(result: Any, name: str, ax: Any) -> Any:
         line = common_lines(found, 161)[index]
         heights = np.array([p.sketch((name,), line[:, None], 512) if p else np.nan * line for p in result])
         shares = (heights / heights.max(1, keepdims=True))[order].T
-        mesh = panel.pcolormesh(result.values[order], line, shares, cmap=COLOURS, vmin=0, rasterized=True)
+        values = result.values[order]
+        by_decades = (
+            len(values) > 2 and 0 < 20 * values[0] <= values[-1] and np.median(values) < values[-1] / 4
+        )
+        places = np.log(values) if by_decades else values
+        edges = np.interp(np.arange(len(values) + 1) - 0.5, np.arange(len(values)), places)
+        edges[[0, -1]] += edges[[0, -1]] - edges[[1, -2]]
+        panel.set_xscale("log" if by_decades else "linear")
+        sides = np.linspace(1.5 * line[0] - line[1] / 2, 1.5 * line[-1] - line[-2] / 2, len(line) + 1)
+        edges = np.exp(edges) if by_decades else edges
+        mesh = panel.pcolormesh(edges, sides, shares, cmap=COLOURS, vmin=0, rasterized=True)
         figure.colorbar(mesh, label="density, as a share of its peak")
         means, missed = result.mean()[:, index], ~result.converged
         panel.plot(result.values[order], means[order], ".-", color="tab:cyan", label="mean")

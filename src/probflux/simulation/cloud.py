@@ -7,6 +7,7 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.model.checks import require_continuous, require_precision
+from probflux.model.ends import require_held
 from probflux.model.frame import Frame
 from probflux.model.sde import SDE
 from probflux.simulation.burn_in import burn_in
@@ -46,6 +47,7 @@ def simulate(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool] = l
     hot, _ = ensemble._replace(heat=HOTTEST ** rng.random(PATHS)).record(sde, rng, SNAPSHOTS, gap)
     points, hot = points.reshape(-1, sde.dim), hot.reshape(-1, sde.dim)
     require_precision(sde, points[-PATHS:])
+    require_held(sde, home.centre[0], home.scale[0])
     require_connected(sde, wells, home, points, hot)
     require_continuous(sde, np.concatenate([points, hot]), 0.0)
     return Cloud(points, hot, _branch(sde, ensemble, points, memory, rng), ensemble, memory)

@@ -48,7 +48,13 @@ def exit_times(
         shape = (len(x), STRIDE, 2, field_at(sde.dynamics.noise, x[:1]).shape[2])
         noise = rng.standard_normal(shape, np.float32), rng.random((len(x), STRIDE, 2), np.float32)
         kernel = partial(_stride, sde.dynamics, sde.domain, margin, np.asarray(t), np.asarray(dt))
+        start = x
         x, ended, way = in_chunks(lambda *parts: kernel(*(np.asarray(p, float) for p in parts)), x, *noise)  # noqa: B023
+        if (
+            t == 0 and np.isfinite(ended).mean() > 0.1 and first > 1e-60
+        ):  # the boundary was nearer than it looked
+            x, first = start, first / 16
+            continue
         if not np.isfinite(x[np.isinf(ended)]).all():
             raise NotConverged(f"paths escape to infinity, or the model is not finite, near t = {t:.3g}")
         times[alive], ways[alive] = ended[: len(alive)], way[: len(alive)]

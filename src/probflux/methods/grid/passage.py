@@ -14,6 +14,7 @@ from probflux.grid.spacing import Profile
 from probflux.methods.grid.levels import refined
 from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
+from probflux.model.checks import field_at
 from probflux.model.domain import ABSORBING, OPEN
 from probflux.model.sde import SDE
 
@@ -32,7 +33,7 @@ def solve(journey: Journey, region: Region | None, tol: float, budget: Budget) -
     ways = [2 * axis + side for axis, side in sde.domain.faces(ABSORBING)] + [-1] * (region is not None)
 
     def run(resolution: float) -> Run:
-        rows, cells, usual = [], 0, None
+        rows, cells, usual, usual_share = [], 0, None, 0.0
         for now in march(sde, journey.law, journey.begin, np.inf, resolution, region):
             budget.stage(f"t = {now.t:.3g}, {now.mass:.1%} left")
             rows.append((now.t, now.exits[ways], now.rates[ways]))
@@ -44,11 +45,20 @@ def solve(journey: Journey, region: Region | None, tol: float, budget: Budget) -
                 [(p.middle, p.spread) for p in (Profile(now.mesh, now.p, i) for i in range(sde.dim))]
             )
             if rate * now.t > 1e-6:
-                usual = places
-            elif usual is not None and _has_run_away(sde, region, places, usual):
+                usual, usual_share = places, now.mass * now.t
+            elif (
+                usual is not None
+                and now.mass * now.t > usual_share
+                and _has_run_away(sde, region, places, usual)
+            ):
                 mean = np.inf
                 break
-            if len(rows) > MOST_STEPS or now.lost > 0.5 or (len(rows) > 200 and not budget.on_time()):
+            if (
+                len(rows) > MOST_STEPS
+                or now.t > 1e60
+                or now.lost > 0.5
+                or (len(rows) > 200 and not budget.on_time())
+            ):
                 raise NotConverged(_unfinished(now))
         times, shares, rates = map(np.array, zip(*rows, strict=True))
         return Run(Exits(times, shares, rates, float(mean)), now.lost, cells)
@@ -71,7 +81,15 @@ def _has_run_away(sde: SDE, region: Region | None, places: Array, usual: Array) 
     far = (np.abs(shift) > 10 * usual[:, 1]) | (places[:, 1] > 4 * usual[:, 1])
     open_ahead = [ends[int(step > 0)] == OPEN for ends, step in zip(sde.domain.ends, shift, strict=True)]
     ahead = places[:, 0] + np.geomspace(1, 1e9, 400)[:, None] * shift * far * open_ahead
-    return bool((far & open_ahead).any() and not (region and region(ahead).any()))
+    if sde.time_dependent or not (far & open_ahead).any() or (region and region(ahead).any()):
+        return False
+    # A drift that turns back, and beats diffusion, would return them.
+    way, dynamics = (ahead - usual[:, 0]) * far * open_ahead, sde.dynamics
+    way = way / (way**2 / places[:, 1] ** 2).sum(1, keepdims=True) / places[:, 1] ** 2
+    drift, noise = (
+        np.einsum("ni,nij->nj", way, field_at(part, ahead)) for part in (dynamics.ito_drift, dynamics.noise)
+    )
+    return not (-2 * drift[:, 0] > 1.01 * (noise**2).sum(1)).any()
 
 
 def _unfinished(now: Moment) -> str:

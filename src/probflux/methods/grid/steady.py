@@ -20,6 +20,7 @@ from probflux.methods.grid.levels import AIM, REFINEMENT
 from probflux.methods.request import Outcome
 from probflux.model.checks import require_continuous, require_precision
 from probflux.model.domain import REFLECTING
+from probflux.model.ends import require_held
 from probflux.model.frame import Frame
 from probflux.model.sde import SDE
 from probflux.simulation.burn_in import Unsettled, burn_in
@@ -38,6 +39,7 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
         wells = find_wells(sde, frame, rng)
     require_precision(sde, ensemble.x)
     require_continuous(sde, ensemble.x, 0.0, noise_only=True)
+    require_held(sde, frame.centre[0], frame.scale[0])
     z = frame.to_frame(ensemble.x)
     densest = ensemble.x[KDTree(z).query(z, [16])[0].argmin()]
     wells = wells[np.unique(frame.to_frame(wells).round(3), axis=0, return_index=True)[1]]
@@ -101,9 +103,9 @@ def _cut_off(layout: Layout, mesh: Mesh, found: Stationary, scale: Array) -> flo
                     np.ptp(axis.faces) > 1e12 * scale[i],
                 )
                 cause = "escapes to infinity, or has a tail too heavy to normalise"
-            elif layout.singular[i, side]:
+            elif np.isfinite(layout.singular[i, side]):
                 mass, power = profile.density[-side] * axis.widths[-side], profile.power(side, from_wall=True)
-                extreme = axis.widths[-side] < 1e-12 * axis.widths.max()
+                extreme = axis.widths[-side] < 1e-8 * axis.widths.max()
                 cause = f"collapses on to its wall at {axis.faces[-side]:g}"
             else:
                 continue
