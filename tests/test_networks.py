@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, multivariate_t
 
 import probflux as pf
+from probflux.arrays import eliminated
 from probflux.estimation.constants import by_importance, by_quadrature, by_uniform_points
 from probflux.estimation.proposal import Proposal
 from probflux.model.chart import Chart
@@ -14,6 +17,7 @@ from probflux.networks.adaptive import Adaptive
 from probflux.networks.base import Network, derivatives, sensitivities, values
 from probflux.networks.evolving import Anchored, InFrame
 from probflux.networks.paper import TensorProduct
+from probflux.networks.parted import Parted
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -49,7 +53,8 @@ def test_sensitivities_equal_finite_differences(network, rng):
     np.testing.assert_allclose(sensitivities(network, z, advection, diffusion) @ step, expected, atol=1e-5)
 
 
-def test_forward_derivatives_over_a_window(rng):
+@pytest.mark.parametrize("parted", [False, True])
+def test_forward_derivatives_over_a_window(rng, parted):
     y, diffusion = points_and_diffusions(rng)
     diffusion[:, -1] = diffusion[:, :, -1] = 0  # time has no noise
     start = InFrame(
@@ -58,10 +63,18 @@ def test_forward_derivatives_over_a_window(rng):
         Frame.aligned(np.zeros(2), np.ones(2)),
     )
     network = Anchored.fresh(start, rng.standard_normal((500, 3)), np.eye(3), rng)
+    if parted:
+        network = Parted.of(network, (start, replace(start, law=pf.Gaussian([0, 2], 1))), [0.3, 0.7], 2)
     network = network.moved(0.3 * rng.standard_normal(len(network.parameters)))
     automatic = jax.jit(jax.vmap(lambda y, d: Network.derivatives(network, y, d)))(y, diffusion)
     for found, expected in zip(derivatives(network, y, diffusion), automatic, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_elimination_against_lapack(rng):
+    matrix, change = 3 * np.eye(5) + rng.standard_normal((5, 5)) / 2, rng.standard_normal((5, 5))
+    exact = jax.jvp(lambda a: (jax.numpy.linalg.inv(a), jax.numpy.linalg.slogdet(a)[1]), (matrix,), (change,))
+    jax.tree.map(np.testing.assert_allclose, jax.jvp(eliminated, (matrix,), (change,)), exact)
 
 
 def test_growing_keeps_the_function(rng):

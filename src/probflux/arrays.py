@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 # A NumPy array on the host, or a JAX array inside compiled code.
@@ -88,3 +89,27 @@ def apply(matrices: Array, vectors: Array) -> Array:
     if len(matrices) == 1:
         return vectors @ matrices[0].T
     return (matrices @ vectors[..., None])[..., 0]
+
+
+@jax.custom_jvp
+def eliminated(matrix: Array) -> tuple[Array, Array]:
+    """The inverse and log|det| of a small matrix that needs no pivoting, for use in compiled code.
+
+    On a CPU, two batched LAPACK calls in one program can wait for each other's threads for ever.
+    """
+    size = len(matrix)
+
+    def clear(table: Array, k: Array) -> tuple[Array, Array]:
+        pivot, row = table[k, k], table[k] / table[k, k]
+        return (table - table[:, k, None] * row).at[k].set(row), pivot
+
+    table, pivots = jax.lax.scan(
+        clear, jnp.hstack([matrix, jnp.eye(size)]), np.arange(size), unroll=size <= 3
+    )
+    return table[:, size:], jnp.log(jnp.abs(pivots)).sum()
+
+
+@eliminated.defjvp
+def _eliminated_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    (inverse, log_size), [change] = eliminated(*primals), tangents
+    return (inverse, log_size), (-inverse @ change @ inverse, (inverse.T * change).sum())

@@ -28,11 +28,8 @@ class Pushforward(AnyFit):
         """Go back along the particle's path, and add up the divergence (equation 27)."""
         first, last = _pick(self.streams, 0), _pick(self.streams, -1)
         w, rise = self._through(last.place(self.s, y), backwards=True)
-        volumes = (
-            jnp.linalg.slogdet(jax.jacfwd(stream.point, 1)(s, w))[1]
-            for stream, s in ((first, -EDGE), (last, self.s))
-        )
-        return self.law.log_density(first.point(-EDGE, w)) - rise + next(volumes) - next(volumes)
+        swelling = last.log_volume(self.s) - first.log_volume(-EDGE)
+        return self.law.log_density(first.point(-EDGE, w)) - rise - swelling
 
     def logpdf(self, y: Array) -> Array:
         logs = in_chunks(partial(_log_densities, self), self.within_reach(y))

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array
+from probflux.arrays import Array, eliminated
 from probflux.model.chart import Chart
 from probflux.model.dynamics import Dynamics
 from probflux.model.window import Window
@@ -44,6 +44,10 @@ class Stream(eqx.Module):
         """The user's variables, from w."""
         x = self.window.moment(s)[1].from_frame(jnp.pad(w, (0, len(self.chart.angles))))
         return self.chart.with_angles(x[: len(w)], w[self.chart.angles] / self.chart.wavenumbers)
+
+    def log_volume(self, s: Array) -> Array:
+        """log |∂x/∂w|."""
+        return eliminated(jax.jacfwd(self.point, 1)(s, jnp.zeros(len(self.chart.warps))))[1]
 
     def features(self, s: Array, w: Array) -> Array:
         """z, with the cosine and sine of each angle."""
@@ -99,7 +103,7 @@ class Stream(eqx.Module):
     def started(self, log_density: Callable[[Array], Array], s: Array, x: Array, order: int) -> State:
         """The state at `x`, with the derivatives that a Sobolev norm of this order needs."""
         w = self.place(s, x)
-        volume = jnp.linalg.slogdet(jax.jacfwd(self.point, 1)(s, w))[1]
+        volume = self.log_volume(s)
         return w, *_derivatives(lambda w: log_density(self.point(s, w)) + volume, order + 1, w)
 
     def carried(self, nodes: Array, state: State) -> State:

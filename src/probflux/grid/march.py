@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from scipy.interpolate import RegularGridInterpolator
 
-from probflux.arrays import Array, compiled, in_chunks
-from probflux.errors import ModelError
-from probflux.grid.axis import Mesh, Region, points, transfer
+from probflux.arrays import Array
+from probflux.grid.axis import Mesh, Region, transfer
 from probflux.grid.balance import Balance
+from probflux.grid.guides import first_mesh, found_in, ways_out
 from probflux.grid.layout import Layout
 from probflux.grid.spacing import Style
 from probflux.grid.stepper import Stepper
@@ -50,14 +47,14 @@ def march(
     # Errors in the tails stay there, unless they are the way out. At a region's edge the density has a kink.
     floor, tolerance = (1e-14, 20.0) if sde.dim == 1 else (1e-8, 8.0)
     style = Style(floor, tolerance, 1.35, ABSORBING, 0.03 if region else 1e-4)
-    layout, mesh, p, held = _first_mesh(Layout.around(sde, x, style, t), law, x, resolution)
+    layout, mesh, p, share = first_mesh(Layout.around(sde, x, style, t), law, x, resolution)
     stepper, p = _prepared(sde, mesh, region, p, t)
-    p *= held / (stepper.weights @ p.ravel())
+    p *= share / (stepper.weights @ p.ravel())
     noise, drift = (
         field_at(part, x[:256], t) / x.std(0)[:, None] for part in (sde.dynamics.noise, sde.dynamics.drift)
     )
     age = 1 / (np.median((noise**2).sum((1, 2)) + np.abs(drift).sum((1, 2))) + 1 / end)
-    now = Moment(t, mesh, p, held, none := np.zeros(2 * sde.dim + 1), none, t)
+    now = Moment(t, mesh, p, share, none := np.zeros(2 * sde.dim + 1), none, t)
     yield now
 
     target, draining = np.zeros((0, sde.dim)), False
@@ -90,38 +87,14 @@ def march(
             dt, layout = span / 2, replace(layout, style=layout.style._replace(floor=layout.style.floor / 10))
 
         layout = layout.adapted(
-            mesh, now.p, _ways_out(stepper.balance, now.rates * (now.t - t) * draining, layout)
+            mesh, now.p, ways_out(stepper.balance, now.rates * (now.t - t) * draining, layout)
         )
-        target = _found_in(region, mesh, target) if region and steps % 16 == 1 else target
+        target = found_in(region, mesh, target) if region and steps % 16 == 1 else target
         layout = layout.resolving(target)
         if leak >= LEAK or not layout.suits(mesh, resolution, 1.6):
             old, mesh, steps = mesh, layout.mesh(resolution), 0
             stepper, p = _prepared(sde, mesh, region, transfer(now.p, old, mesh), now.t)
             now = now._replace(mesh=mesh, p=p)
-
-
-def _ways_out(balance: Balance, losses: Array, layout: Layout) -> list[Array]:
-    """On each axis, the places at which mass is absorbed: the tails that lead there must be right."""
-    places = []
-    for i, axis in enumerate(balance.mesh):
-        own = [axis.faces[-side] for side in (0, 1) if losses[2 * i + side] > layout.style.floor]
-        open_slices = ~np.moveaxis(balance.absorbed.reshape(balance.shape), i, 0).reshape(len(axis), -1).all(
-            1
-        )
-        if losses[-1] > layout.style.floor:
-            own += list(axis.faces[1:-1][np.diff(open_slices)])
-        places.append(np.array(own))
-    return places
-
-
-def _found_in(region: Region, mesh: Mesh, known: Array) -> Array:
-    """The corners of the box round the region's points, which are sought between the cells' centres too."""
-    lines = [
-        np.interp(np.linspace(0, len(a), 2**15 // 128 ** (len(mesh) - 1)), np.arange(len(a) + 1), a.faces)
-        for a in mesh
-    ]
-    x = np.concatenate([known, (x := points(lines))[region(x)]])
-    return np.stack([x.min(0), x.max(0)]) if len(x) else x
 
 
 def _prepared(sde: SDE, mesh: Mesh, region: Region | None, p: Array, t: float) -> tuple[Stepper, Array]:
@@ -132,29 +105,3 @@ def _prepared(sde: SDE, mesh: Mesh, region: Region | None, p: Array, t: float) -
     require_sound_ends(sde, x, t)
     require_continuous(sde, x, t, noise_only=True)
     return stepper, p.reshape(balance.shape)
-
-
-def _first_mesh(
-    layout: Layout, law: InitialLaw, x: Array, resolution: float
-) -> tuple[Layout, Mesh, Array, float]:
-    """A mesh for the law, its values there, and the share of its samples `x` that those account for."""
-    for _ in range(6):
-        mesh = layout.mesh(resolution)
-        lines = [axis.centres for axis in mesh]
-        logs = in_chunks(partial(_log_densities, law), points(lines))
-        if not np.isfinite(logs.max()):
-            raise ModelError(
-                "the start's logpdf must be a number where its samples lie, and never NaN or +inf"
-            )
-        p = np.exp(logs - logs.max()).reshape(list(map(len, mesh)))
-        layout = layout.adapted(mesh, p, [np.zeros(0)] * len(mesh))
-        if layout.suits(mesh, resolution, 1.2):
-            break
-    tabulated = RegularGridInterpolator(lines, p, bounds_error=False, fill_value=None)(x)
-    missed = tabulated < np.exp(np.minimum(in_chunks(partial(_log_densities, law), x) - logs.max(), 9)) / 2
-    return layout, mesh, p, max(1 - missed.mean(), 0.01)
-
-
-@compiled
-def _log_densities(law: InitialLaw, x: Array) -> Array:
-    return jax.vmap(law.log_density)(x)

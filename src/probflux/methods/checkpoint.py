@@ -36,7 +36,7 @@ def earlier_result(path: Path, kind: type) -> Any:
     if not path.exists():
         return None
     if not isinstance(result := load(path), kind):
-        raise ModelError(f"{path}: holds another kind of result, and would be overwritten")
+        raise ModelError(f"{path}: holds another kind of result, and would be overwritten. Move or delete it")
     return result
 
 

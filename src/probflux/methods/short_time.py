@@ -30,6 +30,7 @@ def spread_out(
         raise ModelError("the drift must be smooth at a point start")
     exact = np.diag(law.cov) == 0
     watched = (exact & ~domain.periodic)[:, None] & (domain.bounds != law.mean[:, None])
+    on_wall = (domain.bounds == law.mean[:, None]).any(1) & ~domain.periodic
     nodes, weights = np.polynomial.legendre.leggauss(8)
     normals = np.random.default_rng(0).standard_normal((512, sde.dim))
 
@@ -66,8 +67,10 @@ def spread_out(
         bend = field_at(dynamics.ito_drift, x, t) - drift - slope @ (x - law.mean)[..., None]
         own, frozen = whitening @ field_at(dynamics.noise, x, t), whitening @ noise
         left_out = [whitening @ bend, own @ own.mT - frozen @ frozen.T]
-        if (domain.bounds == law.mean[:, None])[~domain.periodic].any():  # the drift piles mass on that wall
-            left_out.append((whitening @ drift)[None])
+        if on_wall.any():  # the drift piles mass on it, and a bounce moves the variables that are tied to it
+            sds = np.sqrt(np.diag(later.cov))
+            ties = (later.cov / sds / sds[:, None] - np.eye(sde.dim))[on_wall]
+            left_out += [(whitening @ drift)[None], ties[None] / t]
         size = sum(np.linalg.norm(part, axis=(1, 2)).mean() for part in left_out)
         if (error := float(np.fmin(t * size, 2) * np.sqrt(t / first))) <= precision:
             return t, later, error

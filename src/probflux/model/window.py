@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, compiled, in_chunks
+from probflux.arrays import Array, compiled, eliminated, in_chunks
 from probflux.model.frame import Frame
 from probflux.model.operator import AnyOperator, Coefficients, over_points, pulled_back
 
@@ -60,7 +60,7 @@ class Window(eqx.Module):
         elapsed = (self.start + self.age) * jnp.expm1(warped * jnp.log1p(span / (self.start + self.age)))
         axes = _polynomial(self.axes, warped)
         centre, scale = _polynomial(self.centre, elapsed / span), jnp.exp(_polynomial(self.log_scale, warped))
-        return self.start + elapsed, Frame(centre, scale, axes, jnp.linalg.inv(axes))
+        return self.start + elapsed, Frame(centre, scale, axes, eliminated(axes)[0])
 
 
 class WindowOperator(AnyOperator):
@@ -84,9 +84,9 @@ _moment = compiled(Window.moment)
 @compiled
 def _coefficients(operator: WindowOperator, points: Array) -> Coefficients:
     def at_point(point: Array) -> Coefficients:
-        z, s = point[:-1], point[-1]
+        z, s, dim = point[:-1], point[-1], len(operator.chart.warps)
         (t, frame), (pace, change) = jax.jvp(operator.window.moment, (s,), (jnp.ones(()),))
-        swelling = jax.jvp(operator.chart.log_volume, (frame,), (change,))[1]
+        swelling = (change.scale / frame.scale)[:dim].sum() + (frame.whitening.T * change.axes).sum()
         b, spreading, divergence, noise = pulled_back(operator, frame, t, z)
         return Coefficients(
             jnp.append(pace * b - frame.jacobian @ motion(frame, change, z), 1.0),

@@ -43,7 +43,7 @@ class SoftplusSum(Network):
         return jax.nn.logsumexp(_log_terms(z / 2, self.layers))
 
     def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
-        return _of_sum(
+        return of_sum(
             _log_term_jets(Jet(*(part / 2 for part in Jet.of_point(z))), self.layers, diffusion), diffusion
         )
 
@@ -61,7 +61,7 @@ class TensorProduct(Network):
     def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
         one = jnp.ones((1, 1), z.dtype)
         value, slope, bend = jax.vmap(_log_term_jets, (0, 0, None))(self._powers(z), self.layers, one)
-        return _of_sum(Jet(value.sum(0), slope[:, 0], jnp.diag(diffusion) @ bend), diffusion)
+        return of_sum(Jet(value.sum(0), slope[:, 0], jnp.diag(diffusion) @ bend), diffusion)
 
     def _powers(self, z: Array) -> Jet:
         """The power embedding of z/2, which has about the range of the paper's inputs."""
@@ -96,7 +96,7 @@ def _log_term_jets(jet: Jet, layers: tuple[Layer, ...], diffusion: Array) -> Jet
     )
 
 
-def _of_sum(logs: Jet, diffusion: Array) -> tuple[Array, Array]:
+def of_sum(logs: Jet, diffusion: Array) -> tuple[Array, Array]:
     """∇u and D:∇²u for u = log Σ exp(logs)."""
     shares = jax.nn.softmax(logs.value)
     score = logs.gradient @ shares

@@ -42,6 +42,7 @@ from probflux.networks.evolving import Anchored, InFrame, Separable, Slice
 from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.networks.paper import SoftplusSum, TensorProduct
+from probflux.networks.parted import Parted
 from probflux.networks.pursuit import Pursuit
 from probflux.networks.velocity import Velocity
 from probflux.results.report import Check, Report
@@ -53,7 +54,7 @@ _RECORDS = (
     *(Report, Check, Domain, Chart, Frame, Window, Gaussian, Mixture, Confined),
     *(Fitted, Fit, Proposal, GaussianMixture, Guarded, Region, Conditional, Stages, Stage),
     *(Sum, Adaptive, Quadratic, Perceptron, Pursuit, SoftplusSum, TensorProduct),
-    *(Anchored, Separable, Slice, InFrame, Flow, Stream, Velocity, Pushed, Pushforward),
+    *(Anchored, Parted, Separable, Slice, InFrame, Flow, Stream, Velocity, Pushed, Pushforward),
     *(Table, Snapshots, Exits),
 )
 

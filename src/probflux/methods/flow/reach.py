@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, compiled, in_chunks
+from probflux.arrays import Array, compiled, eliminated, in_chunks
 from probflux.estimation.flow_error import error_field, sizes
 from probflux.estimation.stream import STEPS, State, Stream
 from probflux.fitting.adam import Adam
@@ -107,7 +107,7 @@ def _witnessed(stream: Stream, dynamics: Dynamics, nodes: Array, *states: Array)
         pace, square = jax.grad(lambda s: stream.window.moment(s)[0])(s), 0.0
         for defect in defects:
             for axis in range(defect.ndim):  # each product takes the first axis, and puts it last
-                defect = jnp.tensordot(defect, jnp.linalg.inv(to_x) if axis else to_x.T, (0, 0))
+                defect = jnp.tensordot(defect, eliminated(to_x)[0] if axis else to_x.T, (0, 0))
             square += (defect**2).sum() / pace
         return (
             stream.features(s, w),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from probflux.arrays import Array, compiled
+from probflux.arrays import Array, compiled, eliminated
 from probflux.estimation.stream import STEPS, State, Stream
 from probflux.model.dynamics import Dynamics
 from probflux.model.window import EDGE
@@ -95,7 +95,7 @@ def _jacobians(
             by_state, by_theta = jax.jacrev(partial(both, s, direction), (0, 1))(
                 ravel_pytree(state)[0], theta
             )
-            implicit = jnp.linalg.inv(jnp.eye(size) - span / 2 * by_state[:size])
+            implicit = eliminated(jnp.eye(size) - span / 2 * by_state[:size])[0]
             sensitivity = implicit @ (sensitivity + span / 2 * (rate + by_theta[:size]))
             total = by_state @ sensitivity + by_theta
             return (sensitivity, total[:size]), (total[size:], by_theta[size:])

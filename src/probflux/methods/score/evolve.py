@@ -15,9 +15,11 @@ from probflux.methods.request import Outcome
 from probflux.methods.score.leg import Leg
 from probflux.methods.windows import aim_of, plan
 from probflux.model.ends import chart_for
+from probflux.model.initial import Mixture
 from probflux.model.window import Window, WindowOperator
 from probflux.networks.base import Network
 from probflux.networks.evolving import Anchored, InFrame
+from probflux.networks.parted import Parted
 from probflux.simulation.history import PATHS, follow
 
 
@@ -41,13 +43,10 @@ def solve(
         budget.prefix = f"window {count}/{len(windows)}: "
         leg = Leg(WindowOperator(sde.dynamics, chart, window), start, part, rng)
         warm = _warm_start(earlier, window, start)
-        verdict = (
-            leg.examine(warm, aim)
-            if warm
-            else Verdict(Anchored.fresh(start, leg.training.z, leg.axes, rng), 2)
-        )
+        verdict = leg.examine(warm, aim) if warm else Verdict(_fresh(leg, rng), 2)
         if verdict.error > aim:
-            verdict, taken = refine(leg, verdict.network, aim, rng, budget, warm is not None)
+            guessed = warm is not None or isinstance(verdict.network, Parted)
+            verdict, taken = refine(leg, verdict.network, aim, rng, budget, guessed)
             steps += taken
         network, found = verdict.network, leg.findings(verdict.network, carried)
         stages.append(Stage(window, network, leg.region, leg.clusters, found.times, found.drifts))
@@ -63,11 +62,20 @@ def solve(
     return replace(outcome, check=compared(sde, x, history.points[-1], outcome.error))
 
 
+def _fresh(leg: Leg, rng: np.random.Generator) -> Anchored:
+    start = leg.start
+    plain = Anchored.fresh(start, leg.training.z, leg.axes, rng)
+    if not (isinstance(start, InFrame) and isinstance(start.law, Mixture) and len(start.law.weights) > 1):
+        return plain
+    parts = tuple(replace(start, law=part) for part in start.law.components)
+    return Parted.of(plain, parts, start.law.weights, len(leg.axes) - 1)
+
+
 def _warm_start(earlier: Course | None, window: Window, start: Network) -> Anchored | None:
     """An earlier solve's network for the same window, from this solve's start."""
     for stage in earlier.stages if isinstance(earlier, Stages) else ():
         old = stage.window
         if (old.start, old.end, old.centre.shape) == (window.start, window.end, window.centre.shape):
             assert isinstance(stage.network, Anchored)
-            return Anchored(start, stage.network.change)
+            return replace(stage.network, start=start)
     return None
