@@ -1,6 +1,7 @@
 """The command line: it reads arguments, calls the library and prints."""
 
 import os
+import sys
 from pathlib import Path
 
 import jax
@@ -20,6 +21,7 @@ def main() -> None:
     Exit status: 0 done, 2 bad input, 3 not converged, 4 no steady state.
     """
     os.environ["MPLBACKEND"] = "agg"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "probflux"
         jax.config.update("jax_compilation_cache_dir", str(cache))

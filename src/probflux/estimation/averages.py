@@ -36,6 +36,7 @@ class Pool:
     weights: Array
     beyond: Array  # whether the density at each point is a guess
     doubt: Array | None  # its relative error, where that is known
+    rough_tails: bool  # a power law may fall too fast far out, so any stretch of it counts, with a margin
 
     def mean(self, values: Array) -> Array:
         return self.weights @ values / self.weights.sum()
@@ -65,9 +66,8 @@ class Pool:
         falling, tail = self.cumulative(-sizes)
         levels = 10.0 ** -np.arange(1, 11)
         quantiles = -np.interp(levels[levels > max(tail[:8].max(), 10 * outside)], tail, falling)
-        # A network's farthest tail may fall too fast, so there any stretch of the tail counts.
-        quantiles = quantiles[min(len(quantiles) - 3, 2 if self.doubt is None else 7) :]
-        steep = (quantiles[1:] > 8 * quantiles[:-1]) & (quantiles[:-1] > 0)
+        quantiles, limit = (quantiles, 6) if self.rough_tails else (quantiles[-3:], 8)
+        steep = (quantiles[1:] > limit * quantiles[:-1]) & (quantiles[:-1] > 0)
         return bool((steep[1:] & steep[:-1]).any())
 
 

@@ -20,6 +20,10 @@ class Conditional(Shape):
     def domain(self) -> Domain:
         return self.joint.domain.part(self._free)
 
+    @property
+    def rough_tails(self) -> bool:
+        return self.joint.rough_tails
+
     def log_density(self, x: Array) -> Array:
         return self.joint.log_density(jnp.concatenate([self.values, x])[self._order]) - self.log_marginal
 

@@ -11,7 +11,7 @@ import numpy as np
 from probflux.arrays import Array, compiled, in_chunks
 from probflux.estimation.proposal import Proposal
 from probflux.estimation.shape import Shape
-from probflux.model.chart import Chart
+from probflux.model.chart import ASINH, LOG, Chart
 from probflux.model.domain import Domain
 from probflux.model.frame import Frame
 from probflux.networks.base import values
@@ -73,6 +73,10 @@ class Fitted(Shape):
     @property
     def domain(self) -> Domain:
         return self.fit.chart.domain
+
+    @property
+    def rough_tails(self) -> bool:
+        return not {ASINH, *LOG}.isdisjoint(self.fit.chart.warps)
 
     def log_density(self, x: Array) -> Array:
         return self.fit.log_density(self.fit.chart.warp(x)) + self.fit.chart.log_slopes(x).sum()

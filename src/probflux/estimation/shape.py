@@ -43,11 +43,16 @@ class Shape(InitialLaw):
         """The relative error at each point, where it is known."""
         return None
 
+    @property
+    def rough_tails(self) -> bool:
+        """Whether a network stands in for a power law."""
+        return False
+
     def pools(self, rng: np.random.Generator) -> Iterator[Pool]:
         while True:
             size = len(self.domain.ends) + 1
             x, weights = self._weighted(np.concatenate([sobol(size, BLOCK, rng) for _ in range(BLOCKS)]))
-            yield Pool(x, weights, self.beyond(x), self.doubt(x))
+            yield Pool(x, weights, self.beyond(x), self.doubt(x), self.rough_tails)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Independent samples, by rejection under the lowest envelope that leaves out no more than MISSED."""

@@ -1,5 +1,6 @@
 """A model in words, as it was understood."""
 
+import re
 from typing import Any
 
 from probflux.model.domain import OPEN, PERIODIC
@@ -33,6 +34,11 @@ def describe(sde: Any) -> str:
             "start: " + ", ".join(f"{n} = {m:.6g}" + f" with sd {s:.6g}" * bool(s) for n, m, s in places)
         )
     return "\n".join(lines)
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def written(expression: Expression, binding: int = 0) -> str:

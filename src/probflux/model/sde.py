@@ -13,7 +13,7 @@ import numpy as np
 
 from probflux.arrays import Array, float64
 from probflux.errors import ModelError, unknown
-from probflux.model.description import describe
+from probflux.model.description import describe, printable
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics
 from probflux.model.equations import Equations, TextField
@@ -155,7 +155,7 @@ class SDE:
 
     def __str__(self) -> str:
         """The model, as it was understood."""
-        return "\n".join(filter(None, ["".join(filter(str.isprintable, self.title)), describe(self)]))
+        return "\n".join(filter(None, [printable(self.title), describe(self)]))
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probflux.model.description import describe
+from probflux.model.description import describe, printable
 
 HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width"><style>
@@ -64,7 +64,7 @@ def summary(result: Any) -> str:
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     table = [row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) for row in rows]
     lines = [*_heading(result), *_verdict(result), "", *table]
-    return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def fragment(result: Any) -> str:

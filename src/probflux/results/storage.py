@@ -77,7 +77,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write(path: Path, result: Any) -> None:
     arrays: dict[str, Array] = {}
-    content = json.dumps(_encode(result, arrays))
+    content = json.dumps(_encode(result, arrays, []))
     header = {"version": str(VERSION), "content": content, "checksum": _checksum(content, arrays)}
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(arrays, {"probflux": json.dumps(header)}))
@@ -113,9 +113,9 @@ def _checksum(content: str, arrays: dict[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def _encode(item: Any, arrays: dict[str, Array]) -> Any:
+def _encode(item: Any, arrays: dict[str, Array], laws: list[Any]) -> Any:
     def tagged(kind: str, content: dict[str, Any]) -> dict[str, Any]:
-        return {kind: {name: _encode(value, arrays) for name, value in content.items()}}
+        return {kind: {name: _encode(value, arrays, laws) for name, value in content.items()}}
 
     if isinstance(item, np.generic):
         item = np.asarray(item)
@@ -123,11 +123,12 @@ def _encode(item: Any, arrays: dict[str, Array]) -> Any:
         arrays[key := str(len(arrays))] = np.array(item, order="C")
         return {"array": key}
     if isinstance(item, tuple | list):
-        return [_encode(part, arrays) for part in item]
+        return [_encode(part, arrays, laws) for part in item]
     if isinstance(item, dict):
         return tagged("dict", item)
     if isinstance(item, Law):
-        return tagged("law", {})
+        laws += [] if item.logpdf in laws else [item.logpdf]
+        return tagged("law", {"index": laws.index(item.logpdf)})
     if isinstance(item, Custom):
         return tagged("custom", {"leaves": jax.tree.leaves(eqx.filter(item.module, eqx.is_array))})
     if isinstance(item, SDE) and item.text is None:
@@ -171,7 +172,9 @@ class _Decoder:
         makers: dict[str, Any] = {record.__name__: record for record in self.records}
         makers |= {
             "dict": dict,
-            "law": lambda: self.laws.pop(0) if self.laws else Law(_absent_law, _absent_law),
+            "law": lambda index: (
+                self.laws[index] if index < len(self.laws) else Law(_absent_law, _absent_law)
+            ),
             "custom": self._custom,
             "functions": self._functions,
             "equations": self._equations,
@@ -216,7 +219,7 @@ class _Absent(eqx.Module):
 
 def _laws_in(initial: Any) -> list[Law]:
     parts = jax.tree.leaves(initial, is_leaf=lambda part: isinstance(part, Law))
-    return [part for part in parts if isinstance(part, Law)]
+    return list({part.logpdf: part for part in parts if isinstance(part, Law)}.values())
 
 
 def _absent_law(*_: Any) -> Array:
