@@ -17,6 +17,7 @@ from scipy.spatial.distance import cdist
 import probflux as pf
 from benchmarks import evolutions
 from benchmarks.__main__ import header, row
+from benchmarks.measure import best_of
 from probflux.estimation.stream import Stream
 from probflux.fitting.gauss_newton import gauss_newton
 from probflux.methods.flow.reach import JUDGES, Reach
@@ -47,7 +48,8 @@ def metrics(pdf, velocity):
 
 def ours(label, **options):
     started = time.perf_counter()
-    found = pf.evolve(PROBLEM.sde, 3.0, **options)
+    found, _ = best_of(pf.evolve, PROBLEM.sde, 3.0, max_seconds=45, **options)
+    label += " (not converged)" * (not found.report.converged)
     seconds, potential = time.perf_counter() - started, found.report.potential
     figures = metrics(lambda t, x: found.at(t).pdf(x), found.velocity)
     row(label, *figures, "" if potential is None else f"{potential:.1g}", f"{seconds:.0f}")
