@@ -97,7 +97,7 @@ def distance_against_potential(path):
     reach = Reach(stream, sde.dynamics, tuple(map(np.asarray, started(x))), rng)
     mean, variance = moments(3.0)
     exact, pairs = mean + (x[:1000] + 4) * (variance / START) ** 0.5, []
-    steps = islice(gauss_newton(stream.network, reach.batches(stream.network, 4096, rng), 1.0), 14)
+    steps = islice(gauss_newton(stream.network, reach.batches(stream.network, 4096, rng), 0.1), 36)
     for network in [stream.network, *(network for network, _ in steps)]:
         ends = jax.vmap(replace(stream, network=network).point, (None, 0))(
             EDGE, reach.passed_on(network)[0][:1000]
