@@ -1,6 +1,9 @@
 """How NumPy arrays go through compiled code: in float64, and in chunks of one fixed size."""
 
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,6 +16,7 @@ import numpy as np
 Array = Any
 
 CHUNK = 2048
+_FIRST_USE = threading.Lock()
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,8 +35,13 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
 
 @cache
 def _compiler_options() -> dict[str, Any]:
-    """On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold: turn them off."""
-    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT"}
+    """On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold, and its newer emitters
+    take twice as long to compile. Turn both off, in the versions of XLA that have them.
+    """
+    options: dict[str, Any] = {
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
+        "xla_cpu_use_fusion_emitters": False,
+    }
     try:
         jax.jit(lambda: 0).lower().compile(options)
     except jax.errors.JaxRuntimeError:
@@ -46,32 +55,52 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        return jitted()(*args, **kwargs)
+        with _FIRST_USE:
+            kernel = jitted()
+        return kernel(*args, **kwargs)
 
     return wrapped
 
 
-def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: int = CHUNK) -> Any:
-    """Apply `kernel` to `size` rows at a time, so that it compiles once and its memory is bounded.
-
-    An argument or output with a single row is shared by all points.
-    """
-    count = len(points)
+def chunks(points: Array, *others: Array, size: int) -> Iterator[list[Array]]:
+    """`size` rows of each array at a time, filled up with zeros. One with a single row is shared by all."""
 
     def rows(array: Array, start: int) -> Array:
         part = array[start : start + size]
         if len(part) == size:
             return part
-        return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]))])
+        return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])
+
+    for start in range(0, max(len(points), 1), size):
+        yield [rows(points, start), *(a if len(a) == 1 < len(points) else rows(a, start) for a in others)]
+
+
+def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: int = CHUNK) -> Any:
+    """Apply `kernel` chunk by chunk, so that it compiles once and its memory is bounded."""
 
     def join(*parts: Array) -> Array:
-        return parts[0] if len(parts[0]) == 1 else np.concatenate(parts)[:count]
+        return parts[0] if len(parts[0]) == 1 else np.concatenate(parts)[: len(points)]
 
-    results = []
-    for start in range(0, max(count, 1), size):
-        result = kernel(rows(points, start), *(a if len(a) == 1 < count else rows(a, start) for a in others))
-        results.append(jax.tree.map(np.asarray, result))
-    return jax.tree.map(join, *results)
+    return jax.tree.map(join, *on_all_cores(kernel, chunks(points, *others, size=size), np.asarray))
+
+
+def on_all_cores(
+    kernel: Callable[..., Any], calls: Iterator[list[Array]], fetch: Callable[[Array], Array]
+) -> list[Any]:
+    """Each call's results, fetched. XLA gives a small batch one core, so several run side by side."""
+    return list(_threads(os.getpid()).map(float64(lambda call: jax.tree.map(fetch, kernel(*call))), calls))
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A forked process needs its own."""
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+
+
+def over_points(function: Callable[..., Any], *arrays: Array, together: int = 64) -> Any:
+    """`vmap`, for compiled code. A CPU is up to three times faster on batches that fit in its cache."""
+    together = min(len(arrays[0]), together * (1 if jax.default_backend() == "cpu" else 32))
+    return jax.lax.map(lambda row: function(*row), arrays, batch_size=together)
 
 
 def take(array: Array, rows: Array) -> Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import CHUNK, Array, compiled, in_chunks
+from probflux.arrays import CHUNK, Array, compiled, in_chunks, over_points
 from probflux.estimation.course import Course, Still
 from probflux.estimation.fit import AnyFit, Fitted
 from probflux.estimation.proposal import Proposal
@@ -93,7 +93,7 @@ def _pick(streams: Stream, which: int | slice) -> Stream:
 
 @compiled
 def _log_densities(fit: Pushforward, y: Array) -> Array:
-    return jax.vmap(fit.log_density)(y)
+    return over_points(fit.log_density, y, together=256)
 
 
 @compiled

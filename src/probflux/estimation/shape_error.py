@@ -11,7 +11,7 @@ from probflux.estimation.proposal import Proposal
 from probflux.estimation.slow_modes import Evidence, slow_modes, smooth_steps
 from probflux.estimation.walls import Witnesses
 from probflux.model.operator import Operator
-from probflux.networks.base import values
+from probflux.networks.base import Network, values
 from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.simulation.cloud import Branches
@@ -54,7 +54,7 @@ class Examiner:
         self._steps = smooth_steps(z, clusters, rng)
 
     def focus(self, error: ShapeError) -> Collocation | None:
-        """Once, move half of the points to where paths cross between wells. Gives more there, to train on."""
+        """Once, move most points to where paths cross between wells. Gives more there, to train on."""
         if (crossing := error.crossing) is None or error.slow > 3 or len(self._z) > POINTS:
             return None
         operator, rng = self._operator, self._rng
@@ -78,6 +78,9 @@ class Examiner:
         signs = self._rng.choice([-1.0, 1.0], self._z.shape)
         self._probes = apply(np.linalg.cholesky(diffusion + jitter), signs)
 
+    def fast_error(self, network: Network) -> float:
+        return along_paths(self._paths.velocity_and_residual(network)[1], self._durations)
+
     def examine(self, fit: Guarded) -> ShapeError:
         logs = values(fit, self._z) - self._log_proposal
         weights = np.exp(logs - logs.max())
@@ -96,7 +99,7 @@ class Examiner:
             shares**0.5 * self._probes,
         )
         slow = slow_modes(evidence, self._steps, 1 / self._durations.sum(0).mean())
-        fast = along_paths(self._paths.velocity_and_residual(fit.network)[1], self._durations)
+        fast = self.fast_error(fit.network)
         return ShapeError(slow.error, fast, float(unchecked), slow.correction, slow.corrected, slow.crossing)
 
 

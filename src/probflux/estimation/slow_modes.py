@@ -66,7 +66,7 @@ def slow_modes(evidence: Evidence, steps: Layer, slow_rate: float) -> SlowModes:
     sources: list[Array] = []
     for block in zip(*(np.split(part, blocks) for part in vars(evidence).values()), strict=True):
         matrices, vectors = _moments(steps, *block)
-        totals, sources = totals + np.asarray(matrices) / blocks, [*sources, np.asarray(vectors)]
+        totals, sources = totals + matrices / blocks, [*sources, vectors]
     mass, stiffness, roughness, carried, streaming = totals
     means, fluxes, tested, residuals = np.stack(sources, 1)
     mean = means.mean(0)
@@ -129,22 +129,26 @@ def _quieter(by_flux: Array, by_residual: Array) -> Array:
     return by_residual + share * gap
 
 
-@compiled
 def _moments(
     steps: Layer, z: Array, weights: Array, velocity: Array, residual: Array, probes: Array
 ) -> tuple[Array, Array]:
     """A block's E[φφ], E[∇φ·D∇φ], the same inside wells, E[φ v·∇φ] and E[(v·∇φ)²]; and the sources."""
+    value, spread, inner, carried, sources = map(
+        np.asarray, _tests(steps, z, weights, velocity, residual, probes)
+    )
+    # NumPy's symmetric product takes half the time of XLA's general one.
+    matrices = [value.T @ value, spread.T @ spread, inner.T @ inner, carried.T @ value, carried.T @ carried]
+    return np.stack(matrices), sources
+
+
+@compiled
+def _tests(
+    steps: Layer, z: Array, weights: Array, velocity: Array, residual: Array, probes: Array
+) -> tuple[Array, ...]:
     value = jnp.tanh(z @ steps[0].T + steps[1])
     root = jnp.sqrt(weights / len(z))
     slope = root[:, None] * (1 - value**2)
     spread, carried = slope * (probes @ steps[0].T), slope * (velocity @ steps[0].T)
     value = root[:, None] * value
-    matrices = [
-        value.T @ value,
-        spread.T @ spread,
-        spread.T * jnp.minimum(weights, 1) @ spread,
-        carried.T @ value,
-        carried.T @ carried,
-    ]
     vectors = [root @ value, root @ carried, (root * residual) @ value, jnp.full(STEPS, root**2 @ residual)]
-    return jnp.stack(matrices), jnp.stack(vectors)
+    return value, spread, spread * jnp.sqrt(jnp.minimum(weights, 1))[:, None], carried, jnp.stack(vectors)

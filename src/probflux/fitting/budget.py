@@ -7,8 +7,11 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from probflux.devices import latest
 
 T = TypeVar("T")
 
@@ -17,7 +20,7 @@ class Budget:
     """Says when time is up. On a terminal it shows, on standard error, how near the error is to `tol`."""
 
     prefix = ""  # shown before each stage's name
-    interrupted = False
+    interrupted = _signalled = False
 
     def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
         self.max_seconds, self.tol, self._start = max_seconds, tol, time.monotonic()
@@ -53,12 +56,15 @@ class Budget:
             self._bar.stop()
 
     def _interrupt(self, *_: object) -> None:
-        self.interrupted, self.prefix = True, "stopping: "
+        self._signalled, self.prefix = True, "stopping: "
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._start
+        """The same in all processes of a distributed solve, as is an interruption."""
+        seconds, interrupted = latest(np.array([time.monotonic() - self._start, self._signalled]))
+        self.interrupted = bool(interrupted)
+        return float(seconds)
 
     def on_time(self) -> bool:
         return self.elapsed < self.max_seconds and not self.interrupted

@@ -1,12 +1,15 @@
 """Levenberg-Marquardt on mini-batches, with a robust loss."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from threadpoolctl import ThreadpoolController
 
 from probflux.arrays import Array
+from probflux.devices import Jacobian
 from probflux.networks.base import Trainable
 
 Network = TypeVar("Network", bound=Trainable)
@@ -14,6 +17,9 @@ Network = TypeVar("Network", bound=Trainable)
 MOST_PARAMETERS = 4000  # the normal equations are dense
 MEMORY = 0.5  # the weight of the previous step's curvature
 RIDGE = 0.1  # damps the parameters that the metric does not see
+import os
+
+ROUNDING = float(os.environ.get("RO", 1e-6))  # of the curvature's diagonal: damps what float32 has blurred
 HUBER = 3.0  # the knee, in median absolute residuals
 
 
@@ -22,9 +28,9 @@ class Batch(Protocol):
 
     def residuals(self, network: Any) -> Array: ...
 
-    def jacobian(self, network: Any) -> Array: ...
+    def jacobian(self, network: Any) -> Jacobian: ...
 
-    def metric(self, network: Any) -> Array:
+    def metric(self, network: Any) -> Jacobian:
         """Rows whose Gram matrix measures the size of a step."""
         ...
 
@@ -55,14 +61,12 @@ def gauss_newton(
     while True:
         if step % 4 == 0:
             rows = batch.metric(network)
-            metric = rows.T @ rows / len(rows)
+            metric = rows.gram(len(rows.places) ** -0.5)
             metric[np.diag_indices_from(metric)] += RIDGE
-        weights = _huber_weights(residuals) / np.sqrt(len(residuals))
-        jacobian = batch.jacobian(network)
-        jacobian *= weights[:, None]
+        weights, jacobian = _huber_weights(residuals) / np.sqrt(len(residuals)), batch.jacobian(network)
         # Earlier batches hold the directions that this one happens not to see.
-        curvature = jacobian.T @ jacobian + MEMORY * curvature
-        gradient = jacobian.T @ (weights * residuals)
+        curvature = jacobian.gram(weights) + MEMORY * curvature
+        gradient = jacobian.transposed_times(weights**2 * residuals)
 
         fresh = next(batches)
         best = (network, fresh.residuals(network), damping * 16)
@@ -71,13 +75,13 @@ def gauss_newton(
             if trial > damping and best[0] is not network:
                 break
             try:
-                factor = cho_factor((curvature + trial * metric).T, overwrite_a=True, check_finite=False)
+                solve = _solver(curvature + np.float32(trial) * metric)
             except LinAlgError:
                 continue
-            move = -cho_solve(factor, gradient, check_finite=False)
+            move = -solve(gradient)
             # Geodesic acceleration (Transtrum and Sethna): take back what the step's own bend adds.
-            bend = weights * (batch.residuals(network.moved(move)) - residuals) - jacobian @ move
-            move -= cho_solve(factor, jacobian.T @ bend, check_finite=False)
+            bend = batch.residuals(network.moved(move)) - residuals - jacobian.times(move)
+            move -= solve(jacobian.transposed_times(weights**2 * bend))
             candidate = network.moved(move)
             outcome = fresh.residuals(candidate)
             if _huber(outcome, turn) < _huber(best[1], turn):
@@ -86,6 +90,17 @@ def gauss_newton(
         damping = float(np.clip(damping, 1e-12, 1e2))
         batch, step = fresh, step + 1
         yield network, float(np.abs(residuals).mean())
+
+
+def _solver(matrix: Array) -> Callable[[Array], Array]:
+    matrix[np.diag_indices_from(matrix)] *= 1 + ROUNDING
+    # After a small job, idle BLAS threads would spin for longer than they had worked, in XLA's way.
+    with _blas().limit(limits=1 if len(matrix) < 2000 else None):
+        factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+    return lambda vector: cho_solve(factor, vector.astype(np.float32), check_finite=False).astype(float)
+
+
+_blas = cache(ThreadpoolController)
 
 
 def select_columns(jacobian: Array, candidates: Array, residuals: Array, count: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from probflux.arrays import CHUNK
 from probflux.fitting.budget import Budget
-from probflux.fitting.gauss_newton import MOST_PARAMETERS, Batch, gauss_newton
+from probflux.fitting.gauss_newton import Batch, gauss_newton
 
 ROUND_STEPS = 15
 PATIENCE = 4  # rounds without progress before giving up
@@ -30,8 +30,12 @@ class Problem(ABC):
     def batches(self, network: Any, size: int, rng: np.random.Generator) -> Iterator[Batch]:
         """Of about `size` residuals each."""
 
-    def grown(self, network: Any, first: bool, rng: np.random.Generator) -> Any:
+    def grown(self, network: Any, rng: np.random.Generator) -> Any:
         return network
+
+    def glance(self, network: Any) -> float:
+        """A part of the error that is quick to find, if there is one."""
+        return np.inf
 
     @abstractmethod
     def examine(self, network: Any, aim: float) -> Verdict: ...
@@ -52,18 +56,20 @@ def refine(
     """
     network, steps = (network, 0) if warm else _project(problem, network, rng, budget)
     verdicts: list[Verdict] = []
-    enough, slow = aim / (3 if warm else 8), not warm
+    enough, slow, hidden = aim / (3 if warm else 8), False, 2.0
     while True:
-        if slow and len(network.parameters) < 0.8 * MOST_PARAMETERS:
+        if slow:
             budget.stage("growing")
-            network = problem.grown(network, not verdicts, rng)
+            network = problem.grown(network, rng)
         losses: list[float] = []
         batches = problem.batches(network, max(2, -(-3 * len(network.parameters) // CHUNK)) * CHUNK, rng)
         optimiser = gauss_newton(network, batches, damping=1e-2 if verdicts or warm else 1e-1)
         most = ROUND_STEPS // 3 if warm and not verdicts else ROUND_STEPS
         for step in budget.run("fitting", optimiser, most):
             network, losses = step[0], [*losses, step[1]]
-            if losses[-1] < enough:
+            if losses[-1] < enough or (len(losses) % 3 == 0 and hidden * problem.glance(network) < aim):
+                break
+            if not verdicts and len(losses) > 5 and losses[-1] > 0.85 * losses[-4]:  # too small a network
                 break
         steps += len(losses)
         budget.stage("checking")
@@ -75,8 +81,16 @@ def refine(
         if errors[-1] <= aim or stalled or not budget.on_time():
             return best, steps
         keep(best)
-        enough = losses[-1] * aim / errors[-1] / 2
-        slow = len(losses) == ROUND_STEPS and losses[-1] > losses[-6] / 2
+        enough, hidden = (
+            losses[-1] * aim / errors[-1] / 2,
+            1.3 * errors[-1] / (problem.glance(network) + 1e-300),
+        )
+        hidden = max(hidden, 1.0)
+        slow = (
+            len(losses) > 5
+            and losses[-1] > losses[-6] / 2
+            and (len(losses) == ROUND_STEPS or errors[-1] > 3 * aim)
+        )
 
 
 def _project(problem: Problem, network: Any, rng: np.random.Generator, budget: Budget) -> tuple[Any, int]:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, apply, compiled, dot, in_chunks, take
+from probflux.arrays import Array, apply, compiled, dot, in_chunks, over_points, take
 from probflux.model.chart import Chart
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics
@@ -141,19 +141,23 @@ def pulled_back(operator: AnyOperator, frame: Frame, t: Array, z: Array) -> tupl
     return frame.jacobian @ b, spreading, frame.jacobian @ divergence, frame.jacobian @ noise
 
 
-def over_points(function: Callable[[Array], Any], points: Array, dynamics: Dynamics) -> Any:
-    """`vmap`, in smaller batches if need be: second derivatives of a (d, d) noise take d⁴ numbers a point."""
-    count, dim = points.shape
-    together = count if dynamics.additive else max(1, min(count, 2**22 // dim**4))
-    return jax.lax.map(function, points, batch_size=1 << together.bit_length() - 1)
+def batch_for(dynamics: Dynamics, dim: int) -> int:
+    """Points to take together. The drift's slope takes d² numbers for each, and the noise's bend d⁴."""
+    fitting = 2**17 // dim**2 if dynamics.additive else 2**20 // dim**4
+    return 1 << int(np.clip(fitting, 1, 256)).bit_length() - 1
 
 
 @compiled
 def _coefficients(operator: Operator, t: Array, z: Array) -> Coefficients:
-    *parts, noise = over_points(partial(pulled_back, operator, operator.frame, t), z, operator.dynamics)
-    if operator.dynamics.additive and operator.chart.plain:
-        noise = noise[:1]
-    return Coefficients(*parts, noise @ noise.mT / 2)  # type: ignore[call-arg]
+    at, shared = (
+        partial(pulled_back, operator, operator.frame, t),
+        operator.dynamics.additive and operator.chart.plain,
+    )
+    parts = over_points(
+        lambda z: at(z)[: 3 if shared else 4], z, together=batch_for(operator.dynamics, z.shape[1])
+    )
+    noise = at(z[0])[3][None] if shared else parts[3]
+    return Coefficients(*parts[:3], noise @ noise.mT / 2)  # type: ignore[call-arg]
 
 
 @compiled

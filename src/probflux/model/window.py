@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, compiled, eliminated, in_chunks
+from probflux.arrays import Array, compiled, eliminated, in_chunks, over_points
 from probflux.model.frame import Frame
-from probflux.model.operator import AnyOperator, Coefficients, over_points, pulled_back
+from probflux.model.operator import AnyOperator, Coefficients, batch_for, pulled_back
 
 EDGE = 1.5  # so that s is about as wide as z
 
@@ -95,7 +95,7 @@ def _coefficients(operator: WindowOperator, points: Array) -> Coefficients:
             jnp.pad(pace * noise @ noise.T / 2, (0, 1)),
         )
 
-    return over_points(at_point, points, operator.dynamics)
+    return over_points(at_point, points, together=batch_for(operator.dynamics, points.shape[1]))
 
 
 def motion(frame: Frame, change: Frame, z: Array) -> Array:

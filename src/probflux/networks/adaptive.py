@@ -1,4 +1,4 @@
-"""The default log-density: a sum of five terms, two of which grow."""
+"""The default log-density: a sum of terms, two of which grow."""
 
 from typing import Self
 
@@ -8,10 +8,12 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.networks.base import Growing, Layer, Network, Sum
 from probflux.networks.layers import Perceptron
+from probflux.networks.products import Products, polynomial_terms
 from probflux.networks.pursuit import Pursuit
 
 TYPICAL = 16_384  # points, from the front, that choose the directions
 KNOTS = 12  # on each axis
+PAIRS = 45  # of variables, with polynomial terms
 WIDTH = 20  # of the perceptron, before it grows
 
 
@@ -51,6 +53,10 @@ class Adaptive(Sum, Growing):
             (_first_layer(WIDTH, dim, rng), random_layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu"
         )
         return cls((*linear_terms(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep, pursuit))
+
+    def with_polynomials(self, z: Array, axes: Array) -> Self:
+        """The same function, with cubic and quartic terms. Many models' tails fall as these do."""
+        return type(self)((*self.terms, Products.of(axes, polynomial_terms(z[:TYPICAL] @ axes.T, 3, PAIRS))))
 
     @property
     def ridge_layer(self) -> Layer:

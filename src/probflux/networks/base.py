@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, compiled, in_chunks
+from probflux.arrays import Array, compiled, in_chunks, over_points
+from probflux.devices import Jacobian
 
 Layer = tuple[Array, Array]  # weights (out, in) and biases (out,)
 
@@ -95,39 +96,38 @@ def derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Ar
     return in_chunks(partial(_derivatives, network), z, diffusion)
 
 
-def sensitivities(network: Network, z: Array, advection: Array, diffusion: Array) -> Array:
-    """∂(w·∇u − D:∇²u)/∂θ, of shape (n, parameters). The Jacobian of every loss here has this form."""
-    return in_chunks(partial(_sensitivities, network), z, advection, diffusion, size=512)
+def sensitivities(network: Network, z: Array, weights: Array, advection: Array, diffusion: Array) -> Jacobian:
+    """weights × ∂(w·∇u − D:∇²u)/∂θ. The Jacobian of every loss here has this form."""
+    return Jacobian.of(partial(_sensitivities, network), z, weights, advection, diffusion)
 
 
 def _over_points(function: Any, diffusion: Array, *arrays: Array) -> Any:
     if len(diffusion) == 1:
-        return jax.vmap(partial(function, diffusion[0]))(*arrays)
-    return jax.vmap(function)(diffusion, *arrays)
+        return over_points(partial(function, diffusion[0]), *arrays)
+    return over_points(function, diffusion, *arrays)
 
 
 @compiled
 def _values(network: Network, z: Array) -> Array:
-    return jax.vmap(network)(z)
-
-
-def batch_derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Array]:
-    """`derivatives` for use inside compiled code."""
-    return _over_points(lambda d, y: network.derivatives(y, d), diffusion, z)
-
-
-_derivatives = compiled(batch_derivatives)
+    return over_points(network, z)
 
 
 @compiled
-def _sensitivities(network: Network, z: Array, advection: Array, diffusion: Array) -> Array:
+def _derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    return _over_points(lambda d, y: network.derivatives(y, d), diffusion, z)
+
+
+@compiled
+def _sensitivities(network: Network, z: Array, weights: Array, advection: Array, diffusion: Array) -> Array:
     free, fixed = eqx.partition(network, network.trainable())
 
-    def row(d: Array, y: Array, w: Array) -> Array:
+    def row(d: Array, y: Array, weight: Array, w: Array) -> Array:
         def form(free: Network) -> Array:
             score, laplacian = eqx.combine(free, fixed).derivatives(y, d)
-            return w @ score - laplacian
+            return weight * (w @ score - laplacian)
 
-        return jnp.concatenate([jnp.ravel(a) for a in jax.tree.leaves(jax.grad(form)(free))])
+        return jnp.concatenate(
+            [jnp.ravel(a).astype(np.float32) for a in jax.tree.leaves(jax.grad(form)(free))]
+        )
 
-    return _over_points(row, diffusion, z, advection)
+    return _over_points(row, diffusion, z, weights, advection)

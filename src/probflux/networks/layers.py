@@ -34,7 +34,7 @@ class Jet(NamedTuple):
         return Jet(weights @ self.value + biases, self.gradient @ weights.T, weights @ self.laplacian)
 
     def through(self, activation: Activation, diffusion: Array) -> "Jet":
-        value, slope, bend = _with_derivatives(activation, self.value)
+        value, slope, bend = with_derivatives(activation, self.value)
         square = (self.gradient * (diffusion @ self.gradient)).sum(0)
         return Jet(value, self.gradient * slope, slope * self.laplacian + bend * square)
 
@@ -65,7 +65,7 @@ class Perceptron(Network):
         # The last layer is summed at once, so the gradients of its units are never formed.
         (weights, biases), last = self.layers[-1], ACTIVATIONS[self.activation]
         if len(self.layers) == 1:
-            _, slope, bend = _with_derivatives(last, weights @ z + biases)
+            _, slope, bend = with_derivatives(last, weights @ z + biases)
             outer = (weights[:, :, None] * weights[:, None, :]).reshape(len(biases), len(z) ** 2)
             return (self.heights * slope) @ weights, (self.heights * bend) @ outer @ diffusion.ravel()
         jet = (
@@ -73,7 +73,7 @@ class Perceptron(Network):
             .through_layers(self.layers[:-1], self.activation, diffusion)
             .affine(weights, biases)
         )
-        _, slope, bend = _with_derivatives(last, jet.value)
+        _, slope, bend = with_derivatives(last, jet.value)
         hessian = (jet.gradient * (self.heights * bend)) @ jet.gradient.T
         return jet.gradient @ (self.heights * slope), (self.heights * slope) @ jet.laplacian + jnp.vdot(
             diffusion, hessian
@@ -87,7 +87,7 @@ class Perceptron(Network):
         return Perceptron(layers, True, self.activation, self.frozen)
 
 
-def _with_derivatives(activation: Activation, t: Array) -> tuple[Array, Array, Array]:
+def with_derivatives(activation: Activation, t: Array) -> tuple[Array, Array, Array]:
     ones = jnp.ones_like(t)
     (value, slope), (_, bend) = jax.jvp(lambda t: jax.jvp(activation, (t,), (ones,)), (t,), (ones,))
     return value, slope, bend

@@ -43,6 +43,7 @@ from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.networks.paper import SoftplusSum, TensorProduct
 from probflux.networks.parted import Parted
+from probflux.networks.products import Products
 from probflux.networks.pursuit import Pursuit
 from probflux.networks.velocity import Velocity
 from probflux.results.report import Check, Report
@@ -53,7 +54,7 @@ VERSION = 1
 _RECORDS = (
     *(Report, Check, Domain, Chart, Frame, Window, Gaussian, Mixture, Confined),
     *(Fitted, Fit, Proposal, GaussianMixture, Guarded, Region, Conditional, Stages, Stage),
-    *(Sum, Adaptive, Quadratic, Perceptron, Pursuit, SoftplusSum, TensorProduct),
+    *(Sum, Adaptive, Quadratic, Perceptron, Pursuit, Products, SoftplusSum, TensorProduct),
     *(Anchored, Parted, Separable, Slice, InFrame, Flow, Stream, Velocity, Pushed, Pushforward),
     *(Table, Snapshots, Exits),
 )

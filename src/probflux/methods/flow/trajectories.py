@@ -11,6 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from probflux.arrays import Array, compiled, eliminated
+from probflux.devices import Jacobian
 from probflux.estimation.stream import STEPS, State, Stream
 from probflux.model.dynamics import Dynamics
 from probflux.model.window import EDGE
@@ -47,12 +48,12 @@ class Trajectories:
         stream = replace(self.stream, network=network)
         return np.concatenate([np.ravel(_residuals(stream, self.dynamics, *group)) for group in self.groups])
 
-    def jacobian(self, network: Velocity) -> Array:
-        return self._rows(network)[0]
+    def jacobian(self, network: Velocity) -> Jacobian:
+        return Jacobian.of(lambda rows: rows, self._rows(network)[0])
 
-    def metric(self, network: Velocity) -> Array:
+    def metric(self, network: Velocity) -> Jacobian:
         """Steps are damped by how far they move the velocity."""
-        return self._rows(network)[1]
+        return Jacobian.of(lambda rows: rows, self._rows(network)[1])
 
     def _rows(self, network: Velocity) -> list[Array]:
         if id(network) not in self._linearised:

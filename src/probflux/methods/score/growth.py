@@ -38,5 +38,5 @@ def useful_ridges(
     biases = rng.normal(0, 0.3, CANDIDATES) - dot(weights, centres)
 
     offered = loss.jacobian(network, network.as_added(ridges(weights, biases)))
-    chosen = select_columns(loss.jacobian(network), offered, residuals, count)
+    chosen = select_columns(loss.jacobian(network).rows(), offered.rows(), residuals, count)
     return weights[chosen], biases[chosen]

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from probflux.arrays import Array, apply, dot
+from probflux.devices import Jacobian
 from probflux.estimation.mixture import GaussianMixture
 from probflux.model.operator import Coefficients
 from probflux.networks.base import Network, derivatives, sensitivities
@@ -27,15 +28,15 @@ class Loss(ABC):
     def linearised(self, network: Network) -> tuple[Array, Array]:
         """w and D."""
 
-    def jacobian(self, network: Network, terms: Network | None = None) -> Array:
+    def jacobian(self, network: Network, terms: Network | None = None) -> Jacobian:
         """By the network's parameters, or by those of other `terms` that might be added to it."""
-        rows = sensitivities(terms or network, self.z, *self.linearised(network))
-        rows *= self.weights[:, None]
-        return rows
+        return sensitivities(terms or network, self.z, self.weights, *self.linearised(network))
 
-    def metric(self, network: Network) -> Array:
+    def metric(self, network: Network) -> Jacobian:
         """Steps are damped by how far they move the score, not the parameters."""
-        return sensitivities(network, self.z, self.probes, 0 * self.linearised(network)[1])
+        return sensitivities(
+            network, self.z, np.ones(len(self.z)), self.probes, 0 * self.linearised(network)[1]
+        )
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,10 @@ class Joint:
     def residuals(self, network: Network) -> Array:
         return np.concatenate([part.residuals(network) for part in self.parts])
 
-    def jacobian(self, network: Network) -> Array:
-        return np.concatenate([part.jacobian(network) for part in self.parts])
+    def jacobian(self, network: Network) -> Jacobian:
+        return Jacobian.stack([part.jacobian(network) for part in self.parts])
 
-    def metric(self, network: Network) -> Array:
+    def metric(self, network: Network) -> Jacobian:
         return self.parts[0].metric(network)
 
 

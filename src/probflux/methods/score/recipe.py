@@ -17,7 +17,7 @@ from probflux.methods.refinement import Verdict
 from probflux.methods.score.survey import Survey
 from probflux.model.domain import REFLECTING
 from probflux.model.operator import Coefficients
-from probflux.networks.base import Custom, Network, batch_derivatives
+from probflux.networks.base import Custom, Network
 from probflux.networks.paper import SoftplusNetwork, TensorNetwork, TensorProduct
 
 CONSTANTS = ("importance", "quadrature", "uniform")
@@ -96,4 +96,7 @@ def box_constant(survey: Survey, fit: Fit, recipe: Recipe, rng: np.random.Genera
 
 def _residuals(network: Network, data: tuple[Array, Coefficients]) -> Array:
     z, coefficients = data
-    return coefficients.residual(*batch_derivatives(network, z, coefficients.diffusion))
+    diffusion = coefficients.diffusion[0] if len(coefficients.diffusion) == 1 else coefficients.diffusion
+    return coefficients.residual(
+        *jax.vmap(network.derivatives, (0, 0 if diffusion.ndim == 3 else None))(z, diffusion)
+    )

@@ -48,7 +48,7 @@ def solve(
     if adam is None and chosen is not None and len(chosen.parameters) > MOST_PARAMETERS:
         adam = Adam()
     warm = None if chosen else _warm_start(earlier, survey)
-    start = chosen or warm or Adaptive.standard_normal(survey.training.z, survey.axes, rng)
+    start = chosen or warm or survey.fresh(rng)
     if adam is None:
         verdict, steps = refine(
             survey, start, MARGIN * tol, rng, budget, warm is not None,

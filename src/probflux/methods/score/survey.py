@@ -20,6 +20,7 @@ from probflux.model.ends import chart_for
 from probflux.model.frame import Frame
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
+from probflux.networks.adaptive import Adaptive
 from probflux.networks.base import Network, Sum
 from probflux.networks.guard import Guarded, Region
 from probflux.simulation.cloud import simulate
@@ -59,6 +60,10 @@ class Survey(ScoreProblem):
         )
         self._examiner = Examiner(operator, self.region, self.proposal, self.clusters, cloud.branches, rng)
 
+    def fresh(self, rng: np.random.Generator) -> Network:
+        z = self.training.z
+        return Adaptive.standard_normal(z, self.axes, rng).with_polynomials(z, self.axes)
+
     def starts(self, rng: np.random.Generator) -> Iterator[Projection]:
         while True:
             # Far down a heavy tail, the residual has a second solution that rises. The start must not.
@@ -76,6 +81,9 @@ class Survey(ScoreProblem):
             points = self.training.take(rows)
             flux = Projection.exact(points.z, points.coefficients, importance[rows], rng)
             yield Joint((self.score_loss(importance, size - CHUNK, rng), flux))
+
+    def glance(self, network: Network) -> float:
+        return self._examiner.fast_error(network)
 
     def examine(self, network: Network, aim: float) -> Verdict:
         """If slow modes alone keep a network from `aim`, take their error off and judge it again."""
