@@ -18,9 +18,10 @@ import numpy as np  # noqa: E402
 import probflux as pf  # noqa: E402
 from benchmarks.domains import DOMAINS  # noqa: E402
 from benchmarks.evolutions import EVOLUTIONS  # noqa: E402
+from benchmarks.lattices import LATTICES  # noqa: E402
 from benchmarks.problems import PROBLEMS  # noqa: E402
 
-STEADY = PROBLEMS | DOMAINS
+STEADY = PROBLEMS | DOMAINS | LATTICES
 RECIPES = {
     "default": {},
     "tensor-10000": {"network": pf.TensorNetwork(), "optimizer": pf.Adam(), "constant": "quadrature"},
@@ -36,7 +37,10 @@ RECIPES = {
 
 def l1_error(density, problem, count=100_000):
     x = problem.sample(np.random.default_rng(12345), count)
-    return float(np.abs(np.expm1(density.logpdf(x) - problem.exact(x))).mean())
+    excess = np.expm1(density.logpdf(x) - problem.exact(x))
+    # Mass that is missing here lies where no sample landed.
+    unseen = max(0.0, -excess.mean() - 3 * excess.std() / count**0.5) * (density.mass == 1)
+    return min(float(np.abs(excess).mean() + unseen * (unseen > density.report.tol)), 2.0)
 
 
 def paper_test_points(problem):

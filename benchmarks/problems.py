@@ -238,29 +238,6 @@ def double_well(barrier=12.0, dim=2):
     )
 
 
-def chain(dim=20):
-    """Stirred quartic sites, each pulled towards the one before."""
-    kick, log_total = by_inversion(lambda x: x**2 / 2 - x**4 / 2, -4, 4)
-
-    def logpdf(x):
-        y = x - 0.4 * jnp.pad(x[:-1], (1, 0))
-        return (y**2 / 2 - y**4 / 2 - log_total).sum()
-
-    def sample(rng, n):
-        x = kick(rng, (n, dim))
-        for i in range(1, dim):
-            x[:, i] += 0.4 * x[:, i - 1]
-        return x
-
-    def drift(t, x):
-        """As `stirred` gives it, written out so that it costs d operations and not d³."""
-        score, phase = jax.grad(logpdf)(x), x + jnp.roll(x, -2)
-        link = 1 + 0.5 * jnp.sin(phase)
-        return (score + link * jnp.roll(score, -1) - jnp.roll(link * score + 0.5 * jnp.cos(phase), 1)) / 2
-
-    return Problem(dim, logpdf, sample, 1.0, drift)
-
-
 PAPER = {
     "ring": ring,
     "unimodal": unimodal,
@@ -277,5 +254,4 @@ PROBLEMS = {
     "full-noise": full_noise,
     "rotated-multimodal-6": lambda: stirred(rotated(multimodal6())),
     "double-well": lambda: stirred(rotated(double_well(dim=4))),
-    "stirred-chain": chain,
 }

@@ -110,7 +110,9 @@ def exact_residual(sde, logpdf, x):
     return coefficients.residual(np.asarray(score), (coefficients.diffusion * hessian).sum((1, 2)))
 
 
-@pytest.mark.parametrize("name", ["ring", "stirred-unimodal", "duffing", "full-noise", "stirred-chain"])
+@pytest.mark.parametrize(
+    "name", ["ring", "stirred-unimodal", "duffing", "full-noise", "chain-5", "soft-chain-40"]
+)
 def test_the_residual_vanishes_on_exact_densities_alone(x64, rng, name):
     problem = PROBLEMS[name]()
     sde, x = problem.sde(), problem.sample(rng, 200)

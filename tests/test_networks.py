@@ -125,5 +125,5 @@ def test_importance_sampling_against_a_known_integral(rng, law):
     law = law(np.arange(8), root @ root.T)
     points = law.rvs(20_000, random_state=rng)
     proposal = Proposal.fit(points, 2 * points - np.arange(8), rng)
-    found, error = by_importance(lambda x: law.logpdf(x) + 3, proposal, 1e-3, rng)
+    found, error = by_importance(lambda x: law.logpdf(x) + 3, proposal.draws(rng), 1e-3)
     assert error <= 1e-3 and abs(found - 3) < 4 * error

@@ -4,7 +4,8 @@ from pathlib import Path
 import probflux
 
 ORDER = """
-    errors arrays devices model simulation grid networks fitting estimation results methods __init__ cli __main__
+    errors arrays devices model simulation grid networks fitting estimation results methods
+    __init__ cli __main__
 """.split()
 
 

@@ -103,6 +103,11 @@ def over_points(function: Callable[..., Any], *arrays: Array, together: int = 64
     return jax.lax.map(lambda row: function(*row), arrays, batch_size=together)
 
 
+def cast(tree: Any, dtype: type) -> Any:
+    """All of a pytree's floating-point arrays, in another precision."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree)
+
+
 def take(array: Array, rows: Array) -> Array:
     """Select rows, unless the array has a single shared one."""
     return array if len(array) == 1 else array[rows]

@@ -58,6 +58,11 @@ class Pool:
 
     def diverges(self, values: Array) -> bool:
         """Whether a mean may be infinite: its tail is carried by ever rarer points, or by a guess."""
+        if (
+            np.ptp(values) < 30 * np.subtract(*np.quantile(values[::64], [0.75, 0.25]))
+            and np.ptp(self.weights) == 0
+        ):
+            return False  # plain samples with no outliers, which need no sorting
         sizes = np.abs(values - self.quantiles(values, 0.5))
         shares, outside = self.weights * sizes, self.mean(self.beyond)
         if shares[self.beyond].sum() > (0.1 + 10 * outside) * shares.sum():

@@ -1,13 +1,12 @@
 """The normalising constant of a fit: over the whole space, or over a box in the paper's two ways."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 from scipy.special import logsumexp
 
 from probflux.arrays import CHUNK, Array
-from probflux.estimation.proposal import Proposal
 from probflux.networks.paper import TensorProduct
 
 MOST_POINTS = 2**23
@@ -15,15 +14,17 @@ MOST_POINTS = 2**23
 
 def by_importance(
     logpdf: Callable[[Array], Array],
-    proposal: Proposal,
+    draws: Iterator[tuple[Array, Array]],
     precision: float,
-    rng: np.random.Generator,
     on_time: Callable[[], bool] = lambda: True,
 ) -> tuple[float, float]:
-    """log ∫exp(logpdf) over the whole space, and its standard error, brought under `precision`."""
+    """log ∫exp(logpdf) over the whole space, and its standard error, brought under `precision`.
+
+    `draws` are points with their log-density, in independent blocks of CHUNK.
+    """
     blocks: list[float] = []
     while True:
-        x, log_proposal = proposal.draw(32 * CHUNK, rng)
+        x, log_proposal = next(draws)
         blocks.extend(logsumexp((logpdf(x) - log_proposal).reshape(-1, CHUNK), 1) - np.log(CHUNK))
         total = logsumexp(blocks) - np.log(len(blocks))
         error = np.exp(blocks - total).std() / np.sqrt(len(blocks) - 1)

@@ -24,25 +24,37 @@ class GaussianMixture(eqx.Module):
         dim, centre = points.shape[1], points.mean(0)
         root = np.linalg.cholesky(np.atleast_2d(np.cov(points.T)) + 1e-14 * np.diag(points.var(0)))
         z = np.linalg.solve(root, (points - centre).T).T
-        # With every monomial up to degree two at hand, each half-step is one matrix product.
-        i, j = np.triu_indices(dim)
-        monomials = np.column_stack([np.ones(len(z)), z, z[:, i] * z[:, j]])
-        means, covariances = rng.choice(z, count), np.tile(np.eye(dim) / 2, (count, 1, 1))
-        mass = np.ones(count)
+        table, mixture = (
+            monomials(z),
+            cls(np.ones(count), rng.choice(z, count), np.tile(np.eye(dim) / 2, (count, 1, 1))),
+        )
         for _ in range(steps):
-            precision = np.linalg.inv(covariances)
-            linear = (precision @ means[:, :, None])[:, :, 0]
-            constant = np.log(mass) - (np.linalg.slogdet(covariances)[1] + (linear * means).sum(1)) / 2
-            logs = np.column_stack([constant, linear, -precision[:, i, j] / (1 + (i == j))]) @ monomials.T
+            logs = mixture.coefficients() @ table.T
             shares = np.exp(np.maximum(logs - logs.max(0), -60))
-            sums = shares / shares.sum(0) @ monomials
-            mass = sums[:, 0]
-            means = sums[:, 1 : dim + 1] / mass[:, None]
-            covariances[:, i, j] = covariances[:, j, i] = sums[:, dim + 1 :] / mass[:, None]
-            covariances -= means[:, :, None] * means[:, None, :]
-            # A prior of about one point keeps a component from closing on a few.
-            covariances += np.eye(dim) / (1 + mass)[:, None, None]
-        return cls(mass / mass.sum(), centre + means @ root.T, root @ covariances @ root.T)
+            mixture = cls.from_sums(shares / shares.sum(0) @ table, np.eye(dim))
+        return mixture.transformed(centre, root)
+
+    @classmethod
+    def from_sums(cls, sums: Array, prior: Array) -> Self:
+        """From each component's sums of `monomials`. A `prior`, worth one point, keeps it from collapsing."""
+        mass, dim = sums[:, 0], prior.shape[-1]
+        means, covariances = sums[:, 1 : dim + 1] / mass[:, None], np.empty((len(sums), dim, dim))
+        i, j = np.triu_indices(dim)
+        covariances[:, i, j] = covariances[:, j, i] = sums[:, dim + 1 :] / mass[:, None]
+        covariances += prior / (1 + mass)[:, None, None] - means[:, :, None] * means[:, None, :]
+        return cls(mass / mass.sum(), means, covariances)
+
+    def coefficients(self) -> Array:
+        """Of `monomials`, in the log of each weighted component, up to one constant."""
+        precision, (i, j) = np.linalg.inv(self.covariances), np.triu_indices(self.means.shape[1])
+        linear = (precision @ self.means[:, :, None])[:, :, 0]
+        constant = (
+            np.log(self.weights) - (np.linalg.slogdet(self.covariances)[1] + (linear * self.means).sum(1)) / 2
+        )
+        return np.column_stack([constant, linear, -precision[:, i, j] / (1 + (i == j))])
+
+    def transformed(self, shift: Array, matrix: Array) -> Self:
+        return type(self)(self.weights, shift + self.means @ matrix.T, matrix @ self.covariances @ matrix.T)
 
     @classmethod
     def blend(cls, parts: Sequence[tuple[float, "GaussianMixture"]]) -> Self:
@@ -57,10 +69,13 @@ class GaussianMixture(eqx.Module):
         return type(self)(self.weights, self.means[:, axes], self.covariances[:, axes][:, :, axes])
 
     def logpdf(self, y: Array) -> Array:
-        return in_chunks(partial(_logpdf, factors=self._factors()), y)
+        return in_chunks(partial(_logpdf, factors=self.factors()), y)
 
     def score(self, y: Array) -> Array:
-        return in_chunks(partial(_score, factors=self._factors()), y)
+        return in_chunks(partial(_score, factors=self.factors()), y)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.complete(np.zeros((1, 0)), rng.uniform(1e-300, 1, (count, self.means.shape[1] + 1)))[0]
 
     def complete(self, given: Array, uniforms: Array) -> Array:
         """Draw the trailing variables given the leading ones, from uniform numbers (n, 1 + the rest).
@@ -73,25 +88,35 @@ class GaussianMixture(eqx.Module):
         fixed = np.linalg.solve(lead, (given - self.means[:, None, :known]).mT).mT  # (k, g, a)
         logs = (np.log(self.weights) - np.linalg.slogdet(lead)[1])[:, None] - (fixed**2).sum(2) / 2
         edges = np.exp(logs - logs.max(0)).cumsum(0)
-        chosen = (edges[:-1, :, None] / edges[-1, :, None] < uniforms[:, 0]).sum(0)  # (g, n)
+        chosen = np.array([np.searchsorted(row[:-1] / row[-1], uniforms[:, 0]) for row in edges.T], int)
+        chosen = chosen.reshape(len(given), len(uniforms))
+        groups = np.split(
+            np.argsort(chosen, None), np.bincount(chosen.ravel(), minlength=len(roots)).cumsum()
+        )
         centres = self.means[:, None, :] + fixed @ roots[:, :, :known].mT
         normals, result = ndtri(uniforms[:, 1:]), np.empty((*chosen.shape, dim))
         for k, root in enumerate(roots):
-            point, draw = np.nonzero(chosen == k)
+            point, draw = np.divmod(groups[k], len(uniforms))
             result[point, draw] = centres[k, point] + normals[draw] @ root[:, known:].T
         return result
 
-    def _factors(self) -> tuple[Array, Array, Array]:
+    def factors(self) -> tuple[Array, Array, Array]:
         inverse = np.linalg.inv(np.linalg.cholesky(self.covariances))
         heights = np.log(self.weights) + np.linalg.slogdet(inverse / np.sqrt(2 * np.pi))[1]
         return heights, inverse, (inverse @ self.means[:, :, None])[:, :, 0]
 
 
-def _log_mixture(y: Array, factors: tuple[Array, Array, Array]) -> Array:
+def monomials(z: Array) -> Array:
+    """Of degree up to two. With these at hand, each half of an EM step is one matrix product."""
+    xp, (i, j) = z.__array_namespace__(), np.triu_indices(z.shape[1])
+    return xp.concatenate([xp.ones_like(z[:, :1]), z, z[:, i] * z[:, j]], axis=1)
+
+
+def log_mixture(y: Array, factors: tuple[Array, Array, Array]) -> Array:
     heights, inverse, shifts = factors
     distances = ((jnp.einsum("kij,nj->nki", inverse, y) - shifts) ** 2).sum(2)
     return jax.nn.logsumexp(heights - distances / 2, 1)
 
 
-_logpdf = compiled(_log_mixture)
-_score = compiled(jax.grad(lambda y, factors: _log_mixture(y, factors).sum()))
+_logpdf = compiled(log_mixture)
+_score = compiled(jax.grad(lambda y, factors: log_mixture(y, factors).sum()))

@@ -18,7 +18,9 @@ def regressors(z: Array, residual: Array, rng: np.random.Generator) -> Array:
     directions *= rng.uniform(0.7, 3, STEPS) / np.linalg.norm(directions, axis=0)
     offsets = (z[:STEPS] * directions.T).sum(1)
     i, j = np.triu_indices(dim) if dim <= 10 else np.diag_indices(dim)
-    return np.column_stack([z, z[:, i] * z[:, j], np.tanh(z @ directions - offsets), _trimmed(residual)])
+    return np.column_stack(
+        [z, z[:, i] * z[:, j], np.clip(z, -3, 3) ** 3, np.tanh(z @ directions - offsets), _trimmed(residual)]
+    )
 
 
 def explained(integrals: Array, features: Array) -> float:

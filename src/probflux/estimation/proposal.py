@@ -1,6 +1,6 @@
 """A law that resembles the density, has heavier tails, and is easy to draw from and to condition."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import equinox as eqx
@@ -69,15 +69,15 @@ class Proposal(eqx.Module):
         """The law of the variables `axes`, in that order."""
         return type(self)(self.knots[list(axes)], self.mixture.marginal(axes))
 
-    def draw(self, count: int, rng: np.random.Generator, quasi: bool = True) -> tuple[Array, Array]:
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Points and their log-density, in independent blocks of CHUNK that are quasi-random within."""
-        size = len(self.knots) + 1
-        if quasi:
-            uniforms = np.concatenate([sobol(size, CHUNK, rng) for _ in range(count // CHUNK)])
-        else:
-            uniforms = rng.uniform(1e-300, 1, (count, size))
+        uniforms = np.concatenate([sobol(len(self.knots) + 1, CHUNK, rng) for _ in range(count // CHUNK)])
         x, logpdf = self.complete(np.zeros((1, 0)), uniforms)
         return x[0], logpdf[0]
+
+    def draws(self, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+        while True:
+            yield self.draw(32 * CHUNK, rng)
 
     def complete(self, given: Array, uniforms: Array) -> tuple[Array, Array]:
         """For g values of the leading variables, n whole points (g, n, d) and their joint log-density."""

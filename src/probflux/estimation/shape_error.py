@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probflux.arrays import CHUNK, Array, apply
-from probflux.estimation.collocation import Collocation
+from probflux.arrays import Array, apply
 from probflux.estimation.mixture import GaussianMixture
-from probflux.estimation.proposal import Proposal
 from probflux.estimation.slow_modes import Evidence, slow_modes, smooth_steps
 from probflux.estimation.walls import Witnesses
 from probflux.model.operator import Operator
@@ -15,8 +13,6 @@ from probflux.networks.base import Network, values
 from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.simulation.cloud import Branches
-
-POINTS = 32 * CHUNK
 
 
 @dataclass(frozen=True)
@@ -41,35 +37,27 @@ class Examiner:
         self,
         operator: Operator,
         region: Region,
-        proposal: Proposal,
         clusters: GaussianMixture,
         branches: Branches,
         rng: np.random.Generator,
     ) -> None:
-        self._operator, self._region, self._proposal, self._rng = operator, region, proposal, rng
-        self._draw(proposal, POINTS)
-        z = operator.frame.to_frame(operator.chart.features(branches.points.reshape(-1, len(proposal.knots))))
+        self._operator, self._region, self._rng = operator, region, rng
+        z = operator.frame.to_frame(
+            operator.chart.features(branches.points.reshape(-1, branches.points.shape[-1]))
+        )
         self._paths = Witnesses(operator, z, region.gauge(z) <= 1)
         self._durations = branches.durations * self._paths.shares.reshape(branches.durations.shape)
         self._steps = smooth_steps(z, clusters, rng)
 
-    def focus(self, error: ShapeError) -> Collocation | None:
-        """Once, move most points to where paths cross between wells. Gives more there, to train on."""
-        if (crossing := error.crossing) is None or error.slow > 3 or len(self._z) > POINTS:
-            return None
-        operator, rng = self._operator, self._rng
+    def barrier_points(self, crossing: Array, count: int) -> Array:
+        """Points y where paths cross between wells."""
         # The flanks of a barrier matter as much as its top, so the weights are tempered.
         crossing = np.minimum(crossing, np.quantile(crossing, 0.9995)) ** 0.6
-        y = operator.locate(rng.choice(self._z, 4 * CHUNK, p=crossing / crossing.sum()))
-        barriers = self._proposal.refitted(y, rng)
-        self._draw(self._proposal.blended(barriers, 0.6), 3 * POINTS)
-        y = operator.chart.box.fold(barriers.draw(8 * CHUNK, rng)[0])
-        z = operator.frame.to_frame(operator.chart.embed(y))
-        return Collocation.at(operator, z, self._region.gauge(z) <= 1)
+        return self._operator.locate(self._rng.choice(self._z, count, p=crossing / crossing.sum()))
 
-    def _draw(self, proposal: Proposal, count: int) -> None:
+    def judge_at(self, y: Array, log_proposal: Array) -> None:
+        """Take the points at which slow modes are sought."""
         operator, chart = self._operator, self._operator.chart
-        y, log_proposal = proposal.draw(count, self._rng)
         inside, self._z = chart.box.contains(y), operator.frame.to_frame(chart.embed(y))
         self._log_proposal = np.where(inside, log_proposal, np.inf)
         self._pool = Witnesses(operator, self._z, inside & (self._region.gauge(self._z) <= 1))

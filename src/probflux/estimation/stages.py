@@ -54,7 +54,7 @@ class Stages(Course):
         weights = softmax(fit.logpdf(y) - log_rough)
         weights = np.minimum(weights, np.quantile(weights, 0.99)) + 1e-300
         proposal = Proposal.fit(rng.choice(y, 10 * CHUNK, p=weights / weights.sum()), y, rng)
-        log_constant, noise = by_importance(fit.logpdf, proposal, CONSTANT_SHARE * tol, rng)
+        log_constant, noise = by_importance(fit.logpdf, proposal.draws(rng), CONSTANT_SHARE * tol)
         log_mass = log_constant - chart.log_volume(frame) - np.interp(t, stage.times, stage.drifts)
         mass = float(np.exp(min(log_mass, 0))) if chart.domain.faces(ABSORBING) else 1.0
         fit = replace(fit, log_constant=np.asarray(log_constant))

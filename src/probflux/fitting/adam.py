@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from probflux.arrays import Array, compiled, take
+from probflux.arrays import Array, cast, compiled, take
 from probflux.errors import ModelError
 from probflux.networks.base import Trainable
 
@@ -51,7 +51,7 @@ class Adam:
         `data` is a pytree with a row for each point.
         """
         # Single precision is over twice as fast, and far finer than Adam's own noise.
-        network, data = _cast((network, data), np.float32)
+        network, data = cast((network, data), np.float32)
         state = optax.adam(self.learning_rate).init(eqx.filter(network, network.trainable()))
         count = max(map(len, jax.tree.leaves(data)))
         for done in range(0, self.steps, BLOCK):
@@ -59,11 +59,7 @@ class Adam:
             epochs = [rng.permutation(count) for _ in range(-(-size * self.batch // count))]
             rows = np.concatenate(epochs)[: size * self.batch].reshape(size, self.batch)
             network, mean, state = _block(self, residuals, network, state, data, rows)
-            yield _cast(mean, np.float64)
-
-
-def _cast(tree: Any, dtype: type) -> Any:
-    return jax.tree.map(lambda leaf: np.asarray(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree)
+            yield cast(mean, np.float64)
 
 
 @compiled

@@ -17,9 +17,7 @@ Network = TypeVar("Network", bound=Trainable)
 MOST_PARAMETERS = 4000  # the normal equations are dense
 MEMORY = 0.5  # the weight of the previous step's curvature
 RIDGE = 0.1  # damps the parameters that the metric does not see
-import os
-
-ROUNDING = float(os.environ.get("RO", 1e-6))  # of the curvature's diagonal: damps what float32 has blurred
+ROUNDING = 1e-6  # of the curvature's diagonal: damps what float32 has blurred
 HUBER = 3.0  # the knee, in median absolute residuals
 
 
@@ -103,8 +101,13 @@ def _solver(matrix: Array) -> Callable[[Array], Array]:
 _blas = cache(ThreadpoolController)
 
 
-def select_columns(jacobian: Array, candidates: Array, residuals: Array, count: int) -> Array:
-    """Greedily pick the `count` candidate columns that explain most of what `jacobian` cannot."""
+def select_columns(
+    jacobian: Array, candidates: Array, residuals: Array, most: int, least: float = 0.0
+) -> Array:
+    """Greedily pick the candidate columns that explain most of what `jacobian` cannot.
+
+    Each must explain `least` times as much as a random column would.
+    """
     weights = _huber_weights(residuals)[:, None]
     known, extra = weights * jacobian, weights * np.column_stack([candidates, residuals])
     gram, cross = known.T @ known, known.T @ extra
@@ -112,11 +115,16 @@ def select_columns(jacobian: Array, candidates: Array, residuals: Array, count: 
     left = extra.T @ extra
     floor = 1e-6 * np.diag(left)[:-1] + 1e-300
     left -= cross.T @ cho_solve(cho_factor(gram), cross)
+    # A pivoted Cholesky factor, of which only the chosen rows are formed.
+    factor, sizes, overlaps = np.zeros((most, len(left))), np.diag(left).copy(), left[-1].copy()
     chosen: list[int] = []
-    for _ in range(count):
-        size = np.maximum(np.diag(left)[:-1], 0) + floor
-        gain = left[-1, :-1] ** 2 / size
+    for row in factor:
+        size = np.maximum(sizes[:-1], 0) + floor
+        gain = overlaps[:-1] ** 2 / size
         gain[chosen] = -1
-        chosen.append(best := int(gain.argmax()))
-        left -= np.outer(left[best], left[best]) / size[best]
-    return np.array(chosen)
+        best, done = int(gain.argmax()), factor[: len(chosen)]
+        if least and gain[best] < least * sizes[-1] / (len(residuals) - len(gram)):
+            break
+        row[:] = (left[best] - done[:, best] @ done) / np.sqrt(size[best])
+        sizes, overlaps, chosen = sizes - row**2, overlaps - row * row[-1], [*chosen, best]
+    return np.array(chosen, int)

@@ -1,7 +1,6 @@
 """`evolve`: choose a method, solve, and report."""
 
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ from probflux.arrays import float64
 from probflux.errors import ModelError
 from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
+from probflux.methods import moments
 from probflux.methods.checkpoint import Checkpoint
 from probflux.methods.flow import evolve as flow
 from probflux.methods.grid import evolve as grid
-from probflux.methods.journey import Journey, start_of
-from probflux.methods.request import Outcome, Request
+from probflux.methods.journey import Journey, require_time, start_of
+from probflux.methods.request import Method, Outcome, Request
 from probflux.methods.score import evolve as score
 from probflux.model.sde import SDE
 from probflux.results.evolution import Evolution
@@ -40,7 +40,8 @@ def evolve(
     """The density of `sde` at all times up to `t_end`, to a worst L1 error of `tol`.
 
     `initial` replaces the model's own start. From a point, the times from `t_end`/100 on are served.
-    `method` is "grid", "score" or "flow". Raises `NotConverged`, with the best result, if `tol` is missed.
+    `method` is "grid", "moments", "score" or "flow".
+    Raises `NotConverged`, with the best result, if `tol` is missed.
 
     `start` is an earlier result of the score method to refine. `checkpoint` is a file that keeps its
     finished windows, and from which a solve resumes.
@@ -49,8 +50,7 @@ def evolve(
     to train by adjoint gradients in place of Gauss-Newton.
     """
     request = Request(sde, tol, method, seed, max_seconds)
-    if not (isinstance(t_end, Real) and 0 < float(t_end) < np.inf):
-        raise ModelError(f"t_end must be a positive time, not {t_end!r}")
+    require_time(t_end)
     if (
         order not in (None, 0, 1, 2)
         or not isinstance(optimizer, Adam | None)
@@ -75,14 +75,24 @@ def evolve(
         def keep(outcome: Outcome) -> None:
             saver.offer(lambda: result(outcome, finished=False))
 
+        def rng() -> np.random.Generator:
+            return np.random.default_rng(seed)
+
+        course = earlier.course if earlier else None
         solvers = {
-            "score": lambda: score.solve(
-                journey, tol, earlier.course if earlier else None, keep, np.random.default_rng(seed), budget
+            "grid": Method(lambda: grid.solve(journey, tol, rng(), budget), 2, share=0.5),
+            "moments": Method(
+                lambda: moments.solve(journey, tol, rng(), budget),
+                100,
+                sde.dim > 2 and moments.serves(journey),
+                share=0.5,
             ),
-            "flow": lambda: flow.solve(
-                journey, tol, order or 0, optimizer, np.random.default_rng(seed), budget
+            "score": Method(
+                lambda: score.solve(journey, tol, course, keep, rng(), budget),
+                30,
+                finest=2e-3 * (sde.dim <= 2),
             ),
-            "grid": lambda: grid.solve(journey, tol, budget),
+            "flow": Method(lambda: flow.solve(journey, tol, order or 0, optimizer, rng(), budget), 10, False),
         }
         evolution = result(request.solve(solvers, budget))
     saver.finish(evolution)

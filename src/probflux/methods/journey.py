@@ -1,7 +1,9 @@
 """Where and when a solve over time begins."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 from probflux.arrays import Array
@@ -38,3 +40,8 @@ def start_of(sde: SDE, initial: Any) -> InitialLaw:
     law = as_law(sde.initial if initial is None else initial, sde.names, sde.parameters)
     require_inside(sde, law)
     return law
+
+
+def require_time(t_end: Any) -> None:
+    if not (isinstance(t_end, Real) and 0 < float(t_end) < math.inf):
+        raise ModelError(f"t_end must be a positive time, not {t_end!r}")

@@ -1,6 +1,7 @@
 """`first_passage`: choose a method, solve, and report."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from probflux.arrays import Array, float64
 from probflux.errors import ModelError
 from probflux.fitting.budget import Budget
-from probflux.methods import paths
+from probflux.methods.cross_check import ends_alike
 from probflux.methods.grid import passage as grid
 from probflux.methods.journey import Journey, start_of
-from probflux.methods.request import Request
+from probflux.methods.paths import passage as paths
+from probflux.methods.request import Method, Outcome, Request
 from probflux.model.domain import ABSORBING, SIDES
-from probflux.model.observable import observable
+from probflux.model.observable import margin_field, observable
 from probflux.model.sde import SDE
 from probflux.model.start import OUTSIDE, confined
 from probflux.results.passage import Passage
@@ -56,11 +58,21 @@ def first_passage(
             )
 
     with Budget(max_seconds, tol, progress) as budget:
+        start, rng = confined(law, sde.domain), np.random.default_rng(seed)
+
+        def by_grid() -> Outcome:
+            found = grid.solve(Journey.of(sde, law, np.inf, tol, region), region, tol, budget)
+            if callable(until):  # paths need a distance to the region, which only text gives
+                return found
+            budget.stage("checking against simulation")
+            return replace(
+                found,
+                check=ends_alike(sde, start, margin_field(until, sde), found.solution, found.error, rng),
+            )
+
         solvers = {
-            "paths": lambda: paths.solve(
-                sde, confined(law, sde.domain), until, tol, np.random.default_rng(seed), budget
-            ),
-            "grid": lambda: grid.solve(Journey.of(sde, law, np.inf, tol, region), region, tol, budget),
+            "grid": Method(by_grid, 2, share=0.5),
+            "paths": Method(lambda: paths.solve(sde, start, until, tol, rng, budget), 100, finest=2e-3),
         }
         outcome = request.solve(solvers, budget)
     text, names = until if isinstance(until, str) else None, (*walls, *["until"] * (until is not None))

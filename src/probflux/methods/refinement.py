@@ -30,7 +30,7 @@ class Problem(ABC):
     def batches(self, network: Any, size: int, rng: np.random.Generator) -> Iterator[Batch]:
         """Of about `size` residuals each."""
 
-    def grown(self, network: Any, rng: np.random.Generator) -> Any:
+    def grown(self, network: Any, first: bool, rng: np.random.Generator) -> Any:
         return network
 
     def glance(self, network: Any) -> float:
@@ -56,11 +56,12 @@ def refine(
     """
     network, steps = (network, 0) if warm else _project(problem, network, rng, budget)
     verdicts: list[Verdict] = []
-    enough, slow, hidden = aim / (3 if warm else 8), False, 2.0
+    enough, hidden = aim / (3 if warm else 8), 2.0  # the error is about `hidden` times a glance
+    slow = not warm and problem.glance(network) > max(0.05, 2 * aim)
     while True:
         if slow:
             budget.stage("growing")
-            network = problem.grown(network, rng)
+            network = problem.grown(network, not verdicts, rng)
         losses: list[float] = []
         batches = problem.batches(network, max(2, -(-3 * len(network.parameters) // CHUNK)) * CHUNK, rng)
         optimiser = gauss_newton(network, batches, damping=1e-2 if verdicts or warm else 1e-1)
@@ -68,8 +69,6 @@ def refine(
         for step in budget.run("fitting", optimiser, most):
             network, losses = step[0], [*losses, step[1]]
             if losses[-1] < enough or (len(losses) % 3 == 0 and hidden * problem.glance(network) < aim):
-                break
-            if not verdicts and len(losses) > 5 and losses[-1] > 0.85 * losses[-4]:  # too small a network
                 break
         steps += len(losses)
         budget.stage("checking")

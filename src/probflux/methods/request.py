@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from probflux.fitting.budget import Budget
 from probflux.model.sde import SDE
 from probflux.results.report import Check, Report
 
-MOST_VARIABLES = {"grid": 2, "flow": 10, "score": 30, "paths": 100}
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
-NEURAL_BEST = 2e-3  # a grid that is nearer than this is not worth following with a network
 
 Result = TypeVar("Result")
 
@@ -42,6 +40,18 @@ class Outcome:
     def error(self) -> float:
         return float(np.linalg.norm(list(self.parts.values())))
 
+    @property
+    def agrees(self) -> bool:
+        return self.check is None or self.check.passed
+
+
+class Method(NamedTuple):
+    solve: Callable[[], Outcome]
+    most_variables: int
+    automatic: bool = True  # whether "auto" may try it on this model
+    finest: float = 0.0  # an earlier method's error under which this one is not worth trying
+    share: float = 1.0  # of the time, if another method may follow
+
 
 @dataclass(frozen=True)
 class Request:
@@ -65,38 +75,41 @@ class Request:
         if self.method not in ("auto", *methods):
             raise ModelError(unknown("method", self.method, ["auto", *methods]))
 
-    def solve(self, solvers: Mapping[str, Callable[[], Outcome]], budget: Budget) -> Outcome:
-        """Run the method asked for. "auto" is the grid where that serves, and else the first of `solvers`."""
-        self.require_method(list(solvers))
-        method = next(iter(solvers)) if self.method == "auto" else self.method
-        if self.sde.dim > MOST_VARIABLES[method]:
+    def solve(self, methods: Mapping[str, Method], budget: Budget) -> Outcome:
+        """Run the method asked for. "auto" tries those that serve, in order, until one is good enough."""
+        self.require_method(list(methods))
+        asked = [
+            m for name, m in methods.items() if self.method == name or (self.method == "auto" and m.automatic)
+        ]
+        if not (able := [method for method in asked if self.sde.dim <= method.most_variables]):
             raise ModelError(
-                f"the {method} method takes up to {MOST_VARIABLES[method]} variables, not {self.sde.dim}"
+                f"this takes up to {max(method.most_variables for method in asked)} variables, not "
+                f"{self.sde.dim}, with method={self.method!r}"
             )
-        if self.method != "auto" or self.sde.dim > MOST_VARIABLES["grid"] or "grid" not in solvers:
-            return solvers[method]()
-        outcomes, misses = [], list[Exception]()
-        for name in ("grid", method):
-            budget.max_seconds = self.max_seconds / (2 if name == "grid" else 1)
+        best, misses = None, list[Exception]()
+        for method in able:
+            if best and best.agrees and best.error <= max(SAFE * self.tol, method.finest):
+                continue
+            budget.max_seconds = self.max_seconds * (1 if method is able[-1] else method.share)
             try:
-                outcomes.append(solvers[name]())
+                found = method.solve()
+                best = min(best or found, found, key=lambda outcome: (not outcome.agrees, outcome.error))
             except (NotConverged, ModelError) as miss:
-                if isinstance(miss, ModelError) and name == "grid":
+                if isinstance(miss, ModelError) and method is able[0]:
                     raise
                 misses.append(miss)
             budget.max_seconds = self.max_seconds
-            if not budget.on_time() or (outcomes and outcomes[0].error <= max(SAFE * self.tol, NEURAL_BEST)):
+            if not budget.on_time():
                 break
-        if not outcomes:
+        if best is None:
             raise misses[0]
-        return min(outcomes, key=lambda outcome: outcome.error)
+        return best
 
     def report(self, outcome: Outcome, budget: Budget, finished: bool = True) -> Report:
-        agrees = outcome.check is None or outcome.check.passed
         return Report(
             method=outcome.method,
             calculus=self.sde.calculus,
-            converged=bool(finished and agrees and outcome.error <= SAFE * self.tol),
+            converged=bool(finished and outcome.agrees and outcome.error <= SAFE * self.tol),
             error=outcome.error,
             tol=float(self.tol),
             error_parts=outcome.parts,

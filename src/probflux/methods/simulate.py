@@ -1,13 +1,13 @@
 """Sample paths at even times, for `SDE.simulate`."""
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probflux.arrays import Array, float64
 from probflux.errors import ModelError, NotConverged
-from probflux.methods.journey import start_of
+from probflux.methods.journey import require_time, start_of
 from probflux.model.checks import require_finite
 from probflux.model.sde import SDE
 from probflux.model.start import confined
@@ -25,8 +25,7 @@ class Paths(NamedTuple):
 
 @float64
 def simulate(sde: SDE, t_end: float, paths: int, initial: Any, times: int, seed: int) -> Paths:
-    if not (isinstance(t_end, Real) and 0 < float(t_end) < np.inf):
-        raise ModelError(f"t_end must be a positive time, not {t_end!r}")
+    require_time(t_end)
     if not (isinstance(paths, Integral) and isinstance(times, Integral) and paths > 0 and times > 1):
         raise ModelError("paths must be a whole number from 1 up, and times one from 2 up")
     if paths * times * sde.dim > MOST_NUMBERS:

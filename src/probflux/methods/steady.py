@@ -12,7 +12,8 @@ from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
 from probflux.methods.checkpoint import Checkpoint
 from probflux.methods.grid import steady as grid
-from probflux.methods.request import Outcome, Request
+from probflux.methods.paths import steady as paths
+from probflux.methods.request import Method, Outcome, Request
 from probflux.methods.score import steady as score
 from probflux.methods.score.recipe import Recipe
 from probflux.model.sde import SDE
@@ -35,7 +36,7 @@ def steady(
     constant: str = "importance",
     constant_points: int = 20_000,
 ) -> Density:
-    """The steady density of `sde`, to an L1 error of `tol`, by the method "grid" or "score".
+    """The steady density of `sde`, to an L1 error of `tol`, by the method "grid", "score" or "paths".
 
     Raises `NotConverged`, with the best result, if `tol` is missed, and `NoSteadyState` if there is none.
 
@@ -56,11 +57,9 @@ def steady(
     if not isinstance(start, Density | None):
         raise ModelError("start must be an earlier Density")
     if recipe.stated:
-        if method == "grid":
-            raise ModelError(
-                "network, optimizer and constant are options of the score method, not of the grid"
-            )
-        request = replace(request, method="score" if method == "auto" else method)
+        if method not in ("auto", "score"):
+            raise ModelError("network, optimizer and constant are options of the score method")
+        request = replace(request, method="score")
 
     with Budget(max_seconds, tol, progress) as budget:
         saver = Checkpoint(checkpoint, budget)
@@ -74,17 +73,18 @@ def steady(
         def keep(outcome: Any) -> None:
             saver.offer(lambda: result(outcome(), finished=False))
 
+        def rng() -> np.random.Generator:
+            return np.random.default_rng(seed)
+
+        shape = earlier.shape if earlier else None
         solvers = {
-            "score": lambda: score.solve(
-                sde,
-                tol,
-                recipe,
-                earlier.shape if earlier else None,
-                keep,
-                np.random.default_rng(seed),
-                budget,
+            "grid": Method(lambda: grid.solve(sde, tol, rng(), budget), 2, share=0.5),
+            "score": Method(
+                lambda: score.solve(sde, tol, recipe, shape, keep, rng(), budget), 100, finest=2e-3
             ),
-            "grid": lambda: grid.solve(sde, tol, np.random.default_rng(seed), budget),
+            "paths": Method(
+                lambda: paths.solve(sde, tol, rng(), budget), 5, not sde.domain.bounded, finest=0.05
+            ),
         }
         density = result(request.solve(solvers, budget))
     saver.finish(density)

@@ -34,7 +34,7 @@ def sweep(
     A point that fails is recorded in `failures`, and the rest go on. `checkpoint` is a file that is
     saved after each point; points that have converged in it are not solved again.
     """
-    Request(sde, tol, method, seed, max_seconds).require_method(["score", "grid"])
+    Request(sde, tol, method, seed, max_seconds).require_method(["grid", "score", "paths"])
     try:
         values = np.array(values, float)
     except (TypeError, ValueError):

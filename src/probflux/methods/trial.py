@@ -4,7 +4,6 @@ import numpy as np
 
 from probflux.arrays import float64
 from probflux.methods.journey import start_of
-from probflux.methods.request import MOST_VARIABLES
 from probflux.model.checks import require_continuous, require_finite, require_precision
 from probflux.model.ends import require_sound_ends
 from probflux.model.sde import SDE
@@ -27,5 +26,5 @@ def try_out(sde: SDE) -> None:
     x = sde.domain.fold(x + 0.3 * (x - np.median(x, 0)))
     require_finite(sde, x)
     require_sound_ends(sde, x)
-    require_continuous(sde, x, 0.0, noise_only=sde.dim <= MOST_VARIABLES["grid"])
+    require_continuous(sde, x, 0.0, noise_only=sde.dim <= 2)  # the grid takes a drift that jumps
     require_precision(sde, x)

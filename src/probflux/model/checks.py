@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from probflux.arrays import Array, compiled, in_chunks
+from probflux.arrays import CHUNK, Array, compiled, in_chunks
 from probflux.errors import ModelError
 from probflux.model.dynamics import Field
 from probflux.model.functions import FLOAT32_REMEDY, TracedField
@@ -15,7 +15,7 @@ from probflux.model.sde import SDE
 
 def field_at(field: Field, x: Array, t: float = 0.0) -> Array:
     """A field at points, with shape (n, rows, columns)."""
-    values = in_chunks(partial(_field_at, field, np.asarray(t)), x)
+    values = in_chunks(partial(_field_at, field, np.asarray(t)), x, size=CHUNK if x.shape[1] <= 4 else 64)
     return values if values.ndim == 3 else values.reshape(len(x), -1, 1)
 
 

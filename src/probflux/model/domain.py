@@ -9,7 +9,8 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import ModelError, unknown
-from probflux.model.parser import constant, plain
+from probflux.model.indices import by_variable
+from probflux.model.parser import constant
 
 OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
 SIDES = ("lower", "upper")
@@ -26,7 +27,7 @@ class Domain(eqx.Module):
     def read(cls, entries: Any, names: Sequence[str], parameters: Mapping[str, float]) -> Self:
         if not isinstance(entries, Mapping):
             raise ModelError("the domain is a mapping such as {'x': {'lower': 0}}")
-        entries = {plain(str(name)): entry for name, entry in entries.items()}
+        entries = by_variable(entries, names)
         for name in entries.keys() - set(names):
             raise ModelError("in the domain: " + unknown("variable", name, names))
         axes = []
@@ -36,6 +37,10 @@ class Domain(eqx.Module):
             except ModelError as error:
                 raise ModelError(f"in the domain of {name}: {error}") from None
         return cls(np.array([bounds for bounds, _ in axes]), tuple(ends for _, ends in axes))
+
+    @classmethod
+    def unbounded(cls, dim: int) -> Self:
+        return cls(np.tile([-np.inf, np.inf], (dim, 1)), ((OPEN, OPEN),) * dim)
 
     def entries(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
         """The mapping that `read` would turn into this domain."""

@@ -12,8 +12,11 @@ import jax.numpy as jnp
 from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.model.expression import Expression, evaluate, is_condition, names_in
+from probflux.model.indices import expanded
 from probflux.model.parser import Scope, is_differential, parse, plain, tokens
+from probflux.model.vectors import Vectors
 
+MOST_VARIABLES = 100
 LONGEST = 200_000  # characters
 
 
@@ -49,8 +52,10 @@ class Equations:
     def parse(cls, text: str, parameters: Collection[str], first_line: int = 1) -> Self:
         if len(text) > LONGEST:
             raise ModelError(f"the equations have {len(text):,} characters; the limit is {LONGEST:,}")
-        statements = [(line, *_sides(line)) for line in _lines(text, first_line)]
+        statements = [(line, *_sides(line)) for line in _expanded(_lines(text, first_line))]
         lines = _variables(statements, parameters)
+        if len(lines) > MOST_VARIABLES:
+            raise ModelError(f"a model has from 1 to {MOST_VARIABLES} variables, not {len(lines)}")
         definitions: dict[str, Expression] = {}
         rows: list[dict[str, Expression]] = []
         for line, name, right, is_equation in statements:
@@ -126,11 +131,17 @@ class TextField(eqx.Module):
 
     def __call__(self, t: Array, x: Array) -> Array:
         equations = self.equations
-        names = ("t", *equations.parameters, *equations.variables)  # later names win
-        given = dict(zip(names, (t, *jnp.asarray(self.parameters), *x), strict=True))
-        if not self.is_noise:
-            return jnp.array(equations.values(given, *equations.drift), float)
-        return jnp.array(equations.values(given, *equations.noise_entries), float).reshape(len(x), -1)
+        wanted = equations.noise_entries if self.is_noise else equations.drift
+        needed, vectors = equations.needs(*wanted), Vectors()
+        for names, vector in (
+            (["t"], jnp.reshape(t, 1)),
+            (equations.parameters, self.parameters),
+            (equations.variables, x),
+        ):
+            vectors.add(names, vector)  # later names win
+        vectors.define({name: expression for name, expression in equations.definitions if name in needed})
+        values = vectors.evaluate(wanted)
+        return values.reshape(len(x), -1) if self.is_noise else values
 
 
 def _lines(text: str, first_line: int) -> Iterator[Line]:
@@ -145,6 +156,18 @@ def _lines(text: str, first_line: int) -> Iterator[Line]:
             pending, unclosed = "", 0
 
 
+def _expanded(lines: Iterator[Line]) -> Iterator[Line]:
+    length = 0
+    for line in lines:
+        with line.blamed():
+            statements = expanded(line.text)
+            if (length := length + sum(map(len, statements))) > LONGEST:
+                raise ModelError(
+                    f"with their ranges written out, the equations pass the limit of {LONGEST:,} characters"
+                )
+        yield from (Line(line.number, statement) for statement in statements)
+
+
 def _sides(line: Line) -> tuple[str, str, bool]:
     """The name on the left, the text on the right, and whether the line is an equation."""
     left, equals, right = line.text.partition("=")
@@ -153,6 +176,8 @@ def _sides(line: Line) -> tuple[str, str, bool]:
     with line.blamed():
         if line.text.count("(") > line.text.count(")"):
             raise ModelError("a '(' is never closed")
+        if "[" in name:
+            raise ModelError("a line with an index ends with its range, as in 'for i in 1..10'")
         if not equals or not name.isidentifier():
             raise ModelError("expected an equation, dx = (...) dt + (...) dW, or a definition, name = ...")
         if is_equation and not (name.startswith("d") and name[1:].removesuffix("_t").isidentifier()):

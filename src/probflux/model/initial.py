@@ -12,6 +12,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError, unknown
 from probflux.model.functions import TracedField
+from probflux.model.indices import by_variable
 from probflux.model.parser import constant, plain
 
 
@@ -133,9 +134,7 @@ class Law(InitialLaw):
 def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, float] = {}) -> InitialLaw:
     """Any form of start as a law. Given `names`, it may be a mapping, and is checked against them."""
     if isinstance(initial, Mapping) and names:
-        initial = _from_mapping(
-            {plain(str(name)): entry for name, entry in initial.items()}, names, parameters
-        )
+        initial = _from_mapping(by_variable(initial, names), names, parameters)
     elif hasattr(initial, "as_law"):  # an earlier result
         initial = initial.as_law()
     if not isinstance(initial, InitialLaw):

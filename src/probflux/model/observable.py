@@ -68,3 +68,11 @@ def from_text(
         return equations.values(given, expression)[0] if equations else evaluate(expression, given)
 
     return function
+
+
+def margin_field(condition: str | None, sde: SDE) -> TracedField | None:
+    """A field that is positive where the condition holds."""
+    if condition is None:
+        return None
+    function = from_text(condition, sde.names, sde, as_margin=True)
+    return TracedField.of(lambda _, x: function(x), sde.dim, "condition")

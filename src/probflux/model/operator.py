@@ -97,7 +97,7 @@ class Operator(AnyOperator):
     @classmethod
     def unscaled(cls, sde: SDE) -> "Operator":
         """In the user's own variables."""
-        chart = Chart.straight(Domain.read({}, sde.names, {}))
+        chart = Chart.straight(Domain.unbounded(sde.dim))
         return cls(sde.dynamics, chart, Frame.aligned(np.zeros(sde.dim), np.ones(sde.dim)))
 
     def at(self, z: Array, t: float = 0.0) -> Coefficients:

@@ -16,9 +16,10 @@ _TYPESET = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "
 
 
 def plain(text: str) -> str:
-    """Typeset mathematics as ASCII operators: x² − y₁ becomes x^(2) - y1."""
+    """Typeset mathematics as ASCII operators: x² − y₁ + y[2] becomes x^(2) - y1 + y2."""
     text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˢˣᴬ-ᵡᶜᶠᶻ]+", r"^(\g<0>)", text.removeprefix("\ufeff"))
-    return unicodedata.normalize("NFKC", text).translate(_TYPESET)
+    text = unicodedata.normalize("NFKC", text).translate(_TYPESET)
+    return re.sub(r"(?<=\w)\[\s*([0-9]+)\s*\](?=(\w)?)", lambda site: site[1] + " " * bool(site[2]), text)
 
 
 def tokens(text: str) -> list[str]:
@@ -146,6 +147,10 @@ class _Parser:
 
     def name(self, word: str) -> Expression:
         scope = self.scope
+        if self.ahead == "[":
+            raise ModelError(
+                f"an index is written {word}[3], or {word}[i + 1] on a line that ends 'for i in 1..10'"
+            )
         if word not in scope.names and word.removesuffix("_t") in scope.variables:
             word = word.removesuffix("_t")
         if word in scope.names:

@@ -16,13 +16,11 @@ from probflux.errors import ModelError, unknown
 from probflux.model.description import describe, printable
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics
-from probflux.model.equations import Equations, TextField
+from probflux.model.equations import MOST_VARIABLES, Equations, TextField
 from probflux.model.file import read_model
 from probflux.model.functions import ConstantField, TracedField, require_range
 from probflux.model.initial import as_law
 from probflux.model.parser import is_differential, plain, tokens
-
-MOST_VARIABLES = 100
 
 
 class SDE:

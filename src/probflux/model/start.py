@@ -35,6 +35,8 @@ class Confined(InitialLaw):
 
 
 def require_inside(sde: SDE, law: InitialLaw) -> None:
+    if not sde.domain.bounded:
+        return
     x, domain = sde.domain.wrap(law.draw(2**15, np.random.default_rng(0))), sde.domain
     beyond = np.stack([x < domain.bounds[:, 0], x > domain.bounds[:, 1]], -1)
     for axis, side in domain.faces(ABSORBING):

@@ -51,13 +51,14 @@ class Guarded(Network):
         """
         logs, gauge = values(network, z), region.gauge(z)
         edges = np.minimum(np.linspace(0, 1, 17) - 1 / 16, np.quantile(gauge, 0.999))
-        ceilings = np.array([logs[gauge >= edge].max() for edge in edges]) + HEADROOM
+        ceilings = np.array([logs[gauge >= edge].max() for edge in edges])
+        ceilings += max(HEADROOM, z.shape[1] / 2)
         ceilings[edges < np.median(gauge)] += z.shape[1]  # the peak stands far above all typical points
         return cls(network, region, ceilings, np.asarray(logs.max()))
 
     @classmethod
     def unbounded(cls, network: Network, region: Region, peak: float = 0.0) -> Self:
-        return cls(network, region, np.full(2, 1e300), np.asarray(peak))
+        return cls(network, region, np.full(2, 1e30), np.asarray(peak))
 
     def __call__(self, z: Array) -> Array:
         gauge = self.region.gauge(z)

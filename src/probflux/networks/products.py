@@ -50,6 +50,9 @@ class Products(Network):
                 neighbours[j] |= {i} if a + b > 2 else set()
         found: set[Term] = {((i, function),) for i in range(dim) for function in range(1, FACTORS)}
         found |= {((i, 1), (j, 1)) for i, j in combinations(range(dim), 2)}
+        smooth = [1, *range(HIGHEST + 1, FACTORS)]  # these grow no faster than the variable does
+        pairs = ((i, j) for i in range(dim) for j in neighbours[i] if i < j)
+        found |= {((i, a), (j, b)) for i, j in pairs for a in smooth for b in smooth}
         for degrees in map(dict, own):
             if sum(degrees.values()) < HIGHEST and all(i in neighbours[min(degrees)] for i in degrees):
                 raised = (degrees | {j: degrees.get(j, 0) + 1} for i in degrees for j in neighbours[i])

@@ -8,6 +8,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.networks.base import Network
 
+NORMAL_CONTRAST = 1.0677  # E log(2 cosh z)
 KNOTS = np.linspace(-3, 3, 8)  # in standard deviations
 
 
@@ -21,8 +22,8 @@ class Pursuit(Network):
     heights: Array
 
     @classmethod
-    def along_independent_components(cls, z: Array) -> Self:
-        """Directions by FastICA (Hyvärinen), with the log cosh contrast."""
+    def along_independent_components(cls, z: Array, most: int | None = None) -> Self:
+        """Directions by FastICA (Hyvärinen), with the log cosh contrast. The least Gaussian are kept."""
         z = z - z.mean(0)
         whitening = np.linalg.inv(np.linalg.cholesky(z.T @ z / len(z)))
         z, turn = z @ whitening.T, np.eye(z.shape[1])
@@ -32,6 +33,8 @@ class Pursuit(Network):
                 contrast.T @ z / len(z) - (1 - contrast**2).mean(0)[:, None] * turn
             )
             turn = left @ right
+        oddness = np.abs(np.logaddexp(z @ turn.T, -z @ turn.T).mean(0) - NORMAL_CONTRAST)
+        turn = turn[np.sort(np.argsort(-oddness)[:most])]
         return cls(turn @ whitening, np.zeros((len(turn), len(KNOTS))))
 
     def __call__(self, z: Array) -> Array:

@@ -13,8 +13,10 @@ from probflux.arrays import Array, apply, dot, float64
 from probflux.errors import ModelError, unknown
 from probflux.estimation.averages import Estimate, Pool, average
 from probflux.estimation.conditional import Conditional
+from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.marginal import MOST_NODES, Marginal
 from probflux.estimation.modes import modes
+from probflux.estimation.rare import rare_probability
 from probflux.estimation.shape import Shape
 from probflux.model.domain import Domain
 from probflux.model.initial import InitialLaw
@@ -24,6 +26,7 @@ from probflux.model.sde import SDE, numbers_in
 from probflux.results import exports, page, pictures, storage
 from probflux.results.report import Report
 
+RARE = 0.1  # the relative error of a probability at which more work is done for it
 MOST_NUMBERS = 10**9  # in one sample
 
 
@@ -97,14 +100,13 @@ class Density:
 
     def mean(self) -> Array:
         """Shape (d,). NaN for a variable whose tail is too heavy to have one."""
-        pool, x = self._pool, self._pool.x[:, self._axes]
-        return np.where([pool.diverges(column) for column in x.T], np.nan, pool.mean(x))
+        return self._mean.copy()
 
     def cov(self) -> Array:
         """Shape (d, d). A variable whose tail is too heavy has variance inf, and covariances NaN."""
         pool, x = self._pool, self._pool.x[:, self._axes]
         x = x - pool.mean(x)
-        heavy = np.array([pool.diverges(column**2) for column in x.T]) | np.isnan(self.mean())
+        heavy = np.array([pool.diverges(column**2) for column in x.T]) | np.isnan(self._mean)
         x = x * np.sqrt(pool.weights / pool.weights.sum())[:, None]
         covariance = np.where(heavy | heavy[:, None], np.nan, x.T @ x)
         covariance[heavy, heavy] = np.inf
@@ -116,7 +118,10 @@ class Density:
 
     def probability(self, condition: str | Callable[[Array], Any], rtol: float | None = None) -> Estimate:
         """The integral of `pdf` where "0 < x < 1 and y > 2" holds, or a function of one point is true."""
-        share = self._average(self._observable(condition, condition=True), rtol, bounded=True)
+        event = self._observable(condition, condition=True)
+        share = self._average(event, rtol, bounded=True)
+        if share.error > RARE * share and (rare := self._rare(event)) and rare.error < share.error:
+            share = rare
         return Estimate(self.mass * share, self.mass * share.error + (self.mass < 1) * share * self.error)
 
     def cdf(self, x: Any) -> Array:
@@ -178,6 +183,7 @@ class Density:
             1.0,
             (*self.given, *zip(given, values[0].tolist(), strict=True)),
         )
+        vars(result)["_pool"] = pool
         return result.marginal(*names) if names != variables else result
 
     @float64
@@ -305,6 +311,11 @@ class Density:
         return next(self._pools(0))
 
     @cached_property
+    def _mean(self) -> Array:
+        pool, x = self._pool, self._pool.x[:, self._axes]
+        return np.where([pool.diverges(column) for column in x.T], np.nan, pool.mean(x))
+
+    @cached_property
     def _cumulative(self) -> tuple[Array, Array]:
         if len(self.names) > 1:
             raise ModelError(
@@ -316,6 +327,18 @@ class Density:
     def _observable(self, quantity: Any, condition: bool) -> Callable[[Array], Array]:
         typical = self._pool.x[self._pool.weights.argmax(), self._axes]
         return observable(quantity, self.names, self.sde, condition, typical)
+
+    @float64
+    def _rare(self, event: Callable[[Array], Array]) -> Estimate | None:
+        """A probability under a fitted steady state, corrected by the fit's own residual."""
+        shape, rng = self.shape, np.random.default_rng(self.report.seed)
+        if not (isinstance(shape, Fitted) and isinstance(shape.fit, Fit) and self.sde and self.time is None):
+            return None
+
+        x = shape.draw(4096, rng)
+        return rare_probability(
+            shape.fit, self.sde.dynamics, x, lambda x: event(x[:, self._axes]), self.error, rng
+        )
 
     @float64
     def _average(

@@ -18,10 +18,12 @@ import safetensors.numpy
 
 from probflux.arrays import Array
 from probflux.errors import ModelError
+from probflux.estimation.chains import Chains
 from probflux.estimation.conditional import Conditional
 from probflux.estimation.exits import Exits
 from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.flow import Flow, Pushed, Pushforward
+from probflux.estimation.gaussians import Gaussians, MovingGaussians
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.proposal import Proposal
 from probflux.estimation.snapshots import Snapshots
@@ -56,7 +58,7 @@ _RECORDS = (
     *(Fitted, Fit, Proposal, GaussianMixture, Guarded, Region, Conditional, Stages, Stage),
     *(Sum, Adaptive, Quadratic, Perceptron, Pursuit, Products, SoftplusSum, TensorProduct),
     *(Anchored, Parted, Separable, Slice, InFrame, Flow, Stream, Velocity, Pushed, Pushforward),
-    *(Table, Snapshots, Exits),
+    *(Table, Snapshots, Exits, Gaussians, MovingGaussians, Chains),
 )
 
 

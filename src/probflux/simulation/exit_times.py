@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 import jax
 import jax.numpy as jnp
@@ -26,16 +27,17 @@ def exit_times(
     fineness: float,
     rng: np.random.Generator,
     on_time: Callable[[], bool],
-) -> tuple[Array, Array]:
-    """When each path from `x` ends (inf for never), and at which boundary.
+    most_strides: float = np.inf,
+) -> tuple[Array, Array, float]:
+    """When each path from `x` ends (inf for never) and at which boundary, and the time that was reached.
 
     `margin` is positive inside the region that ends paths. A step is `fineness` times the shorter of the
     time so far and the model's own time scale.
     """
     require_finite(sde, x[:256])
     times, ways, alive = np.full(len(x), np.inf), np.zeros(len(x), int), np.arange(len(x))
-    t, first = 0.0, None
-    while len(alive) and t < LATEST * (first or np.inf):
+    t, first, strides = 0.0, None, count()
+    while len(alive) and t < LATEST * (first or np.inf) and next(strides) < most_strides:
         if not on_time():
             raise NotConverged(
                 f"time ran out at t = {t:.3g}, with {len(alive) / len(times):.1%} of the paths left"
@@ -60,7 +62,7 @@ def exit_times(
         times[alive], ways[alive] = ended[: len(alive)], way[: len(alive)]
         t, left = t + STRIDE * dt, np.isinf(times[alive])
         x, alive = x[: len(left)][left], alive[left]
-    return times, ways
+    return times, ways, t
 
 
 def _clearances(domain: Domain, margin: Field | None, x: Array) -> Array:

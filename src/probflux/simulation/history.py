@@ -1,7 +1,8 @@
 """Paths from an initial law, seen at many times."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ from probflux.simulation.ensemble import COURANT, STRIDE, Ensemble
 PATHS = 4096
 LOOKS = 64  # at least, over the whole time
 MOST_NUMBERS = 10**8
+
+
+class Look(NamedTuple):
+    t: float
+    x: Array
+    parents: Array
+    mass: float
 
 
 @dataclass(frozen=True)
@@ -35,18 +43,29 @@ class History:
 def follow(
     sde: SDE, x: Array, start: float, end: float, rng: np.random.Generator, on_time: Callable[[], bool]
 ) -> History:
-    """Follow paths from `x`, and look at them after each stride."""
-    require_finite(sde, x, start)
-    noise = Frame.whiten(x).jacobian @ field_at(sde.dynamics.noise, x[:256], start)
-    age = float(1 / (np.median(np.linalg.norm(noise, 2, (1, 2))) ** 2 + 1 / end))
-    ensemble = Ensemble.at(x, age / 1000, COURANT)._replace(clock=np.full(len(x), start))
-    times, points, parents, masses = [start], [x], [np.arange(len(x))], [1.0]
-    while (now := times[-1]) < end:
-        if len(points) * x.size > MOST_NUMBERS or (len(points) > 1000 and not on_time()):
+    """Follow paths from `x`, and look at them after each stride. The model must suit a mesh-free method."""
+    seen: list[Look] = []
+    for look in looks(sde, x, start, end, rng):
+        if len(seen) * x.size > MOST_NUMBERS or (len(seen) > 1000 and not on_time()):
             raise NotConverged(
-                f"t_end is too many of the model's fastest time scales away: {len(points) * STRIDE:,} steps "
-                f"reached only t = {now:.3g}. Ask for a shorter time, or for the steady state"
+                f"t_end is too many of the model's fastest time scales away: {len(seen) * STRIDE:,} steps "
+                f"reached only t = {look.t:.3g}. Ask for a shorter time, or for the steady state"
             )
+        seen.append(look)
+    for look in (seen[1], seen[len(seen) // 2], seen[-1]):
+        require_continuous(sde, look.x, look.t)
+        require_sound_ends(sde, look.x, look.t)
+    require_precision(sde, look.x[:512])
+    times, points, parents, masses = map(list, zip(*seen, strict=True))
+    return History(np.array(times), points, parents, np.array(masses), _age(sde, x, start, end))
+
+
+def looks(sde: SDE, x: Array, start: float, end: float, rng: np.random.Generator) -> Iterator[Look]:
+    require_finite(sde, x, start)
+    age, now, mass = _age(sde, x, start, end), start, 1.0
+    ensemble = Ensemble.at(x, age / 1000, COURANT)._replace(clock=np.full(len(x), start))
+    yield Look(now, x, np.arange(len(x)), mass)
+    while now < end:
         span = min(STRIDE * float(ensemble.shared_step), (now - start + age) / 5, end / LOOKS)
         until = end if now + 1.2 * span >= end else now + span
         ensemble = ensemble.advance_to(until, sde, rng)
@@ -54,16 +73,14 @@ def follow(
             raise NotConverged(
                 f"paths escape to infinity, or reach points where the model is not finite, near t = {now:.3g}"
             )
-        parents.append(_survivors(ensemble.survival, rng))
-        masses.append(masses[-1] * ensemble.survival.mean())
-        ensemble = ensemble._replace(x=ensemble.x[parents[-1]], survival=np.ones(len(x)))
-        times.append(until)
-        points.append(ensemble.x)
-    for look in (1, len(times) // 2, -1):
-        require_continuous(sde, points[look], times[look])
-        require_sound_ends(sde, points[look], times[look])
-    require_precision(sde, ensemble.x[:512])
-    return History(np.array(times), points, parents, np.array(masses), age)
+        parents, now, mass = _survivors(ensemble.survival, rng), until, mass * ensemble.survival.mean()
+        ensemble = ensemble._replace(x=ensemble.x[parents], survival=np.ones(len(x)))
+        yield Look(now, ensemble.x, parents, mass)
+
+
+def _age(sde: SDE, x: Array, start: float, end: float) -> float:
+    noise = Frame.whiten(x).jacobian @ field_at(sde.dynamics.noise, x[:64], start)
+    return float(1 / (np.median(np.linalg.norm(noise, 2, (1, 2))) ** 2 + 1 / end))
 
 
 def _survivors(survival: Array, rng: np.random.Generator) -> Array:

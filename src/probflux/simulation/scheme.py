@@ -41,9 +41,10 @@ def step(
         return dt * (dynamics.drift(now, y) + (dynamics.stratonovich - heat) * dynamics.induced_drift(now, y))
 
     def noise(s: Array, y: Array, _: None) -> Array:
-        return (heat * dt) ** 0.5 * dynamics.noise(t + s * dt, domain.fold(y))
+        return dynamics.noise(t + s * dt, domain.fold(y))
 
-    path = _Increment(normals[0], normals[1] / 12**0.5)
+    # The scale goes with the path, so that paths can share one noise matrix.
+    path = _Increment((heat * dt) ** 0.5 * normals[0], (heat * dt / 12) ** 0.5 * normals[1])
     terms: Any = diffrax.MultiTerm(diffrax.ODETerm(drift), diffrax.ControlTerm(noise, path))
     solver = diffrax.ShARK() if dynamics.additive else diffrax.GeneralShARK()
     y = solver.step(terms, 0.0, 1.0, x, None, None, False)[0]

@@ -18,17 +18,20 @@ FARTHEST = 1e4  # in standard deviations
 def find_wells(sde: SDE, frame: Frame, rng: np.random.Generator) -> Array:
     """Newton's method from points near and far. A well that many starts find is returned many times."""
     scale, dim = frame.scale, len(frame.scale)
-    directions = rng.standard_normal((STARTS, dim))
-    directions[::2] *= np.eye(dim)[rng.integers(dim, size=STARTS // 2)]
-    x = sde.domain.fold(frame.centre + scale * FARTHEST ** rng.random((STARTS, 1)) * directions)
+    starts = STARTS if dim <= 30 else STARTS // 4
+    directions = rng.standard_normal((starts, dim))
+    directions[::2] *= np.eye(dim)[rng.integers(dim, size=starts // 2)]
+    x = sde.domain.fold(frame.centre + scale * FARTHEST ** rng.random((starts, 1)) * directions)
     with np.errstate(all="ignore"):
         for _ in range(50):
-            slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=STARTS)
+            slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=starts)
             slope, drift = slope * scale / scale[:, None], drift / scale
             usable = np.isfinite(drift.sum(1)) & np.isfinite(np.linalg.slogdet(slope)[1])
             x, slope = x[usable], slope[usable]
             step = np.linalg.solve(slope, drift[usable, :, None])[..., 0]
             x = sde.domain.wrap(x - scale * step)
+            if not np.abs(step).max(initial=0) > 1e-7:
+                break
     found = (np.abs(step).max(1) < 1e-6) & (np.abs((x - frame.centre) / scale).max(1) < 10 * FARTHEST)
     off_walls = (np.abs(x[:, :, None] - sde.domain.bounds).min(2) > 1e-6 * scale) | sde.domain.periodic
     found &= sde.domain.contains(x) & off_walls.all(1)

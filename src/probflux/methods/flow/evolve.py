@@ -12,7 +12,7 @@ from probflux.estimation.flow import Flow
 from probflux.estimation.stream import State, Stream
 from probflux.fitting.adam import BLOCK, Adam
 from probflux.fitting.budget import Budget
-from probflux.methods.cross_check import compared
+from probflux.methods.cross_check import HOPELESS, compared
 from probflux.methods.flow.reach import JUDGES, Reach
 from probflux.methods.journey import Journey
 from probflux.methods.refinement import refine
@@ -62,7 +62,7 @@ def solve(
         potential, steps = potential + found.potential, steps + taken
     parts, size = {"shape": error, "start": journey.start_error}, len(streams) * len(network.parameters)
     x = sde.domain.wrap(in_chunks(partial(_points, streams[-1]), particles[0][:JUDGES]))
-    check = compared(sde, x, history.points[-1], error) if error < 0.5 else None
+    check = compared(sde, x, history.points[-1], error) if error < HOPELESS else None
     return Outcome("flow", Flow.of(journey.law, streams), parts, size, steps, potential, check)
 
 

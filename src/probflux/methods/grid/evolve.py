@@ -9,6 +9,7 @@ from probflux.estimation.snapshots import Snapshots
 from probflux.estimation.table import RICHARDSON
 from probflux.fitting.budget import Budget
 from probflux.grid.march import march
+from probflux.methods.cross_check import keeps_up
 from probflux.methods.grid.levels import refined
 from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
@@ -17,7 +18,7 @@ MOST_NUMBERS = 10**8
 COMPARISONS = 24
 
 
-def solve(journey: Journey, tol: float, budget: Budget) -> Outcome:
+def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget) -> Outcome:
     def run(resolution: float) -> tuple[Snapshots, float]:
         moments, numbers = [], 0
         for moment in march(journey.sde, journey.law, journey.begin, journey.end, resolution):
@@ -44,4 +45,6 @@ def solve(journey: Journey, tol: float, budget: Budget) -> Outcome:
         cells = max(values.size for values in fine.values)
         return Outcome("grid", replace(fine, coarse=coarse), parts, cells, len(fine.times))
 
-    return refined(run, judge, journey.sde.dim, tol, budget)
+    outcome = refined(run, judge, journey.sde.dim, tol, budget)
+    budget.stage("checking against simulation")
+    return replace(outcome, check=keeps_up(journey, outcome.solution, outcome.error, rng))

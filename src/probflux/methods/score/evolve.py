@@ -8,7 +8,7 @@ import numpy as np
 from probflux.estimation.course import CONSTANT_SHARE, Course
 from probflux.estimation.stages import Stage, Stages
 from probflux.fitting.budget import Budget
-from probflux.methods.cross_check import compared
+from probflux.methods.cross_check import HOPELESS, compared
 from probflux.methods.journey import Journey
 from probflux.methods.refinement import Verdict, refine
 from probflux.methods.request import Outcome
@@ -56,7 +56,7 @@ def solve(
         outcome = Outcome("score", Stages(chart, tuple(stages)), parts, size, steps)
         keep(outcome)
     budget.stage("checking against simulation")
-    if not outcome.error < 0.5:
+    if not outcome.error < HOPELESS:
         return outcome
     x = outcome.solution.at(journey.end, 0.1, rng).shape.draw(PATHS, rng)
     return replace(outcome, check=compared(sde, x, history.points[-1], outcome.error))

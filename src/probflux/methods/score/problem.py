@@ -42,7 +42,7 @@ class ScoreProblem(Problem):
         points = self.training.take(rows)
         return ScoreLoss.at(points.z, points.coefficients, importance[rows], rng)
 
-    def grown(self, network: Network, rng: np.random.Generator) -> Network:
+    def grown(self, network: Network, first: bool, rng: np.random.Generator) -> Network:
         def residual_at(z: Array) -> Array:
             return Collocation.at(self.operator, z).velocity_and_residual(network)[1]
 
@@ -50,7 +50,7 @@ class ScoreProblem(Problem):
             return network
         loss = self.score_loss(self.importance(network), 4 * CHUNK, rng)
         ridges = useful_ridges(network, loss, residual_at, self.axes, NEW_RIDGES, rng)
-        return network.grown(ridges, NEW_UNITS, rng)
+        return network.grown(ridges, 0 if first else NEW_UNITS, rng)
 
     def thickened(self, z: Array, rng: np.random.Generator) -> Array:
         """Points moved off the circles of periodic variables, so that a mixture can be fitted to them."""

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from probflux.estimation.constants import by_importance
+from probflux.errors import ModelError
+from probflux.estimation.chains import Chains
 from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.shape import Shape
 from probflux.fitting.adam import Adam
@@ -14,6 +15,8 @@ from probflux.fitting.gauss_newton import MOST_PARAMETERS
 from probflux.methods.cross_check import stays_put
 from probflux.methods.refinement import Verdict, refine
 from probflux.methods.request import Outcome
+from probflux.methods.score.few import FewVariables
+from probflux.methods.score.many import MANY, ManyVariables
 from probflux.methods.score.recipe import Recipe, box_constant, train
 from probflux.methods.score.survey import Survey
 from probflux.model.sde import SDE
@@ -34,17 +37,22 @@ def solve(
 ) -> Outcome:
     def normalised(verdict: Verdict, steps: int, rng: np.random.Generator) -> Outcome:
         fit = Fit(survey.chart, survey.frame, survey.guard(verdict.network), np.zeros(()))
-        precision = max(tol, verdict.error) / 16
-        log_constant, noise = by_importance(fit.logpdf, survey.proposal, precision, rng, budget.on_time)
+        shape, noise = survey.normalised(fit, max(tol, verdict.error), rng, budget)
         parts = {"shape": verdict.error, "constant": 2 * noise}
         if recipe.constant != "importance":
-            whole, log_constant = log_constant, box_constant(survey, fit, recipe, rng)
-            parts["constant"] += abs(np.expm1(whole - log_constant))
-        shape = Fitted(replace(fit, log_constant=np.asarray(log_constant)), survey.proposal)
+            assert isinstance(shape, Fitted) and isinstance(shape.fit, Fit)
+            log_constant = box_constant(survey, fit, recipe, rng)
+            parts["constant"] += abs(np.expm1(shape.fit.log_constant - log_constant))
+            shape = replace(shape, fit=replace(fit, log_constant=np.asarray(log_constant)))
         return Outcome("score", shape, parts, len(verdict.network.parameters), steps)
 
     chosen = recipe.build(sde.dim + sde.domain.periodic.sum(), rng)
-    survey, adam = Survey(sde, chosen is None, rng, budget), recipe.optimizer
+    if recipe.stated and sde.dim >= MANY:
+        raise ModelError(f"network, optimizer and constant serve fewer than {MANY} variables")
+    survey = (
+        ManyVariables(sde, rng, budget) if sde.dim >= MANY else FewVariables(sde, chosen is None, rng, budget)
+    )
+    adam = recipe.optimizer
     if adam is None and chosen is not None and len(chosen.parameters) > MOST_PARAMETERS:
         adam = Adam()
     warm = None if chosen else _warm_start(earlier, survey)
@@ -66,9 +74,12 @@ def solve(
 
 def _warm_start(earlier: Shape | None, survey: Survey) -> Network | None:
     """An earlier network, read in the new frame, where a like density looks much the same."""
-    if not (isinstance(earlier, Fitted) and isinstance(earlier.fit, Fit)):
+    if not (isinstance(earlier, Fitted | Chains) and isinstance(earlier.fit, Fit)):
         return None
     network, chart = earlier.fit.network.network, earlier.fit.chart
+    if (chart.warps, chart.domain.ends) != (survey.chart.warps, survey.chart.domain.ends):
+        return None
+    if isinstance(earlier, Chains):
+        return network
     network = network.terms[0] if type(network) is Sum else network  # without its slow modes' correction
-    alike = (chart.warps, chart.domain.ends) == (survey.chart.warps, survey.chart.domain.ends)
-    return network if alike and isinstance(network, Adaptive) else None
+    return network if isinstance(network, Adaptive) else None

@@ -1,18 +1,19 @@
 """A steady state, posed as a problem for `refine` from what simulation shows."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
 
 from probflux.arrays import CHUNK, Array, dot
 from probflux.estimation.collocation import Collocation
+from probflux.estimation.fit import Fit
 from probflux.estimation.mixture import GaussianMixture
-from probflux.estimation.proposal import Proposal
+from probflux.estimation.shape import Shape
 from probflux.estimation.shape_error import Examiner
 from probflux.estimation.walls import deeper, flux_rows
 from probflux.fitting.budget import Budget
 from probflux.fitting.gauss_newton import Batch
-from probflux.methods.refinement import Verdict
 from probflux.methods.score.losses import Joint, Projection
 from probflux.methods.score.problem import ScoreProblem
 from probflux.model.chart import STRAIGHT
@@ -20,13 +21,14 @@ from probflux.model.ends import chart_for
 from probflux.model.frame import Frame
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
-from probflux.networks.adaptive import Adaptive
-from probflux.networks.base import Network, Sum
+from probflux.networks.base import Network
 from probflux.networks.guard import Guarded, Region
 from probflux.simulation.cloud import simulate
 
 
 class Survey(ScoreProblem):
+    """What is the same in few dimensions and in many."""
+
     def __init__(self, sde: SDE, whiten: bool, rng: np.random.Generator, budget: Budget) -> None:
         budget.stage("simulating")
         self.cloud = cloud = simulate(sde, rng, budget.on_time)
@@ -43,26 +45,31 @@ class Survey(ScoreProblem):
         deep = deeper(operator, z[: len(y)], 6 * CHUNK, rng)
         z, hot = np.concatenate([z, deep]), np.concatenate([hot, chart.project(frame.from_frame(deep))])
         self.visited, self.region = len(z), Region.around(z, frame.axes)
-        count = max(12, 48 // max(2, sde.dim))
-        self.clusters = GaussianMixture.fit(
-            self.thickened(rng.choice(z[: len(y)], 4 * CHUNK), rng), count, rng
-        )
-        self.proposal = Proposal.fit(y, hot, rng)
-        # Paths never go where there is no mass, and so can't stop a network from putting some there.
-        gaps = frame.to_frame(chart.embed(self.proposal.draw(8 * CHUNK, rng)[0]))
-        gaps /= np.maximum(self.region.gauge(gaps), 1)[:, None]
-        gaps = frame.to_frame(chart.embed(chart.box.fold(chart.project(frame.from_frame(gaps)))))
-        interior = Collocation.at(operator, np.concatenate([z, gaps]))
+        self.clusters = self._clusters(z[: len(y)], rng)
+        self._examiner, self._rng = Examiner(operator, self.region, self.clusters, cloud.branches, rng), rng
+        interior = Collocation.at(operator, np.concatenate([z, self._gaps(y, hot)]))
         self.training = Collocation.join([interior, *flux_rows(operator, z[: len(z) - len(deep)], rng)])
         self._interior, self._balanced = (
             len(interior.z),
             _in_detailed_balance(operator, rng.choice(z, 512), rng),
         )
-        self._examiner = Examiner(operator, self.region, self.proposal, self.clusters, cloud.branches, rng)
 
+    @abstractmethod
     def fresh(self, rng: np.random.Generator) -> Network:
-        z = self.training.z
-        return Adaptive.standard_normal(z, self.axes, rng).with_polynomials(z, self.axes)
+        """The default network, before any fit."""
+
+    @abstractmethod
+    def normalised(
+        self, fit: Fit, tol: float, rng: np.random.Generator, budget: Budget
+    ) -> tuple[Shape, float]:
+        """The density, and the standard error of its constant."""
+
+    @abstractmethod
+    def _clusters(self, z: Array, rng: np.random.Generator) -> GaussianMixture: ...
+
+    @abstractmethod
+    def _gaps(self, y: Array, hot: Array) -> Array:
+        """Training points where no path went. Paths can't stop a network from putting mass there."""
 
     def starts(self, rng: np.random.Generator) -> Iterator[Projection]:
         while True:
@@ -84,23 +91,6 @@ class Survey(ScoreProblem):
 
     def glance(self, network: Network) -> float:
         return self._examiner.fast_error(network)
-
-    def examine(self, network: Network, aim: float) -> Verdict:
-        """If slow modes alone keep a network from `aim`, take their error off and judge it again."""
-        best, error, heights = network, self._examiner.examine(self.guard(network)), 0.0
-        if barriers := self._examiner.focus(error):
-            self.training = Collocation.join([self.training, barriers])
-            error = self._examiner.examine(self.guard(network))
-        for _ in range(4):
-            if error.total <= aim or error.fast > aim or error.corrected < error.slow / 2:
-                break
-            heights = heights + error.correction.heights
-            corrected = Sum((network, error.correction.with_heights(heights)))
-            left = self._examiner.examine(self.guard(corrected))
-            if left.total >= error.total:
-                break
-            best, error = corrected, left
-        return Verdict(best, error.total)
 
     def guard(self, network: Network) -> Guarded:
         return Guarded.by_points(network, self.region, self.training.z[: self.visited])

@@ -12,9 +12,8 @@ from probflux.fitting.budget import Budget
 from probflux.methods.request import Outcome
 from probflux.model.domain import ABSORBING
 from probflux.model.ends import require_reachable
-from probflux.model.functions import TracedField
 from probflux.model.initial import InitialLaw
-from probflux.model.observable import from_text
+from probflux.model.observable import margin_field
 from probflux.model.sde import SDE
 from probflux.simulation.exit_times import exit_times
 
@@ -32,8 +31,7 @@ def solve(
     if callable(until):
         raise ModelError('without a grid, until must be text such as "x^2 + y^2 > 1"')
     require_reachable(sde, law.draw(256, rng), 0.3)
-    function = until and from_text(until, sde.names, sde, as_margin=True)
-    margin = TracedField.of(lambda _, x: function(x), sde.dim, "condition") if until else None
+    margin = margin_field(until, sde)
     ways, fineness = len(sde.domain.faces(ABSORBING)) + bool(until), FIRST_FINENESS
     coarse: list[Ends] = []
     fine: list[Ends] = []
@@ -43,7 +41,7 @@ def solve(
             for runs, own in ((coarse, fineness), (fine, fineness / 2)):
                 while len(runs) < wanted:
                     budget.stage(f"{(len(coarse) + len(fine)) * BATCH:,} paths")
-                    runs.append(exit_times(sde, margin, law.draw(BATCH, rng), own, rng, budget.on_time))
+                    runs.append(exit_times(sde, margin, law.draw(BATCH, rng), own, rng, budget.on_time)[:2])
         except NotConverged:
             if outcome is None:
                 raise

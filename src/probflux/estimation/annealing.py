@@ -1,0 +1,96 @@
+"""Annealed importance sampling (Neal, 2001), for dimensions in which no fixed proposal will do."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.arrays import CHUNK, Array, cast, compiled, in_chunks
+from probflux.estimation.mixture import GaussianMixture, log_mixture
+from probflux.networks.base import values
+from probflux.networks.guard import Guarded
+
+CHAINS = 8 * CHUNK
+LEAPS = 3  # in one move of Hamiltonian Monte Carlo
+MOST_STAGES = 400
+
+
+def annealed(
+    network: Guarded, base: GaussianMixture, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """CHAINS points z at a time, each with what stands in for the log of a proposal's density there."""
+
+    def run(count: int, stages: int, steps: Array) -> tuple[Array, Array]:
+        z, log_weights, shares = base.draw(count, rng), np.zeros(count), np.linspace(0, 1, stages + 1) ** 1.5
+        for before, share in zip(shares, shares[1:], strict=False):
+            step = np.interp(before, np.linspace(0, 1, len(steps)), steps)
+            z, gaps, _ = move(network, base, z, before, step, rng)
+            log_weights += (share - before) * gaps
+        return z, log_weights
+
+    # A trial run sets the number of stages. Its points are not used, so the weights stay unbiased.
+    steps = [step_for(network, base, base.draw(256, rng), share, rng) for share in (0.0, 0.3, 1.0)]
+    spread = np.ptp(np.quantile(run(1024, 16, steps)[1], [0.5, 0.977])) / 2
+    stages = int(np.clip(16 * spread**2 / 0.5, 2, MOST_STAGES))
+    while True:
+        z, log_weights = run(CHAINS, stages, steps)
+        yield z, values(network, z) - log_weights
+
+
+def step_for(
+    network: Guarded, base: GaussianMixture, z: Array, share: float, rng: np.random.Generator
+) -> float:
+    """The step at which about 70% of moves are taken."""
+    step = 0.1
+    for k in range(24):
+        z, _, taken = move(network, base, z, share, step, rng)
+        step *= np.exp((taken.mean() - 0.7) * (1.5 if k < 16 else 0.5))
+    return float(step)
+
+
+def move(
+    network: Guarded, base: GaussianMixture, z: Array, share: float, step: float, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """A move that keeps base^(1 − share) × exp(share × u). Gives z, u − log base, and who moved."""
+    root = np.linalg.cholesky(np.tensordot(base.weights, base.covariances, 1))
+    # Single precision is twice as fast, and its rounding is far below the noise of the weights.
+    kernel = partial(
+        _move, *cast((network, base.factors(), root, np.asarray(share), np.asarray(step)), np.float32)
+    )
+    z, gaps, taken = in_chunks(kernel, z.astype(np.float32), rng.integers(2**62, size=len(z)), size=256)
+    return z.astype(float), gaps.astype(float), taken
+
+
+@compiled
+def _move(
+    network: Guarded, base: tuple[Array, ...], root: Array, share: Array, step: Array, z: Array, seeds: Array
+) -> tuple[Array, Array, Array]:
+    def logs(z: Array) -> tuple[Array, Array]:
+        own, known = jax.vmap(network)(z).astype(z.dtype), log_mixture(z, base)
+        return known + share * (own - known), own - known
+
+    def force(z: Array) -> Array:
+        """Any force gives a valid move, so this one does without the guard."""
+        total = jax.grad(
+            lambda z: (share * jax.vmap(network.network)(z) + (1 - share) * log_mixture(z, base)).sum()
+        )
+        return total(z) @ root
+
+    def leap(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        y, momenta = state
+        y = y + steps / 2 * momenta @ root.T
+        momenta = momenta + steps * force(y)
+        return (y + steps / 2 * momenta @ root.T, momenta), None
+
+    keys = jax.random.split(jax.random.key(seeds[0]))
+    first, (chance, jitter) = (
+        jax.random.normal(keys[0], z.shape, z.dtype),
+        jax.random.uniform(keys[1], (2, len(z)), z.dtype),
+    )
+    steps = step * (0.6 + 0.8 * jitter[:, None])
+    y, last = jax.lax.scan(leap, (z, first), length=LEAPS)[0]
+    (before, gaps), (after, new_gaps) = logs(z), logs(y)
+    taken = jnp.log(chance) < after - before + (first**2 - last**2).sum(1) / 2
+    return jnp.where(taken[:, None], y, z), jnp.where(taken, new_gaps, gaps), taken

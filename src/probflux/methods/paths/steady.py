@@ -1,0 +1,152 @@
+"""A steady state as a sum of many Gaussians, fitted to millions of simulated points.
+
+It serves what a network can't resolve, such as the thin sheets of a chaotic attractor, to a few per cent.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtr
+
+from probflux.arrays import Array, chunks, compiled, in_chunks, on_all_cores
+from probflux.errors import ModelError
+from probflux.estimation.gaussians import Gaussians
+from probflux.estimation.mixture import GaussianMixture, monomials
+from probflux.fitting.budget import Budget
+from probflux.methods.cross_check import stays_put
+from probflux.methods.request import Outcome
+from probflux.model.frame import Frame
+from probflux.model.sde import SDE
+from probflux.simulation.burn_in import burn_in
+from probflux.simulation.cloud import memory_of
+from probflux.simulation.supply import PATHS, mixed, snapshots
+
+FIRST, MOST = 32, 2048  # components
+STEPS = 60  # of EM, at each size
+MOMENTUM = 0.8
+CELLS = 256  # at most, into which each component is cut for the error
+AIM = 0.75  # of `tol`
+
+
+def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Outcome:
+    if sde.domain.bounded:
+        raise ModelError("the paths method serves steady states without bounds only")
+    budget.stage("simulating")
+    ensemble = burn_in(sde, rng, budget.on_time)[0]
+    dt = float(ensemble.shared_step) / 2
+    x = mixed(sde, ensemble.x, dt, rng, budget.on_time)
+    frame = Frame.whiten(x)
+    # The judging paths take half the step, so that the error covers the step's bias.
+    training, judging = (map(frame.to_frame, snapshots(sde, x, step, rng)) for step in (dt, dt / 2))
+    mixture, best, steps = GaussianMixture.fit(frame.to_frame(x), FIRST, rng), (np.inf, None), 0
+    while True:
+        budget.stage(f"fitting {len(mixture.weights)} Gaussians")
+        mixture, steps = _fitted(mixture, training, budget), steps + STEPS
+        budget.stage("checking")
+        error = _distance(mixture, islice(judging, 0, None, 2), AIM * tol, rng, budget)
+        best = min(best, (error, mixture), key=lambda pair: pair[0])
+        budget.reached(best[0])
+        if error < AIM * tol or len(mixture.weights) >= MOST or not budget.on_time():
+            break
+        mixture = _split(mixture)
+    error, mixture = best
+    shape = Gaussians.of(mixture.transformed(frame.centre, frame.scale[:, None] * frame.axes))
+    check = stays_put(sde, shape, error, ensemble, memory_of(sde, ensemble, rng), rng)
+    return Outcome("paths", shape, {"shape": error}, PATHS, steps, check=check)
+
+
+def _fitted(mixture: GaussianMixture, supply: Iterator[Array], budget: Budget) -> GaussianMixture:
+    """EM on fresh points at every step, with momentum. The result is the mean over its last third."""
+    count, history, earlier = -(-256 * len(mixture.weights) // PATHS), list[Array](), mixture
+    for _ in range(STEPS):
+        z = np.concatenate(list(islice(supply, count)))
+        kernel = partial(_sums, mixture.coefficients().astype(np.float32))
+        sums = sum(map(np.float64, on_all_cores(kernel, chunks(z.astype(np.float32), size=4096), np.asarray)))
+        history.append(
+            sums + 1e-3 * monomials(mixture.means)
+        )  # so that an empty component stays in its place
+        plain = GaussianMixture.from_sums(history[-1], mixture.covariances)
+        earlier, mixture = mixture, _carried_on(plain, mixture, earlier)
+        if not budget.on_time():
+            break
+    return GaussianMixture.from_sums(sum(history[2 * len(history) // 3 :]), plain.covariances)
+
+
+def _carried_on(new: GaussianMixture, now: GaussianMixture, before: GaussianMixture) -> GaussianMixture:
+    """`new`, plus a share of the last step. Covariances move by their factors, and so stay positive."""
+    root, *roots = (np.linalg.cholesky(part.covariances) for part in (new, now, before))
+    root += MOMENTUM * (roots[0] - roots[1])
+    weights = new.weights * (now.weights / before.weights) ** MOMENTUM
+    covariances = 0.99 * root @ root.mT + 0.01 * new.covariances
+    return GaussianMixture(
+        weights / weights.sum(), new.means + MOMENTUM * (now.means - before.means), covariances
+    )
+
+
+def _split(mixture: GaussianMixture) -> GaussianMixture:
+    """Each component in two, along its longest axis, with the same mean and covariance."""
+    sizes, axes = np.linalg.eigh(mixture.covariances)
+    shift = 0.6 * np.sqrt(sizes[:, -1:]) * axes[..., -1]
+    covariances = mixture.covariances - shift[:, :, None] * shift[:, None]
+    return GaussianMixture.blend(
+        [(0.5, GaussianMixture(mixture.weights, mixture.means + s, covariances)) for s in (shift, -shift)]
+    )
+
+
+def _distance(
+    mixture: GaussianMixture, supply: Iterator[Array], aim: float, rng: np.random.Generator, budget: Budget
+) -> float:
+    """The root of χ², which bounds the L1 error, over cells that are equally likely within each component.
+
+    Two independent halves of the paths are counted. The product of their deviations is free of their noise.
+    """
+    (size, dim), coefficients = mixture.means.shape, mixture.coefficients().astype(np.float32)
+    bins, (_, inverses, shifts) = min(16, int(CELLS ** (1 / dim))), mixture.factors()
+    expected, counts = np.repeat(mixture.weights / bins**dim, bins**dim), np.zeros(2 * size * bins**dim)
+    while True:
+        z = np.concatenate(list(islice(supply, max(16, size // 16))))
+        owners = in_chunks(
+            partial(_owners, coefficients), z.astype(np.float32), rng.random(len(z), np.float32), size=512
+        )
+        local = ndtr(np.einsum("nij,nj->ni", inverses[owners], z) - shifts[owners])
+        places = (
+            np.arange(len(z)) // (PATHS // 2) % 2,
+            owners,
+            *np.minimum(bins * local, bins - 1).astype(int).T,
+        )
+        counts += np.bincount(np.ravel_multi_index(places, (2, size, *[bins] * dim)), minlength=len(counts))
+        one, other = counts.reshape(2, -1) / (counts.sum() / 2) - expected
+        square, noise = (
+            (one * other / expected).sum(),
+            np.linalg.norm((one - other) ** 2 / expected) / np.sqrt(12),
+        )
+        if noise < max(square, aim**2 - square) / 4 or counts.sum() > 2**25 or not budget.on_time():
+            return float(np.fmin(np.sqrt(max(square, 0) + noise), 2.0))
+
+
+def _shares(coefficients: Array, z: Array) -> Array:
+    logs = monomials(z) @ coefficients.T
+    return jnp.exp(jnp.maximum(logs - logs.max(1, keepdims=True), -40))
+
+
+@compiled
+def _sums(coefficients: Array, z: Array) -> Array:
+    def part(z: Array) -> Array:
+        shares = _shares(coefficients, z)
+        return (monomials(z) / shares.sum(1, keepdims=True)).T @ shares
+
+    return jax.lax.map(part, z.reshape(-1, 128, z.shape[1])).sum(0).T
+
+
+@compiled
+def _owners(coefficients: Array, z: Array, uniforms: Array) -> Array:
+    """A component for each point, drawn by its share there: first a group of FIRST, then one of those."""
+    shares = _shares(coefficients, z).reshape(len(z), -1, FIRST)
+    edges = shares.sum(2).cumsum(1)
+    group = (edges[:, :-1] < (level := uniforms[:, None] * edges[:, -1:])).sum(1)
+    own, above = shares[np.arange(len(z)), group], edges[np.arange(len(z)), group, None]
+    return FIRST * group + ((above - own.sum(1, keepdims=True) + own.cumsum(1))[:, :-1] < level).sum(1)

@@ -1,0 +1,74 @@
+"""A steady state in few dimensions: a dense network, and importance sampling from a fitted proposal."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from probflux.arrays import CHUNK, Array
+from probflux.estimation.collocation import Collocation
+from probflux.estimation.constants import by_importance
+from probflux.estimation.fit import Fit, Fitted
+from probflux.estimation.mixture import GaussianMixture
+from probflux.estimation.proposal import Proposal
+from probflux.fitting.budget import Budget
+from probflux.methods.refinement import Verdict
+from probflux.methods.score.survey import Survey
+from probflux.networks.adaptive import Adaptive
+from probflux.networks.base import Network, Sum
+
+POINTS = 32 * CHUNK  # at which slow modes are sought
+ROUGH = 0.02  # an aim for which half as many will do
+
+
+class FewVariables(Survey):
+    _drawn = _focused = False
+
+    def fresh(self, rng: np.random.Generator) -> Network:
+        z = self.training.z
+        return Adaptive.standard_normal(z, self.axes, rng).with_polynomials(z, self.axes)
+
+    def examine(self, network: Network, aim: float) -> Verdict:
+        """If slow modes alone keep a network from `aim`, take their error off and judge it again."""
+        examiner = self._examiner
+        if not self._drawn:
+            examiner.judge_at(*self.proposal.draw(POINTS // (2 if aim > ROUGH else 1), self._rng))
+        self._drawn, best, error, heights = True, network, examiner.examine(self.guard(network)), 0.0
+        if error.crossing is not None and error.slow <= 3 and not self._focused:
+            self._focus(error.crossing)
+            error = examiner.examine(self.guard(network))
+        for _ in range(4):
+            if error.total <= aim or error.fast > aim or error.corrected < error.slow / 2:
+                break
+            heights = heights + error.correction.heights
+            corrected = Sum((network, error.correction.with_heights(heights)))
+            left = examiner.examine(self.guard(corrected))
+            if left.total >= error.total:
+                break
+            best, error = corrected, left
+        return Verdict(best, error.total)
+
+    def normalised(
+        self, fit: Fit, tol: float, rng: np.random.Generator, budget: Budget
+    ) -> tuple[Fitted, float]:
+        log_constant, noise = by_importance(fit.logpdf, self.proposal.draws(rng), tol / 8, budget.on_time)
+        return Fitted(replace(fit, log_constant=np.asarray(log_constant)), self.proposal), noise
+
+    def _focus(self, crossing: Array) -> None:
+        """Once, move most of the judging to where paths cross between wells, and train there too."""
+        rng, self._focused = self._rng, True
+        barriers = self.proposal.refitted(self._examiner.barrier_points(crossing, 4 * CHUNK), rng)
+        self._examiner.judge_at(*self.proposal.blended(barriers, 0.6).draw(3 * POINTS, rng))
+        z = self.frame.to_frame(self.chart.embed(self.chart.box.fold(barriers.draw(8 * CHUNK, rng)[0])))
+        self.training = Collocation.join(
+            [self.training, Collocation.at(self.operator, z, self.region.gauge(z) <= 1)]
+        )
+
+    def _clusters(self, z: Array, rng: np.random.Generator) -> GaussianMixture:
+        count = max(12, 48 // max(2, len(self.chart.warps)))
+        return GaussianMixture.fit(self.thickened(rng.choice(z, 4 * CHUNK), rng), count, rng)
+
+    def _gaps(self, y: Array, hot: Array) -> Array:
+        chart, frame, self.proposal = self.chart, self.frame, Proposal.fit(y, hot, self._rng)
+        z = frame.to_frame(chart.embed(self.proposal.draw(8 * CHUNK, self._rng)[0]))
+        z /= np.maximum(self.region.gauge(z), 1)[:, None]
+        return frame.to_frame(chart.embed(chart.box.fold(chart.project(frame.from_frame(z)))))

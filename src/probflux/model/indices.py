@@ -1,0 +1,46 @@
+"""Indexed variables: `dx[i] = ... for i in 1..100` stands for a hundred statements, about x1 to x100."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from probflux.errors import ModelError
+from probflux.model.parser import plain
+
+LONGEST_RANGE = 100
+_CLAUSE = re.compile(r",?\s+for\s+([^\W\d]\w*)\s+in\s+(ring\s+)?([0-9]{1,9})\s*\.\.\s*([0-9]{1,9})$")
+
+
+def expanded(statement: str) -> list[str]:
+    """A statement for each value of its index, or the statement itself if it has none."""
+    if not (clause := _CLAUSE.search(" ".join(statement.split()))):
+        if re.search(r"\sfor\s", statement):
+            raise ModelError("a range is written 'for i in 1..10' or 'for i in ring 1..10', in whole numbers")
+        return [statement]
+    body, (index, ring), (first, last) = (
+        clause.string[: clause.start()],
+        clause.group(1, 2),
+        map(int, clause.group(3, 4)),
+    )
+    if not 1 <= (count := last - first + 1) <= LONGEST_RANGE:
+        raise ModelError(f"a range has from 1 to {LONGEST_RANGE} values, not {count}")
+
+    def at(value: int) -> str:
+        def site(match: re.Match[str]) -> str:
+            place = value + int(plain(match[1] or "0").replace(" ", ""))
+            if place < 0 and not ring:
+                raise ModelError(f"{match[0]} is negative for {index} = {value}")
+            return f"[{first + (place - first) % count if ring else place}]"
+
+        text = re.sub(rf"\[ ?{index} ?([-+−] ?[0-9]{{1,9}})? ?\]", site, body)
+        return re.sub(rf"(?<![\w.])([0-9.]*){index}(?!\w)", rf"\1({value})", text)
+
+    return [at(value) for value in range(first, last + 1)]
+
+
+def by_variable(entries: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Entries under plain names. One for x serves each of x1, x2, … that has none of its own."""
+    own = {plain(str(name)): entry for name, entry in entries.items()}
+    stems = {name: stem for name in names if (stem := name.rstrip("0123456789")) in own and stem not in names}
+    shared = {name: own[stem] for name, stem in stems.items()}
+    return shared | {name: entry for name, entry in own.items() if name not in stems.values()}
