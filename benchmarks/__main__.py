@@ -1,45 +1,33 @@
 """The benchmark: each solve in a new process, one at a time, printed as Markdown tables."""
 
 import argparse
-import json
 import subprocess
 import sys
-from pathlib import Path
 
+from benchmarks.calibration import calibration
 from benchmarks.domains import DOMAINS
 from benchmarks.problems import PROBLEMS
+from benchmarks.races import grid, rivals
+from benchmarks.scaling import dimension, tolerance
+from benchmarks.tables import HERE, figures, header, label, row, run
 
-HERE = Path(__file__).parent
-
-# The problem, the recipe, and the MAPE and MAE that the paper prints for it (its tables 4 and 5).
+# The problem, the recipe, and the MAPE and MAE that the paper prints for it (its tables 2 to 5).
 PUBLISHED = [
     ("ring", "softplus-10000", 0.0874, 9.74e-4),
     ("ring", "tensor-10000", 0.0384, 5.56e-4),
     ("unimodal", "softplus-6000", 0.1387, 5.40e-3),
     ("unimodal", "tensor-2000", 0.0703, 2.18e-3),
+    ("multimodal-6", "softplus-32", 0.1218, 1.98e-4),
+    ("multimodal-10", "tensor-1000", 0.32, 1.26e-4),
+    ("mixture", "softplus-5000", 0.1838, 1.16e-7),
+    ("gaussian", "tensor-3000", 0.1279, 1.22e-8),
 ]
 
 EVOLVED = [
     *((name, method) for name in ("paper", "splitting", "torus") for method in ("auto", "score", "flow")),
     *(("torus-narrow", "auto"), ("point-start", "auto"), ("growth", "auto"), ("growth", "score")),
-    *(("draining-3", "auto"), ("mixture-10", "auto")),
+    *(("draining-3", "auto"), ("mixture-10", "auto"), ("mixture-50", "auto")),
 ]
-RACERS = [("probflux", sys.executable), ("fplanck", HERE / ".venv/bin/python")]
-
-
-def run(*arguments, python=sys.executable):
-    command = [python, *map(str, arguments)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, cwd=HERE.parent).stdout)
-
-
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def header(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def each(runs, key, form):
@@ -48,10 +36,6 @@ def each(runs, key, form):
 
 def worst(runs, key, form):
     return format(max(run[key] for run in runs), form)
-
-
-def label(name, runs):
-    return name if all(run["converged"] for run in runs) else f"{name} (not converged)"
 
 
 def steady(options):
@@ -72,8 +56,7 @@ def evolve(options):
     for name, method in EVOLVED:
         if name in (options.only or [name]):
             r = run("-m", "benchmarks.measure", "evolve", name, method)
-            figures = f"{r['true']:.2%}", f"{r['claimed']:.2%}", f"{r['seconds']:.0f}", f"{r['gib']:.1f}"
-            row(label(name, [r]), f"auto: {r['method']}" if method == "auto" else method, *figures)
+            row(label(name, [r]), f"auto: {r['method']}" if method == "auto" else method, *figures(r))
 
 
 def flow(options):
@@ -81,25 +64,18 @@ def flow(options):
 
 
 def models(options):
-    subprocess.run([sys.executable, "-m", "benchmarks.bundled"], check=True, cwd=HERE.parent)
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.bundled", *(options.only or ())], check=True, cwd=HERE.parent
+    )
 
 
-def grid(options):
-    header("problem", "true L1", "seconds", "fplanck's true L1", "fplanck's seconds")
-    for name in ("double-well", "ring"):
-        own, theirs = (run(HERE / "fplanck_race.py", name, who, python=python) for who, python in RACERS)
-        row(
-            name,
-            f"{own['true']:.3%}",
-            f"{own['seconds']:.2f}",
-            f"{theirs['true']:.3%}",
-            f"{theirs['seconds']:.2f}",
-        )
+def shares(options):
+    subprocess.run([sys.executable, "-m", "benchmarks.shares"], check=True, cwd=HERE.parent)
 
 
 def recipe(options):
     header("problem", "network-steps", "MAPE", "paper's", "MAE", "paper's", "true L1", "claimed", "seconds")
-    for name, settings, mape, mae in PUBLISHED:
+    for name, settings, mape, mae in (entry for entry in PUBLISHED if entry[0] in (options.only or entry)):
         r = run("-m", "benchmarks.measure", "steady", name, 0, settings)
         errors = (
             f"{r['mape']:.2%}",
@@ -112,13 +88,34 @@ def recipe(options):
         row(name, settings, *errors, f"{r['seconds']:.0f}")
 
 
-def torch(options):
-    r = run(HERE / "torch_recipe.py", python=HERE / ".venv/bin/python")
-    print(f"\nThe paper's recipe on the ring in PyTorch: {r['seconds']:.0f} s, true L1 {r['true']:.2%}")
+def ablations(options):
+    header("problem", "varied", "MAPE", "true L1")
+    varied = [("unimodal", f"order-{order}") for order in (1, 3, 8)] + [
+        ("ring", f"points-{n}") for n in (200, 20_000, 2_000_000)
+    ]
+    for name, settings in varied:
+        r = run("-m", "benchmarks.measure", "steady", name, 0, settings)
+        row(name, settings, f"{r['mape']:.1%}", f"{r['true']:.1%}")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (torch, steady, recipe, evolve, flow, models, grid)}
+    parts = {
+        part.__name__: part
+        for part in (
+            steady,
+            tolerance,
+            dimension,
+            shares,
+            rivals,
+            recipe,
+            ablations,
+            evolve,
+            flow,
+            models,
+            grid,
+            calibration,
+        )
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; left out: all")
     parser.add_argument("--seeds", type=int, default=3)

@@ -1,5 +1,6 @@
 """Models that have no formula for their density, or whose solve is too long for a test."""
 
+import sys
 import time
 from importlib.resources import files
 
@@ -7,7 +8,8 @@ import numpy as np
 
 import probflux as pf
 from benchmarks import problems
-from benchmarks.__main__ import header, row
+from benchmarks.measure import peak_memory
+from benchmarks.tables import header, row
 
 
 def example(name):
@@ -63,9 +65,44 @@ def against_long_paths():
 
 
 def lorenz():
-    text = "dx = 10(y - x) dt + dW1; dy = (x*(28 - z) - y) dt + dW2; dz = (x*y - 8z/3) dt + dW3"
-    p, figures = timed(pf.steady, pf.SDE.parse(text), tol=0.05, max_seconds=60)
-    row("Lorenz-63, for 60 s", *figures, f"E z = {p.mean()[2]:.3g}, where paths give about 23.5")
+    p, figures = timed(pf.steady, example("lorenz"), tol=0.05)
+    first, second = p.expect("x*y - 8z/3"), p.expect("x^2 - x*y - 1/20")
+    row("lorenz, tol = 0.05", *figures, f"two means that are exactly 0: {first!r}, {second!r}")
+
+
+def lorenz_96():
+    text = "dx[i] = ((x[i+1] - x[i-2])*x[i-1] - x[i] + 4) dt + 2 dW[i] for i in ring 1..20"
+    p, figures = timed(pf.steady, pf.SDE.parse(text), tol=0.05, max_seconds=120)
+    balance = p.expect(lambda x: (4 * x - x**2 + 2).mean())
+    row("Lorenz-96, 20-D, for 120 s", *figures, f"the energy balance, exactly 0: {balance!r}")
+
+
+def ginzburg_landau():
+    p, figures = timed(pf.steady, example("ginzburg-landau"), tol=0.05, max_seconds=900)
+    memory, second = peak_memory(), p.cov() + np.outer(p.mean(), p.mean())
+    gaps = np.diag(second) / 0.6118052 - 1, np.diag(np.roll(second, 1, 1)) / 0.4220512 - 1
+    moments = ", ".join(f"{abs(gap.mean()):.2%} (at one site, up to {np.abs(gap).max():.1%})" for gap in gaps)
+    constant = f"log constant {-p.logpdf(np.ones(100)):.4f}, exactly 16.1152"
+    row(
+        "ginzburg-landau, tol = 0.05",
+        *figures,
+        f"{memory:.1f} GiB; {constant}; the two moments within {moments}",
+    )
+
+
+def many_points():
+    p, figures = timed(pf.steady, example("ring"))
+    x, before, started = (
+        np.random.default_rng(0).standard_normal((10**7, 4)),
+        peak_memory(),
+        time.perf_counter(),
+    )
+    p.pdf(x)
+    row(
+        "ring, pdf at 10⁷ points",
+        *figures,
+        f"{time.perf_counter() - started:.0f} s, and {peak_memory() - before:.1f} GiB more",
+    )
 
 
 def sweep():
@@ -81,5 +118,15 @@ def sweep():
 
 if __name__ == "__main__":
     header("model", "method", "claimed", "seconds", "finding")
-    for part in (sweep, known_values, long_evolution, against_long_paths, lorenz):
-        part()
+    for part in (
+        many_points,
+        ginzburg_landau,
+        sweep,
+        known_values,
+        long_evolution,
+        against_long_paths,
+        lorenz,
+        lorenz_96,
+    ):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part()

@@ -5,16 +5,21 @@ python -m benchmarks.calibration steady|evolving SEED solves one model, and prin
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import matplotlib.pyplot as plt
+import numpy as np
 
 import probflux as pf
 from benchmarks import generated
 from benchmarks.measure import best_of, l1_error, worst_l1_error
+from benchmarks.tables import PICTURES, header, row, run
 
-SECONDS = 60
+SECONDS = 90
 HANDICAPS = {
     "stopped early": {"method": "score", "max_seconds": 1e-3},
-    "loose tol": {"method": "score", "tol": 0.1, "max_seconds": SECONDS / 3},
-    "small network": {"network": pf.SoftplusNetwork((8, 4)), "max_seconds": SECONDS / 6},
+    "loose tol": {"method": "score", "tol": 0.1, "max_seconds": SECONDS / 4},
+    "small network": {"network": pf.SoftplusNetwork((8, 4)), "max_seconds": SECONDS / 9},
 }
 
 
@@ -42,6 +47,60 @@ def measured(kind, seed):
         }
         if kind == "evolving" and sde.dim > 3:
             return
+
+
+def calibration(options):
+    """Two models at a time, since no time is measured."""
+    models = [("evolving", seed) for seed in range(10)] + [("steady", seed) for seed in range(30)]
+    with ThreadPoolExecutor(2) as pool:
+        runs = [
+            found
+            for pair in pool.map(lambda model: run("-m", "benchmarks.calibration", *model), models)
+            for found in pair
+        ]
+    for found in runs:
+        print(json.dumps(found), file=sys.stderr)
+    header(
+        "fits",
+        "count",
+        "least claimed / true",
+        "within 3 times",
+        "greatest",
+        "converged",
+        "of those, under tol",
+        "worst true / tol",
+    )
+    figure, panel = plt.subplots(figsize=(5.5, 5), layout="constrained")
+    for name in ("default", *HANDICAPS, "all"):
+        own = [found for found in runs if name in ("all", found["label"])]
+        claimed, true, tol, converged = (
+            np.array([found[key] for found in own]) for key in ("claimed", "true", "tol", "converged")
+        )
+        over, missed = claimed / np.maximum(true, 1e-3), (true / tol)[converged]
+        verdicts = len(missed), (missed < 1).sum(), f"{missed.max():.2f}" if len(missed) else ""
+        row(
+            name,
+            *map(
+                str,
+                (
+                    len(own),
+                    f"{(claimed / true).min():.2f}",
+                    (over <= 3).sum(),
+                    f"{over.max():.1f}",
+                    *verdicts,
+                ),
+            ),
+        )
+        if name != "all":
+            panel.loglog(true, claimed, "o", markersize=4, label=name)
+    line = np.geomspace(5e-6, 2)
+    panel.fill_between(
+        line, line / 2, 3 * np.maximum(line, 1e-3), color="0.92", zorder=0, label="from half to 3 times"
+    )
+    panel.plot(line, line, color="grey", linewidth=0.5)
+    panel.set(xlabel="true L1 error", ylabel="claimed error")
+    panel.legend(frameon=False)
+    figure.savefig(PICTURES / "calibration.png", dpi=90)
 
 
 if __name__ == "__main__":

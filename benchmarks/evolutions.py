@@ -49,16 +49,16 @@ def paper():
     return linear(*fields, [1.0], [[-4.0, -4.0]], [np.diag([0.7, 1.3])], 3.0)
 
 
-def mixture():
-    """Unequal weights in ten dimensions, under a drift and a noise that change in time."""
-    turn, axis = np.roll(np.eye(10), 1, 1) - np.roll(np.eye(10), -1, 1), np.linspace(-1, 1, 10)
+def mixture(dim):
+    """Unequal weights, under a drift and a noise that change in time."""
+    turn, axis = np.roll(np.eye(dim), 1, 1) - np.roll(np.eye(dim), -1, 1), np.linspace(-1, 1, dim)
     return linear(
-        lambda t, xp: -(0.5 + 0.3 * xp.sin(2 * t)) * np.eye(10) + 0.4 * turn,
+        lambda t, xp: -(0.5 + 0.3 * xp.sin(2 * t)) * np.eye(dim) + 0.4 * turn,
         lambda t, xp: xp.cos(t + 3 * axis),
-        lambda t, xp: (0.8 + 0.2 * xp.cos(3 * t)) * np.eye(10),
+        lambda t, xp: (0.8 + 0.2 * xp.cos(3 * t)) * np.eye(dim),
         [0.7, 0.3],
         [axis, -axis],
-        [0.6 * np.eye(10), np.diag(0.8 + 0.3 * axis)],
+        [0.6 * np.eye(dim), np.diag(0.8 + 0.3 * axis)],
         1.5,
     )
 
@@ -170,5 +170,6 @@ EVOLUTIONS = {
     "point-start": point_start,
     "growth": growth,
     "draining-3": draining,
-    "mixture-10": mixture,
+    "mixture-10": lambda: mixture(10),
+    "mixture-50": lambda: mixture(50),
 }

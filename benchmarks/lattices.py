@@ -1,10 +1,12 @@
 """Chains of up to 100 sites, whose density is known exactly."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.problems import Problem, by_inversion
+from benchmarks.problems import Problem, by_inversion, stirred
 
 GRID = np.linspace(-3.2, 3.2, 1601)
 
@@ -43,7 +45,8 @@ def chain(dim):
             cells.append(np.searchsorted(ladder, cells[-1] + rng.random(n)) % len(GRID))
         return GRID[np.transpose(cells)] + step * rng.uniform(-0.5, 0.5, (n, dim))
 
-    return Problem(dim, logpdf, sample, 1.0, stirred_along(logpdf))
+    plain = Problem(dim, logpdf, sample, 1.0)
+    return replace(plain, drift=stirred_along(logpdf)) if dim > 2 else stirred(plain)
 
 
 def soft_chain(dim):
@@ -64,6 +67,6 @@ def soft_chain(dim):
 
 
 LATTICES = {
-    **{f"chain-{dim}": lambda dim=dim: chain(dim) for dim in (3, 5, 10, 20, 40, 100)},
+    **{f"chain-{dim}": lambda dim=dim: chain(dim) for dim in (2, 5, 10, 20, 50, 100)},
     "soft-chain-40": lambda: soft_chain(40),
 }

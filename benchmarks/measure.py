@@ -1,6 +1,6 @@
 """Solve one problem in this process, and print its figures as JSON.
 
-python -m benchmarks.measure steady PROBLEM [SEED [RECIPE]]
+python -m benchmarks.measure steady PROBLEM [SEED [OPTIONS]]
 python -m benchmarks.measure evolve PROBLEM [METHOD [SEED]]
 """
 
@@ -22,20 +22,36 @@ from benchmarks.lattices import LATTICES  # noqa: E402
 from benchmarks.problems import PROBLEMS  # noqa: E402
 
 STEADY = PROBLEMS | DOMAINS | LATTICES
-RECIPES = {
+
+
+def recipe(network, steps, **options):
+    constant = "quadrature" if isinstance(network, pf.TensorNetwork) else "uniform"
+    return {
+        "network": network,
+        "optimizer": pf.Adam(steps),
+        "constant": constant,
+        "max_seconds": 3600,
+        **options,
+    }
+
+
+OPTIONS = {
     "default": {},
-    "tensor-10000": {"network": pf.TensorNetwork(), "optimizer": pf.Adam(), "constant": "quadrature"},
-    "tensor-2000": {"network": pf.TensorNetwork(), "optimizer": pf.Adam(2000), "constant": "quadrature"},
-    "softplus-10000": {"network": pf.SoftplusNetwork(), "optimizer": pf.Adam(), "constant": "uniform"},
-    "softplus-6000": {
-        "network": pf.SoftplusNetwork((20,) * 3),
-        "optimizer": pf.Adam(6000),
-        "constant": "uniform",
+    **{f"tol-{tol}": {"tol": tol, "max_seconds": 900} for tol in (0.05, 0.04, 0.01, 0.003, 0.001)},
+    **{f"tensor-{steps}": recipe(pf.TensorNetwork(), steps) for steps in (2000, 10_000)},
+    **{f"softplus-{steps}": recipe(pf.SoftplusNetwork(), steps) for steps in (5000, 10_000)},
+    "softplus-6000": recipe(pf.SoftplusNetwork((20,) * 3), 6000),
+    "softplus-32": recipe(pf.SoftplusNetwork((32,) * 3), 5000),
+    "tensor-1000": recipe(pf.TensorNetwork(1, (64,) * 3), 1000),
+    "tensor-3000": recipe(pf.TensorNetwork(1, (64,) * 4), 3000),
+    **{f"order-{order}": recipe(pf.TensorNetwork(order, (32, 32)), 1000) for order in (1, 3, 8)},
+    **{
+        f"points-{n}": recipe(pf.SoftplusNetwork(), 2000, constant_points=n) for n in (200, 20_000, 2_000_000)
     },
 }
 
 
-def l1_error(density, problem, count=100_000):
+def l1_error(density, problem, count=50_000):
     x = problem.sample(np.random.default_rng(12345), count)
     excess = np.expm1(density.logpdf(x) - problem.exact(x))
     # Mass that is missing here lies where no sample landed.
@@ -58,25 +74,24 @@ def paper_test_points(problem):
             x = x + 1e-3 * slopes
 
 
+def peak_memory():
+    """In GiB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+
+
 def best_of(solver, *arguments, **options):
     """The result, converged or not, and the figures that every solve has."""
     try:
         result = solver(*arguments, **options)
     except pf.NotConverged as miss:
         result = miss.solution
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
-        30 if sys.platform == "darwin" else 20
-    )
-    figures = {"seconds": time.perf_counter() - STARTED, "gib": memory, "claimed": result.error}
+    figures = {"seconds": time.perf_counter() - STARTED, "gib": peak_memory(), "claimed": result.error}
     return result, figures | {"converged": result.report.converged}
 
 
-def steady(name, seed=0, recipe="default"):
+def steady(name, seed=0, options="default"):
     problem = STEADY[name]()
-    patience = {} if recipe == "default" else {"max_seconds": 3600}
-    density, figures = best_of(
-        pf.steady, problem.sde(), method="score", seed=int(seed), **RECIPES[recipe], **patience
-    )
+    density, figures = best_of(pf.steady, problem.sde(), method="score", seed=int(seed), **OPTIONS[options])
     x = paper_test_points(problem)
     found, exact = density.pdf(x), np.exp(problem.exact(x))
     errors = {"mape": np.abs(found / exact - 1).mean(), "mae": np.abs(found - exact).mean()}

@@ -16,8 +16,8 @@ from scipy.spatial.distance import cdist
 
 import probflux as pf
 from benchmarks import evolutions
-from benchmarks.__main__ import header, row
 from benchmarks.measure import best_of
+from benchmarks.tables import header, row
 from probflux.estimation.stream import Stream
 from probflux.fitting.gauss_newton import gauss_newton
 from probflux.methods.flow.reach import JUDGES, Reach

@@ -59,9 +59,13 @@ def ring():
 
 
 @pytest.fixture(scope="session")
-def python(tmp_path_factory):
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="session")
+def python(home):
     """Run a new interpreter, away from the checkout and from the user's cache."""
-    home = tmp_path_factory.mktemp("home")
 
     def run(*arguments):
         environment = {**os.environ, "XDG_CACHE_HOME": str(home)}

@@ -98,8 +98,10 @@ def test_a_sweep_keeps_the_points_that_worked(probflux, model, tmp_path):
     assert pf.load(tmp_path / "s.pflux")[0] is None
 
 
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
-def test_a_solve_that_is_stopped_loses_nothing(probflux, model, tmp_path, sign):
+@pytest.mark.parametrize(
+    ("sign", "in_a_save"), [(signal.SIGINT, False), (signal.SIGKILL, False), (signal.SIGKILL, True)]
+)
+def test_a_solve_that_is_stopped_loses_nothing(probflux, model, home, tmp_path, sign, in_a_save):
     (output := tmp_path / "r.pflux").write_text("old")
     checkpoint = tmp_path / "r.checkpoint.pflux"
     program = (
@@ -107,12 +109,18 @@ def test_a_solve_that_is_stopped_loses_nothing(probflux, model, tmp_path, sign):
         "from probflux.methods import checkpoint; checkpoint.INTERVAL = 0;"
         "from probflux.cli import app; app()"
     )
+    if in_a_save:  # the second save dies half written
+        program = (
+            "import os; sync = os.fsync;"
+            "die = lambda file: (os.ftruncate(file, 999), os.kill(os.getpid(), 9));"
+            "os.fsync = lambda file: (sync(file), setattr(os, 'fsync', die));"
+        ) + program
     options = ["steady", str(model), "--method", "score", "-o", str(output)]
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path.parent / "cache")}
+    environment = {**os.environ, "XDG_CACHE_HOME": str(home)}
     with subprocess.Popen(
         [sys.executable, "-c", program, *options, "--tol", "1e-12"], env=environment
     ) as solve:
-        while solve.poll() is None and not checkpoint.exists():
+        while solve.poll() is None and (in_a_save or not checkpoint.exists()):
             time.sleep(0.05)
         solve.send_signal(sign)
     assert not pf.load(checkpoint).report.converged

@@ -99,7 +99,7 @@ def test_the_jacobian_against_finite_differences(rng):
     exact = (
         batch.residuals(network.moved(1e-6 * step)) - batch.residuals(network.moved(-1e-6 * step))
     ) / 2e-6
-    np.testing.assert_allclose(batch.jacobian(network) @ step, exact, atol=0.01 * np.abs(exact).max())
+    np.testing.assert_allclose(batch.jacobian(network).times(step), exact, atol=0.01 * np.abs(exact).max())
 
 
 def test_any_flow_on_a_circle_is_periodic_and_has_unit_mass(rng):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import probflux as pf
 from probflux.model.expression import evaluate
 from probflux.model.parser import Scope, parse
+from probflux.simulation.wells import linearised
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -73,6 +74,13 @@ def test_the_same_name_is_the_same_noise():
         ("dx = x" + "/2" * 5000 + " dt", "nested"),
         ("#" * 300_000, "limit"),
         ("", "no equation"),
+        ("dx[i] = x[i+1] dt + dW[i] for i in 1..5", "unknown name 'x6'"),
+        ("dx[i] = dW[i]", "ends with its range"),
+        ("dx[i] = x[2i] dt for i in 1..5", "an index is written"),
+        ("dx[i] = dW[i] for i in 1..N", "whole numbers"),
+        ("dx[i] = dW[i] for i in 1..999999999", "from 1 to 100 values"),
+        ("dx[i] = dW[i] for i in 1..99; dy[i] = dW[i] for i in 1..2", "not 101"),
+        ("dx[i] = (" + "1 + " * 9000 + "1) dt for i in 1..99", "written out"),
     ],
     ids=lambda value: value[:30],
 )
@@ -109,7 +117,10 @@ def test_precedence_is_pythons(text):
 
 
 words = st.sampled_from(
-    [*"x y dx dy dt dW dW1 = + - * / ^ ( ) , ; < and not sin max 2 1e9 t # ² √".split(), "\n"]
+    [
+        *"x y dx dy dt dW dW1 = + - * / ^ ( ) , ; < and not sin max 2 1e9 t # ² √".split(),
+        "\n",
+    ]
 )
 
 
@@ -119,3 +130,27 @@ def test_any_text_gives_a_model_or_a_model_error(text):
     with contextlib.suppress(pf.ModelError):
         sde = pf.SDE.parse("dx = dW + " + text)
         assert terms(sde, np.ones(sde.dim))[0].shape == (sde.dim,)
+
+
+@given(st.integers(3, 12), st.booleans(), st.integers(0, 99))
+@settings(max_examples=6)
+def test_an_indexed_line_against_numpy(count, ring, seed):
+    ends = "" if ring else f"f[0] = 0; x[{count + 1}] = k\n"
+    sites = f"for i in {'ring ' * ring}1..{count}"
+    sde = pf.SDE.parse(
+        f"{ends}f[i] = k*(x[i + 1] - x[i])^n {sites}\ndx[i] = (f[i] - f[i−1] + 2i) dt + x[i] dW[i], {sites}",
+        {"k": 0.5, "n": 3},
+    )
+    x = np.random.default_rng(seed).standard_normal(count)
+    forces = 0.5 * np.diff(x, append=x[0] if ring else 0.5) ** 3
+    drift, noise = terms(sde, x)
+    assert sde.names == tuple(f"x{i + 1}" for i in range(count)) and (noise == np.diag(x)).all()
+    np.testing.assert_allclose(
+        drift, np.diff(forces, prepend=forces[-1] * ring) + 2 * np.arange(1, count + 1)
+    )
+    assert np.isfinite(linearised(sde, x[None], np.ones(count))[0]).all()
+
+
+def test_one_entry_serves_all_of_an_indexed_variable():
+    sde = pf.SDE.parse("dx[i] = dW[i] for i in 1..3", domain={"x": (0, 9)}, initial={"x": 1, "x[2]": 5})
+    assert sde.initial.mean.tolist() == [1, 5, 1] and (sde.domain.bounds == [0, 9]).all()

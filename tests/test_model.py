@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import probflux as pf
+from benchmarks import generated, problems
+from benchmarks.measure import STEADY
 from benchmarks.problems import PROBLEMS
 from probflux.model.chart import Chart
 from probflux.model.frame import Frame
@@ -114,7 +116,7 @@ def exact_residual(sde, logpdf, x):
     "name", ["ring", "stirred-unimodal", "duffing", "full-noise", "chain-5", "soft-chain-40"]
 )
 def test_the_residual_vanishes_on_exact_densities_alone(x64, rng, name):
-    problem = PROBLEMS[name]()
+    problem = STEADY[name]()
     sde, x = problem.sde(), problem.sample(rng, 200)
     assert np.abs(exact_residual(sde, problem.logpdf, x)).max() < 1e-9
     assert np.abs(exact_residual(sde, lambda x: 1.1 * problem.logpdf(x), x)).mean() > 0.01
@@ -138,3 +140,12 @@ def test_reference_problems_are_normalised_and_sampled_rightly(rng, name):
     mode, sd = x[logs.argmax()], 0.2 * x.std(0) * (1 + problem.dim / 6)
     ratio = np.exp(-(((x - mode) / sd) ** 2).sum(1) / 2 - np.log(sd * np.sqrt(2 * np.pi)).sum() - logs)
     assert ratio.mean() == pytest.approx(1, abs=0.06)
+
+
+@pytest.mark.parametrize("seed", [0, 4, 8])
+def test_generated_models_keep_their_density_and_are_sampled_rightly(x64, rng, seed):
+    problem = generated.steady(seed)
+    x = problem.sample(rng, 40_000)
+    assert np.abs(exact_residual(problem.sde(), problem.logpdf, x[:200])).max() < 1e-9
+    narrow = problems.gaussians([1.0], [x.mean(0)], [np.atleast_2d(np.cov(x.T)) / 3], None)
+    assert np.exp(narrow.exact(x) - problem.exact(x)).mean() == pytest.approx(1, abs=0.06)

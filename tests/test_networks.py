@@ -18,6 +18,7 @@ from probflux.networks.base import Network, derivatives, sensitivities, values
 from probflux.networks.evolving import Anchored, InFrame
 from probflux.networks.paper import TensorProduct
 from probflux.networks.parted import Parted
+from probflux.networks.products import Products, polynomial_terms
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -27,7 +28,14 @@ def adaptive(dim, rng):
     return network.grown((rng.standard_normal((4, dim)), rng.standard_normal(4)), 2, rng)
 
 
-@pytest.fixture(params=[adaptive, pf.TensorNetwork(4, (6, 5)).build, pf.SoftplusNetwork((6, 6, 5)).build])
+def products(dim, rng):
+    plain = Products.of(np.eye(dim) + 0.2, polynomial_terms(rng.standard_normal((99, dim)), 1, 3))
+    return plain.extended(plain.successors()[::9])
+
+
+@pytest.fixture(
+    params=[adaptive, products, pf.TensorNetwork(4, (6, 5)).build, pf.SoftplusNetwork((6, 6, 5)).build]
+)
 def network(request, rng):
     network = request.param(3, rng)
     return network.moved(0.3 * rng.standard_normal(len(network.parameters)))
@@ -42,7 +50,7 @@ def test_forward_derivatives_equal_automatic_ones(network, rng):
     z, diffusion = points_and_diffusions(rng)
     automatic = jax.jit(jax.vmap(lambda z, d: Network.derivatives(network, z, d)))(z, diffusion)
     for found, expected in zip(derivatives(network, z, diffusion), automatic, strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-10)
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-10)
 
 
 def test_sensitivities_equal_finite_differences(network, rng):
@@ -50,7 +58,8 @@ def test_sensitivities_equal_finite_differences(network, rng):
     advection, step = rng.standard_normal(z.shape), rng.standard_normal(len(network.parameters))
     (g1, l1), (g0, l0) = (derivatives(network.moved(h * step), z, diffusion) for h in (1e-6, -1e-6))
     expected = ((advection * (g1 - g0)).sum(1) - (l1 - l0)) / 2e-6
-    np.testing.assert_allclose(sensitivities(network, z, advection, diffusion) @ step, expected, atol=1e-5)
+    found = sensitivities(network, z, np.ones(len(z)), advection, diffusion).times(step)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("parted", [False, True])

@@ -58,11 +58,14 @@ def test_leaving_a_ball(dim):
     assert found.mean_time == pytest.approx(0.91 / dim, rel=0.01)
 
 
-def test_a_target_smaller_than_the_first_cells():
+@pytest.mark.parametrize("method", ["grid", "paths"])
+def test_a_target_smaller_than_the_first_cells_or_steps(method):
     ring = "x^2 + y^2 < 0.06^2 or x^2 + y^2 > 1"
-    found = pf.first_passage(pf.SDE.parse("dx = dW1; dy = dW2"), {"x": 0.5, "y": 0}, ring, tol=0.03)
+    found = pf.first_passage(
+        pf.SDE.parse("dx = dW1; dy = dW2"), {"x": 0.5, "y": 0}, ring, 0.03, method=method
+    )
     exact = (0.75 - (1 - 0.06**2) * np.log(0.5) / np.log(0.06)) / 2
-    assert found.mean_time == pytest.approx(exact, rel=0.03)
+    assert abs(found.mean_time - exact) < 2 * found.mean_time.error
 
 
 def test_a_slow_tail_that_has_a_mean():

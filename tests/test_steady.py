@@ -9,9 +9,10 @@ from scipy.stats import norm
 import probflux as pf
 from benchmarks import problems
 from benchmarks.measure import l1_error
+from probflux.simulation.far_field import refuse_unheld
 
 OU = pf.SDE.parse("dx = -k*(x - c) dt + s dW", {"k": 1, "c": 0, "s": 2**0.5})
-LINE = np.linspace(-8, 8, 4001)
+LINE = np.linspace(-16, 16, 8001)
 
 
 def distance(density, exact):
@@ -60,7 +61,7 @@ def test_stratonovich_noise():
 def test_units_do_not_matter(method):
     density = pf.steady(OU.with_parameters(k=1e9, c=1e-5, s=1e-11 * 2e9**0.5), method=method)
     np.testing.assert_allclose(
-        density.pdf(1e-5 + 1e-11 * LINE[1500:2500]), 1e11 * norm.pdf(LINE[1500:2500]), rtol=0.01
+        density.pdf(1e-5 + 1e-11 * LINE[3500:4500]), 1e11 * norm.pdf(LINE[3500:4500]), rtol=0.01
     )
 
 
@@ -105,11 +106,48 @@ def test_a_well_that_no_path_reaches_is_not_overlooked():
         ("dx = (x^2 - 1) dt + 0.7 dW", "x escapes"),
         ("dx = -x dt + dW; dy = -y dt", "y, or a combination with it, collapses"),
         ("dx = (y - x) dt + dW1; dy = (x - y) dt - dW1", "conserved"),
+        ("dx[i] = (x[i+1] - x[i])^3 dt + dW[i] for i in ring 1..5", "shift together"),
+        ("dx = (0.01x - y) dt + dW1; dy = x dt; dz = -z dt + dW2", "escapes"),
+        ("dx = v dt; dv = (1 - x) dt + dW1; dz = -z dt + dW2", "escapes"),
+        ("r = 1 + x1^2 + x2^2 + x3^2; dx[i] = -1.3x[i]/r dt + dW[i] for i in 1..3", "too heavy"),
+        ("dx = -30x exp(-x^2/2) dt + dW1; dy = -y^3 dt + dW2; dz = (y - z) dt + dW3", "x escapes"),
     ],
 )
 def test_models_with_no_steady_density(text, cause):
     with pytest.raises(pf.NoSteadyState, match=cause):
         pf.steady(pf.SDE.parse(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dx = x*(1 - y) dt + dW1; dy = (x^2 - y) dt + 0.3 dW2",
+        "dx = -1e-9x dt + dW1; dy = -y dt + dW2",
+        "r = 1 + x1^2 + x2^2 + x3^2; dx[i] = -1.7x[i]/r dt + dW[i] for i in 1..3",
+    ],
+)
+def test_a_model_that_is_only_just_held_is_not_refused(x64, rng, text):
+    sde = pf.SDE.parse(text)
+    assert refuse_unheld(sde, 0.3 * rng.standard_normal((512, sde.dim)), 100.0) is None
+
+
+def test_a_rare_event_has_a_relative_error(duffing):
+    found = duffing.probability("abs(x) > 6")
+    assert abs(found - 1.43471e-9) < found.error < 0.15 * found
+
+
+def test_a_density_from_paths_alone(tmp_path):
+    problem = problems.stirred(problems.rotated(problems.double_well(barrier=1.5, dim=3)))
+    density = pf.steady(problem.sde(), tol=0.08, method="paths")
+    assert_true_to_its_word(l1_error(density, problem), density)
+    density.save(path := tmp_path / "p.pflux")
+    line = np.linspace(-4, 4, 201)
+    assert np.trapezoid(pf.load(path).marginal("x2").pdf(line), line) == pytest.approx(1, abs=1e-3)
+
+
+def test_paths_that_never_leave_their_wells_give_no_density():
+    with pytest.raises(pf.NotConverged, match="forget"):
+        pf.steady(pf.SDE.parse("dx = (4x - 4x^3 + 0.1) dt + 0.35 dW"), method="paths", max_seconds=6)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +198,6 @@ def test_a_users_own_network(tmp_path):
 def test_a_killed_solve_resumes_from_its_checkpoint(ring, tmp_path):
     problem, density = ring
     density.save(path := tmp_path / "c.pflux")
-    resumed = pf.steady(problem.sde(), checkpoint=path, seed=1)
+    resumed = pf.steady(problem.sde(), checkpoint=path, tol=0.011)
     assert resumed.report.steps < density.report.steps and l1_error(resumed, problem) < 0.01
-    assert pf.load(path).report.seed == 1
+    assert pf.load(path).report.tol == 0.011

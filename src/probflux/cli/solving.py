@@ -30,7 +30,7 @@ def steady(
     start: Start = None,
     as_json: Json = False,
 ) -> None:
-    """Find a model's steady density, by grid or score.
+    """Find a model's steady density, by grid, score or paths.
 
     Example: probflux steady duffing.toml --set c=0.2 -o duffing.pflux
     """
@@ -52,7 +52,7 @@ def evolve(
     start: Start = None,
     as_json: Json = False,
 ) -> None:
-    """Find the density up to time T, by grid, score or flow, from the file's [initial].
+    """Find the density up to time T, by grid, moments, score or flow, from the file's [initial].
 
     The summary is of time T.
 

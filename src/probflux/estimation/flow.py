@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import CHUNK, Array, compiled, in_chunks, over_points
+from probflux.arrays import CHUNK, Array, compiled, in_chunks
 from probflux.estimation.course import Course, Still
 from probflux.estimation.fit import AnyFit, Fitted
 from probflux.estimation.proposal import Proposal
 from probflux.estimation.stream import STEPS, Stream
-from probflux.model.initial import InitialLaw
+from probflux.model.initial import InitialLaw, log_densities
 from probflux.model.window import EDGE
 
 
@@ -32,7 +32,7 @@ class Pushforward(AnyFit):
         return self.law.log_density(first.point(-EDGE, w)) - rise - swelling
 
     def logpdf(self, y: Array) -> Array:
-        logs = in_chunks(partial(_log_densities, self), self.within_reach(y))
+        logs = log_densities(self, self.within_reach(y))
         return np.where(self.chart.domain.contains(y), logs, -np.inf)
 
     def pushed(self, x: Array) -> Array:
@@ -92,11 +92,6 @@ def _pick(streams: Stream, which: int | slice) -> Stream:
 
 
 @compiled
-def _log_densities(fit: Pushforward, y: Array) -> Array:
-    return over_points(fit.log_density, y, together=256)
-
-
-@compiled
 def _pushed(fit: Pushforward, x: Array) -> Array:
     return jax.vmap(fit.pushed)(x)
 
@@ -104,8 +99,7 @@ def _pushed(fit: Pushforward, x: Array) -> Array:
 @compiled
 def _velocities(stream: Stream, s: Array, x: Array) -> Array:
     def velocity(x: Array) -> Array:
-        w, one = stream.place(s, x), jnp.ones(())
-        pace = jax.jvp(lambda s: stream.window.moment(s)[0], (s,), (one,))[1]
-        return jax.jvp(stream.point, (s, w), (one, stream.velocity(s, w)))[1] / pace
+        w = stream.place(s, x)
+        return jax.jvp(stream.point, (s, w), (jnp.ones(()), stream.velocity(s, w)))[1] / stream.window.pace(s)
 
     return jax.vmap(velocity)(x)

@@ -7,7 +7,7 @@ reversed process from x, times h where they stop. They soon come back to the bul
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from probflux.arrays import Array, apply
 from probflux.estimation.averages import Estimate
@@ -19,7 +19,7 @@ from probflux.model.operator import Operator
 from probflux.networks.base import derivatives, values
 
 DRAWS = 2**16
-PATHS = 2048
+PATHS, GROUPS = 2048, 16
 MOST_STEPS = 1500
 STEP = 0.15  # in standard deviations
 LOCAL = 4.0  # how many times its L1 error a fit may be off at the edge of the bulk
@@ -96,25 +96,36 @@ def _correction(
         return -coefficients.advection(score), coefficients.residual(score, laplacian)
 
     # The formula needs the smooth network, not its guard.
-    logs, away, doubts = values(network, z) - values(fit.network, z), np.arange(PATHS), np.zeros(PATHS)
-    for _ in range(MOST_STEPS):
-        home = (values(network, z) > level) & (np.linalg.norm(z, axis=1) < radius) & ~holds(z)
-        if len(away := away[~home]) <= PATHS // 200:
-            factors = np.exp(logs)
-            noise = 2 * factors.std() / factors.mean() / np.sqrt(PATHS)
-            bias = doubts.mean() + 0.01
-            return (factors.mean(), np.hypot(noise, bias)) if noise < 0.3 else None
-        z = z[~home]
+    logs, away, doubts = values(network, z) - values(fit.network, z), np.ones(PATHS, bool), np.zeros(PATHS)
+    for step in range(MOST_STEPS):
+        away &= (values(network, z) < level) | (np.linalg.norm(z, axis=1) > radius) | holds(z)
+        if not np.isfinite(levels := logsumexp(logs.reshape(GROUPS, -1), 1) - np.log(PATHS / GROUPS)).all():
+            break
+        if (shares := softmax(logs)) @ away < 0.005:
+            factors = np.exp(levels)
+            error = np.hypot(
+                2 * factors.std(ddof=1) / factors.mean() / np.sqrt(GROUPS), shares @ doubts + 0.01
+            )
+            return (factors.mean(), error) if error < 0.5 else None
+        if step % 8 == 0:  # resample within each group, so that no few paths carry all the weight
+            edges = (softmax(logs.reshape(GROUPS, -1), 1).cumsum(1) + np.arange(GROUPS)[:, None]).ravel()
+            rows = np.searchsorted(edges[:-1], (np.arange(PATHS) + rng.uniform(0.01, 0.99)) * GROUPS / PATHS)
+            z, away, doubts, logs = z[rows], away[rows], doubts[rows], levels.repeat(PATHS // GROUPS)
         (drift, residual), noise = (
             drift_and_residual(z),
             frame.jacobian @ field_at(dynamics.noise, frame.from_frame(z)),
         )
-        dt = 1 / (np.linalg.norm(drift, axis=1) / STEP + (noise**2).sum(2).max(1) / STEP**2)[:, None]
-        kick = np.sqrt(dt) * apply(noise, rng.standard_normal((len(z), noise.shape[2])))
+        pace = (
+            np.linalg.norm(drift, axis=1) / STEP + (noise**2).sum(2).max(1) / STEP**2 + 3 * np.abs(residual)
+        )
+        dt = (away / pace)[:, None]
+        kick = np.sqrt(dt) * apply(noise, rng.standard_normal((PATHS, noise.shape[2])))
         later_drift, later = drift_and_residual(z + dt * drift + kick)  # Heun's rule
-        z = z + dt * (drift + later_drift) / 2 + kick
-        logs[away] -= dt[:, 0] * (residual + later) / 2
-        doubts[away] += 0.02 * dt[:, 0] * np.abs(residual)
-        if not (np.isfinite(logs).all() and fit.network.region.gauge(z).max() < 3):
-            break
+        moved = z + dt * (drift + later_drift) / 2 + kick
+        kept = (fit.network.region.gauge(moved) < 3) & np.isfinite(later)
+        z, logs = (
+            np.where(kept[:, None], moved, z),
+            np.where(kept, logs - dt[:, 0] * (residual + later) / 2, -np.inf),
+        )
+        doubts += 0.02 * dt[:, 0] * np.abs(residual)
     return None

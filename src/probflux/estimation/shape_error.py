@@ -14,6 +14,8 @@ from probflux.networks.guard import Guarded, Region
 from probflux.networks.layers import Perceptron
 from probflux.simulation.cloud import Branches
 
+FAST_SHARE = 0.75  # the fast part is a standard deviation, and an L1 error is a mean size
+
 
 @dataclass(frozen=True)
 class ShapeError:
@@ -27,7 +29,7 @@ class ShapeError:
     @property
     def total(self) -> float:
         """Two densities are at most 2 apart, which is also the verdict on a fit that is not finite."""
-        return float(np.fmin(np.hypot(self.slow, self.fast) + 2 * self.unchecked, 2.0))
+        return float(np.fmin(np.hypot(self.slow, FAST_SHARE * self.fast) + 2 * self.unchecked, 2.0))
 
 
 class Examiner:

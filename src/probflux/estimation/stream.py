@@ -85,7 +85,7 @@ class Stream(eqx.Module):
 
     def consistent(self, dynamics: Dynamics, s: Array, w: Array, score: Array) -> tuple[Array, Array]:
         """The velocity μ − ∇·D − D∇log ρ that the equation asks for, and σ, both in w and s."""
-        x, (t, pace) = self.point(s, w), jax.jvp(lambda s: self.window.moment(s)[0], (s,), (jnp.ones(()),))
+        x, t, pace = self.point(s, w), self.window.moment(s)[0], self.window.pace(s)
         sliding, jacobian = jax.jacfwd(self.place, (0, 1))(s, x)
         noise = jnp.sqrt(pace) * jacobian @ dynamics.noise(t, x)
         transport = jacobian @ (dynamics.ito_drift(t, x) - dynamics.diffusion_divergence(t, x))

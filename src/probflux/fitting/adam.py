@@ -1,6 +1,6 @@
 """Adam on a fixed set of points, as the score-loss paper trains."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import optax
 
 from probflux.arrays import Array, cast, compiled, take
 from probflux.errors import ModelError
+from probflux.fitting.budget import Budget
 from probflux.networks.base import Trainable
 
 Network = TypeVar("Network", bound=Trainable)
@@ -35,18 +36,15 @@ class Adam:
         if self.steps < 1 or not 2 <= self.batch <= self.points or not self.learning_rate > 0:
             raise ModelError("Adam needs steps ≥ 1, 2 ≤ batch ≤ points and a positive learning rate")
 
-    @property
-    def blocks(self) -> int:
-        return -(-self.steps // BLOCK)
-
     def minimise(
         self,
         network: Network,
         residuals: Callable[[Network, Any], Array],
         data: Any,
         rng: np.random.Generator,
-    ) -> Iterator[Network]:
-        """After each block of steps, yield the mean of its later networks: the last one jitters.
+        budget: Budget,
+    ) -> tuple[Network, int]:
+        """The mean of the last networks, since the very last one jitters; and the steps taken.
 
         `data` is a pytree with a row for each point.
         """
@@ -54,12 +52,12 @@ class Adam:
         network, data = cast((network, data), np.float32)
         state = optax.adam(self.learning_rate).init(eqx.filter(network, network.trainable()))
         count = max(map(len, jax.tree.leaves(data)))
-        for done in range(0, self.steps, BLOCK):
+        for done in budget.run("Adam", range(0, self.steps, BLOCK), -(-self.steps // BLOCK)):
             size = min(BLOCK, self.steps - done)
             epochs = [rng.permutation(count) for _ in range(-(-size * self.batch // count))]
             rows = np.concatenate(epochs)[: size * self.batch].reshape(size, self.batch)
             network, mean, state = _block(self, residuals, network, state, data, rows)
-            yield cast(mean, np.float64)
+        return cast(mean, np.float64), done + size
 
 
 @compiled

@@ -48,11 +48,11 @@ def _huber_weights(residuals: Array) -> Array:
 
 
 def gauss_newton(
-    network: Network, batches: Iterator[Batch], damping: float
+    network: Network, batches: Iterator[Batch], damping: float, held: Array = False
 ) -> Iterator[tuple[Network, float]]:
     """Yield ever better networks with their mean absolute residual.
 
-    Each step is computed on one batch and judged on the next, which it has not seen.
+    Each step is computed on one batch and judged on the next, which it has not seen. `held` parameters stay.
     """
     batch, curvature, step = next(batches), 0.0, 0
     residuals = batch.residuals(network)
@@ -60,7 +60,7 @@ def gauss_newton(
         if step % 4 == 0:
             rows = batch.metric(network)
             metric = rows.gram(len(rows.places) ** -0.5)
-            metric[np.diag_indices_from(metric)] += RIDGE
+            metric[np.diag_indices_from(metric)] += np.where(held, 1e12, RIDGE)
         weights, jacobian = _huber_weights(residuals) / np.sqrt(len(residuals)), batch.jacobian(network)
         # Earlier batches hold the directions that this one happens not to see.
         curvature = jacobian.gram(weights) + MEMORY * curvature

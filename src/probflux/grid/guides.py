@@ -1,17 +1,14 @@
 """What a moving mesh must resolve, besides the density that it holds: the start, the exits and the target."""
 
-from functools import partial
-
-import jax
 import numpy as np
 from scipy.interpolate import RegularGridInterpolator
 
-from probflux.arrays import Array, compiled, in_chunks
+from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.grid.axis import Mesh, Region, points
 from probflux.grid.balance import Balance
 from probflux.grid.layout import Layout
-from probflux.model.initial import InitialLaw
+from probflux.model.initial import InitialLaw, log_densities
 
 
 def ways_out(balance: Balance, losses: Array, layout: Layout) -> list[Array]:
@@ -43,7 +40,7 @@ def first_mesh(
     for _ in range(6):
         mesh = layout.mesh(resolution)
         lines = [axis.centres for axis in mesh]
-        logs = in_chunks(partial(_log_densities, law), points(lines))
+        logs = log_densities(law, points(lines))
         if not np.isfinite(logs.max()):
             raise ModelError(
                 "the start's logpdf must be a number where its samples lie, and never NaN or +inf"
@@ -53,10 +50,5 @@ def first_mesh(
         if layout.suits(mesh, resolution, 1.2):
             break
     tabulated = RegularGridInterpolator(lines, p, bounds_error=False, fill_value=None)(x)
-    missed = tabulated < np.exp(np.minimum(in_chunks(partial(_log_densities, law), x) - logs.max(), 9)) / 2
+    missed = tabulated < np.exp(np.minimum(log_densities(law, x) - logs.max(), 9)) / 2
     return layout, mesh, p, max(1 - missed.mean(), 0.01)
-
-
-@compiled
-def _log_densities(law: InitialLaw, x: Array) -> Array:
-    return jax.vmap(law.log_density)(x)

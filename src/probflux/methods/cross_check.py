@@ -69,10 +69,12 @@ def ends_alike(
         return None
     shares = np.maximum.accumulate(exits.shares.sum(1))
     own = np.interp(rng.random(RUNS * PATHS), shares, exits.times, right=np.inf)
+    own, cut = (np.minimum(t, reached)[:, None] for t in (own, times))
     check = _compared(
         ["the exit time"],
         Domain.unbounded(1),
-        *(np.minimum(t, reached)[:, None] for t in (own, times)),
+        own,
+        cut,
         error + SCHEME,
     )
     ended = np.bincount(ways[times <= reached], minlength=exits.shares.shape[1]) / len(times)

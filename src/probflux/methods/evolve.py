@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from probflux.arrays import float64
 from probflux.errors import ModelError
 from probflux.fitting.adam import Adam
@@ -19,6 +17,7 @@ from probflux.methods.request import Method, Outcome, Request
 from probflux.methods.score import evolve as score
 from probflux.model.sde import SDE
 from probflux.results.evolution import Evolution
+from probflux.results.report import Report
 
 
 @float64
@@ -63,37 +62,26 @@ def evolve(
         request = replace(request, method="flow")
     journey = Journey.of(sde, start_of(sde, initial), float(t_end), tol)
 
+    def evolution(outcome: Outcome, report: Report) -> Evolution:
+        return Evolution(sde.names, report, journey.first, outcome.solution, sde)
+
     with Budget(max_seconds, tol, progress) as budget:
-        saver = Checkpoint(checkpoint, budget)
-        earlier = saver.earlier(Evolution) or start
-
-        def result(outcome: Outcome, finished: bool = True) -> Evolution:
-            return Evolution(
-                sde.names, request.report(outcome, budget, finished), journey.first, outcome.solution, sde
-            )
-
-        def keep(outcome: Outcome) -> None:
-            saver.offer(lambda: result(outcome, finished=False))
-
-        def rng() -> np.random.Generator:
-            return np.random.default_rng(seed)
-
-        course = earlier.course if earlier else None
-        solvers = {
+        saver, rng = Checkpoint(checkpoint, Evolution, evolution, request, budget), request.rng
+        course = earlier.course if (earlier := saver.earlier or start) else None
+        gridless = sde.dim > 2
+        methods = {
             "grid": Method(lambda: grid.solve(journey, tol, rng(), budget), 2, share=0.5),
             "moments": Method(
                 lambda: moments.solve(journey, tol, rng(), budget),
                 100,
-                sde.dim > 2 and moments.serves(journey),
+                gridless and moments.serves(journey),
                 share=0.5,
             ),
             "score": Method(
-                lambda: score.solve(journey, tol, course, keep, rng(), budget),
+                lambda: score.solve(journey, tol, course, saver.keep, rng(), budget),
                 30,
-                finest=2e-3 * (sde.dim <= 2),
+                finest=0 if gridless else 2e-3,
             ),
             "flow": Method(lambda: flow.solve(journey, tol, order or 0, optimizer, rng(), budget), 10, False),
         }
-        evolution = result(request.solve(solvers, budget))
-    saver.finish(evolution)
-    return request.deliver(evolution, evolution.report, budget)
+        return saver.finish(request.solve(methods, budget))

@@ -13,7 +13,7 @@ from probflux.estimation.gaussians import MovingGaussians
 from probflux.estimation.path_error import explained, regressors
 from probflux.estimation.proposal import sobol
 from probflux.fitting.budget import Budget
-from probflux.methods.cross_check import HOPELESS, compared
+from probflux.methods.cross_check import compared
 from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
 from probflux.model.checks import field_at, require_finite
@@ -38,7 +38,7 @@ def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget
     budget.stage("moving Gaussians")
     sde, course = journey.sde, _moved(journey, rng, budget)
     error, check = _bound(sde, course, rng), None
-    if error < HOPELESS:
+    if error < min(2, 100 * tol):  # else the bound, though loose, leaves no hope
         budget.stage("checking against simulation")
         history = follow(sde, journey.law.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
         if error > tol / 8:

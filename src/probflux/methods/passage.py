@@ -58,7 +58,7 @@ def first_passage(
             )
 
     with Budget(max_seconds, tol, progress) as budget:
-        start, rng = confined(law, sde.domain), np.random.default_rng(seed)
+        start, rng = confined(law, sde.domain), request.rng()
 
         def by_grid() -> Outcome:
             found = grid.solve(Journey.of(sde, law, np.inf, tol, region), region, tol, budget)
@@ -77,4 +77,4 @@ def first_passage(
         outcome = request.solve(solvers, budget)
     text, names = until if isinstance(until, str) else None, (*walls, *["until"] * (until is not None))
     passage = Passage(sde.names, request.report(outcome, budget), names, outcome.solution, text, sde)
-    return request.deliver(passage, passage.report, budget)
+    return request.deliver(passage, budget)

@@ -96,6 +96,8 @@ def _project(problem: Problem, network: Any, rng: np.random.Generator, budget: B
     starts, losses = problem.starts(rng), list[float]()
     if starts is None:
         return network, 0
+    if network.linear.any():  # these need no short steps, so let them take all they can first
+        network = next(gauss_newton(network, starts, damping=3e-3, held=~network.linear))[0]
     for step in budget.run("starting", gauss_newton(network, starts, damping=0.1), ROUND_STEPS):
         network, losses = step[0], [*losses, step[1]]
         if len(losses) > 2 and not 1e-4 < losses[-1] < 0.9 * losses[-3]:  # at the floor that the current sets

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from probflux.model.sde import SDE
 from probflux.results.report import Check, Report
 
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -71,6 +69,9 @@ class Request:
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise ModelError(f"the seed must be a whole number from 0 up, not {self.seed!r}")
 
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
     def require_method(self, methods: list[str]) -> None:
         if self.method not in ("auto", *methods):
             raise ModelError(unknown("method", self.method, ["auto", *methods]))
@@ -123,8 +124,8 @@ class Request:
             check=outcome.check,
         )
 
-    def deliver(self, result: Result, report: Report, budget: Budget) -> Result:
-        if report.converged:
+    def deliver(self, result: Any, budget: Budget) -> Any:
+        if (report := result.report).converged:
             return result
         cause = "the solve could get no closer"
         if not budget.on_time():

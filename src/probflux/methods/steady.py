@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from probflux.arrays import float64
 from probflux.errors import ModelError
 from probflux.fitting.adam import Adam
@@ -18,6 +16,7 @@ from probflux.methods.score import steady as score
 from probflux.methods.score.recipe import Recipe
 from probflux.model.sde import SDE
 from probflux.results.density import Density
+from probflux.results.report import Report
 
 
 @float64
@@ -61,31 +60,19 @@ def steady(
             raise ModelError("network, optimizer and constant are options of the score method")
         request = replace(request, method="score")
 
+    def density(outcome: Outcome, report: Report) -> Density:
+        return Density(sde.names, report, sde.names, outcome.solution, sde)
+
     with Budget(max_seconds, tol, progress) as budget:
-        saver = Checkpoint(checkpoint, budget)
-        earlier = saver.earlier(Density) or start
-
-        def result(outcome: Outcome, finished: bool = True) -> Density:
-            return Density(
-                sde.names, request.report(outcome, budget, finished), sde.names, outcome.solution, sde
-            )
-
-        def keep(outcome: Any) -> None:
-            saver.offer(lambda: result(outcome(), finished=False))
-
-        def rng() -> np.random.Generator:
-            return np.random.default_rng(seed)
-
-        shape = earlier.shape if earlier else None
-        solvers = {
+        saver, rng = Checkpoint(checkpoint, Density, density, request, budget), request.rng
+        shape = earlier.shape if (earlier := saver.earlier or start) else None
+        methods = {
             "grid": Method(lambda: grid.solve(sde, tol, rng(), budget), 2, share=0.5),
             "score": Method(
-                lambda: score.solve(sde, tol, recipe, shape, keep, rng(), budget), 100, finest=2e-3
+                lambda: score.solve(sde, tol, recipe, shape, saver.keep, rng(), budget), 100, finest=2e-3
             ),
             "paths": Method(
-                lambda: paths.solve(sde, tol, rng(), budget), 5, not sde.domain.bounded, finest=0.05
+                lambda: paths.solve(sde, tol, rng(), budget), 5, not sde.domain.bounded, finest=0.04
             ),
         }
-        density = result(request.solve(solvers, budget))
-    saver.finish(density)
-    return request.deliver(density, density.report, budget)
+        return saver.finish(request.solve(methods, budget))

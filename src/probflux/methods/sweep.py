@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probflux.errors import ModelError, NoSteadyState, NotConverged
-from probflux.methods.checkpoint import earlier_result, require_writable
+from probflux.methods.checkpoint import earlier_result
 from probflux.methods.request import Request
 from probflux.methods.steady import steady
 from probflux.model.sde import SDE
@@ -44,16 +44,18 @@ def sweep(
     models = [sde.with_parameters(**{parameter: value}) for value in values]
     done: dict[str, Density] = {}
     if checkpoint is not None:
-        require_writable(Path(checkpoint), [".pflux"])
         earlier = earlier_result(Path(checkpoint), Sweep) or ()
         done = {_identity(p.sde): p for p in earlier if p and p.report.converged and p.report.tol <= tol}
     densities = [done.get(_identity(model)) for model in models]
     failures = [None if density else "not solved yet" for density in densities]
     result, neighbour = Sweep(sde.names, parameter, values, tuple(densities), tuple(failures), sde), None
     for k, model in enumerate(models):
+        if densities[k]:
+            neighbour = densities[k]
+            continue
         stopped = False
         try:
-            densities[k] = densities[k] or steady(
+            densities[k] = steady(
                 model, tol, method, seed, max_seconds=max_seconds, progress=progress, start=neighbour
             )
             neighbour, failures[k] = densities[k], None

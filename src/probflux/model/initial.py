@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array
+from probflux.arrays import Array, compiled, in_chunks, over_points
 from probflux.errors import ModelError, unknown
 from probflux.model.functions import TracedField
 from probflux.model.indices import by_variable
@@ -129,6 +130,16 @@ class Law(InitialLaw):
     def check(self, names: Sequence[str]) -> None:
         super().check(names)
         TracedField.of(lambda _, x: self.log_density(x), len(names), "start's logpdf")
+
+
+def log_densities(law: Any, x: Array) -> Array:
+    """Anything's `log_density`, at many points."""
+    return in_chunks(partial(_log_densities, law), x)
+
+
+@compiled
+def _log_densities(law: Any, x: Array) -> Array:
+    return over_points(law.log_density, x, together=256)
 
 
 def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, float] = {}) -> InitialLaw:

@@ -51,6 +51,10 @@ class Window(eqx.Module):
     def time(self, s: float) -> float:
         return float(_moment(self, np.asarray(s))[0])
 
+    def pace(self, s: Array) -> Array:
+        """dt/ds, in JAX."""
+        return jax.grad(lambda s: self.moment(s)[0])(s)
+
     def frame_at(self, t: float) -> Frame:
         return jax.tree.map(np.asarray, _moment(self, np.asarray(self.coordinate(t)))[1])
 

@@ -30,6 +30,9 @@ class Quadratic(Network):
         hessian = self._hessian()
         return self.slope + hessian @ z, jnp.vdot(diffusion, hessian)
 
+    def is_linear(self) -> bool:
+        return True
+
     def _hessian(self) -> Array:
         upper = np.triu_indices(len(self.slope))
         place = np.zeros((len(self.slope),) * 2, int)

@@ -27,6 +27,14 @@ class Trainable(eqx.Module):
         """The trainable leaves as one vector."""
         return np.concatenate([np.ravel(a) for a in jax.tree.leaves(eqx.filter(self, self.trainable()))])
 
+    @property
+    def linear(self) -> Array:
+        """Which `parameters` belong to terms that are linear in theirs."""
+        return np.full(len(self.parameters), self.is_linear())
+
+    def is_linear(self) -> bool:
+        return False
+
     def moved(self, step: Array) -> Self:
         """A copy with `step` added to `parameters`."""
         free, fixed = eqx.partition(self, self.trainable())
@@ -75,6 +83,10 @@ class Sum(Network):
 
     def trainable(self) -> Any:
         return type(self)(tuple(term.trainable() for term in self.terms))
+
+    @property
+    def linear(self) -> Array:
+        return np.concatenate([term.linear for term in self.terms])
 
 
 class Custom(Network):

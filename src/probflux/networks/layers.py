@@ -82,6 +82,9 @@ class Perceptron(Network):
     def with_heights(self, heights: Array) -> "Perceptron":
         return Perceptron(self.layers, heights, self.activation, self.frozen)
 
+    def is_linear(self) -> bool:
+        return self.frozen
+
     def trainable(self) -> Any:
         layers = jax.tree.map(lambda _: not self.frozen, self.layers)
         return Perceptron(layers, True, self.activation, self.frozen)

@@ -76,6 +76,9 @@ class Products(Network):
                 laplacian += 2 * diffusion[own, other] * slope[m] * slope[n] * rest
         return score, self.heights @ laplacian
 
+    def is_linear(self) -> bool:
+        return True
+
     def trainable(self) -> Any:
         return Products(False, False, True)
 
@@ -85,7 +88,7 @@ def polynomial_terms(x: Array, lowest: int, most_pairs: int) -> list[Term]:
     x, (first, second) = (x - x.mean(0)) / x.std(0), np.triu_indices(x.shape[1], 1)
     ties = np.maximum(_partial_correlations(x), _partial_correlations(np.abs(x)))[first, second]
     strongest = np.argsort(-ties)[:most_pairs]
-    pairs = np.sort(strongest[ties[strongest] > 0.1 * (len(ties) > most_pairs)])
+    pairs = np.sort(strongest[ties[strongest] > 0.1 * (len(ties) > most_pairs)]).tolist()
     singles: list[Term] = [((i, a),) for i in range(x.shape[1]) for a in range(lowest, 5)]
     degrees = [(a, b) for a in (1, 2, 3) for b in (1, 2, 3) if lowest <= a + b <= 4]
     return singles + [((first[k], a), (second[k], b)) for k in pairs for a, b in degrees]

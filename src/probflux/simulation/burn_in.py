@@ -11,8 +11,9 @@ from probflux.model.domain import ABSORBING, SIDES
 from probflux.model.ends import require_sound_ends
 from probflux.model.frame import Frame, bulk
 from probflux.model.sde import SDE
-from probflux.simulation.degeneracy import TINY, flat_axis, refuse_escape, refuse_free
+from probflux.simulation.degeneracy import TINY, flat_axis, refuse_escape, refuse_repeating
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
+from probflux.simulation.far_field import refuse_unheld
 from probflux.simulation.wells import find_wells
 
 MOST_STEPS = 60_000
@@ -95,10 +96,12 @@ def _settle(
         if earlier := [x for then, x in history if then <= now / 4]:
             axis = _moving_axis(earlier[-1], ensemble.x)
             if axis is None:
+                refuse_unheld(sde, ensemble.x, now)
                 return ensemble
             moving = sde.names[axis]
             if strides * STRIDE > PATIENCE:
-                refuse_free(sde, ensemble.x, axis)
+                refuse_unheld(sde, ensemble.x, now)
+                refuse_repeating(sde, ensemble.x, axis)
         history.append((now, ensemble.x))
         if strides * STRIDE > PATIENCE and not on_time():
             break

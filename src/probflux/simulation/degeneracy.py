@@ -24,24 +24,13 @@ def refuse_escape(names: Sequence[str], x: Array, room: Array) -> None:
         raise NoSteadyState(f"there is no steady state: {names[escaped.argmax()]} escapes to infinity")
 
 
-def refuse_free(sde: SDE, x: Array, axis: int) -> None:
-    """Refuse an open variable along which the model is the same, or repeats as it would round an angle."""
-    name, unit = sde.names[axis], np.eye(sde.dim)[axis]
-
-    def repeats(shift: Array, rtol: float) -> bool:
-        pairs = (
-            (field_at(f, x), field_at(f, x + shift * unit)) for f in (sde.dynamics.drift, sde.dynamics.noise)
-        )
-        return all((np.abs(a - b) <= rtol * np.abs(a).max(0)).all() for a, b in pairs)
-
-    if sde.domain.ends[axis] != (OPEN, OPEN):
-        return
-    if repeats(10 * x[:, axis].std(), 0):
-        raise NoSteadyState(
-            f"there is no steady state: nothing depends on {name}, so nothing holds it in place"
-        )
-    for period in (4 * np.pi, 360):
-        if repeats(period * np.ceil(10 * x[:, axis].std() / period), 1e-9):
+def refuse_repeating(sde: SDE, x: Array, axis: int) -> None:
+    """Refuse an open variable along which the model repeats, as it would round an angle."""
+    name, fields = sde.names[axis], (sde.dynamics.drift, sde.dynamics.noise)
+    for period in (4 * np.pi, 360) if sde.domain.ends[axis] == (OPEN, OPEN) else ():
+        shift = period * np.ceil(10 * x[:, axis].std() / period) * np.eye(sde.dim)[axis]
+        pairs = ((field_at(field, x), field_at(field, x + shift)) for field in fields)
+        if all((np.abs(a - b) <= 1e-9 * np.abs(a).max(0)).all() for a, b in pairs):
             raise NoSteadyState(
                 f"there is no steady state: the model repeats along {name}, so nothing holds it in place. "
                 f"If {name} is an angle, make it periodic in the domain"

@@ -32,11 +32,11 @@ def exit_times(
     """When each path from `x` ends (inf for never) and at which boundary, and the time that was reached.
 
     `margin` is positive inside the region that ends paths. A step is `fineness` times the shorter of the
-    time so far and the model's own time scale.
+    time so far and the model's own time scale, and less where the region's edge curves sharply.
     """
     require_finite(sde, x[:256])
     times, ways, alive = np.full(len(x), np.inf), np.zeros(len(x), int), np.arange(len(x))
-    t, first, strides = 0.0, None, count()
+    clocks, t, first, strides = np.zeros(len(x)), 0.0, None, count()
     while len(alive) and t < LATEST * (first or np.inf) and next(strides) < most_strides:
         if not on_time():
             raise NotConverged(
@@ -49,20 +49,20 @@ def exit_times(
         )
         shape = (len(x), STRIDE, 2, field_at(sde.dynamics.noise, x[:1]).shape[2])
         noise = rng.standard_normal(shape, np.float32), rng.random((len(x), STRIDE, 2), np.float32)
-        kernel = partial(_stride, sde.dynamics, sde.domain, margin, np.asarray(t), np.asarray(dt))
-        start = x
-        x, ended, way = in_chunks(lambda *parts: kernel(*(np.asarray(p, float) for p in parts)), x, *noise)  # noqa: B023
+        kernel = partial(_stride, sde.dynamics, sde.domain, margin, np.asarray(dt), np.asarray(fineness))
+        start = clocks, x
+        clocks, x, ended, way = in_chunks(kernel, clocks, x, *noise)
         if (
             t == 0 and np.isfinite(ended).mean() > 0.1 and first > 1e-60
         ):  # the boundary was nearer than it looked
-            x, first = start, first / 16
+            (clocks, x), first = start, first / 16
             continue
         if not np.isfinite(x[np.isinf(ended)]).all():
             raise NotConverged(f"paths escape to infinity, or the model is not finite, near t = {t:.3g}")
-        times[alive], ways[alive] = ended[: len(alive)], way[: len(alive)]
-        t, left = t + STRIDE * dt, np.isinf(times[alive])
-        x, alive = x[: len(left)][left], alive[left]
-    return times, ways, t
+        times[alive], ways[alive] = ended, way
+        t, left = clocks.max(), np.isinf(times[alive])
+        clocks, x, alive = clocks[left], x[left], alive[left]
+    return times, ways, clocks.min(initial=t)
 
 
 def _clearances(domain: Domain, margin: Field | None, x: Array) -> Array:
@@ -99,28 +99,41 @@ def _stride(
     dynamics: Dynamics,
     domain: Domain,
     margin: Field | None,
-    t: Array,
-    dt: Array,
-    x: Array,
-    normals: Array,
-    uniforms: Array,
-) -> tuple[Array, Array, Array]:
+    longest: Array,
+    fineness: Array,
+    *rows: Array,
+) -> tuple[Array, ...]:
+    """`rows` are each path's time and place, and its normal and uniform numbers."""
     clearances = partial(_clearances, domain, margin)
 
+    def step_at(t: Array, x: Array) -> Array:
+        """The bridge takes a boundary to be flat, so its slope must change little within a step."""
+        if margin is None:
+            return longest
+        noise = dynamics.noise(t, x)
+
+        def room(kick: Array) -> Array:
+            return clearances(x + noise @ kick)[-1]
+
+        none = jnp.zeros(noise.shape[1])
+        slope, bend = jax.grad(room)(none), jnp.linalg.norm(jax.hessian(room)(none))
+        return jnp.fmin(
+            longest, jnp.maximum(fineness * (slope @ slope / bend + abs(room(none))) / bend, 1e-6 * longest)
+        )
+
     def advance(state: tuple[Array, ...], inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
-        (x, ended, way), (now, normals, (chance, share)) = state, inputs
-        y = step(dynamics, domain, now, x, dt, normals)
-        chances = crossings(dynamics, clearances, now, x, y, dt)
-        met = 1 - jnp.cumprod(1 - chances) > chance
+        (t, x, ended, way), (normals, (chance, share)) = state, inputs
+        y = step(dynamics, domain, t, x, dt := step_at(t, x), normals.astype(float))
+        met = 1 - jnp.cumprod(1 - crossings(dynamics, clearances, t, x, y, dt)) > chance
         ends = met[-1] & jnp.isinf(ended)
         return (
+            t + dt,
             domain.fold(y),
-            jnp.where(ends, now + share * dt, ended),
+            jnp.where(ends, t + share * dt, ended),
             jnp.where(ends, met.argmax(), way),
         ), None
 
-    def path(x: Array, normals: Array, uniforms: Array) -> tuple[Array, ...]:
-        inputs = t + dt * np.arange(STRIDE), normals, uniforms
-        return jax.lax.scan(advance, (x, jnp.array(np.inf), jnp.array(0)), inputs)[0]
+    def path(t: Array, x: Array, *numbers: Array) -> tuple[Array, ...]:
+        return jax.lax.scan(advance, (t, x, jnp.array(np.inf), jnp.array(0)), numbers)[0]
 
-    return jax.vmap(path)(x, normals, uniforms)  # type: ignore[return-value]
+    return jax.vmap(path)(*rows)

@@ -24,8 +24,7 @@ def find_wells(sde: SDE, frame: Frame, rng: np.random.Generator) -> Array:
     x = sde.domain.fold(frame.centre + scale * FARTHEST ** rng.random((starts, 1)) * directions)
     with np.errstate(all="ignore"):
         for _ in range(50):
-            slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=starts)
-            slope, drift = slope * scale / scale[:, None], drift / scale
+            slope, drift = linearised(sde, x, scale)
             usable = np.isfinite(drift.sum(1)) & np.isfinite(np.linalg.slogdet(slope)[1])
             x, slope = x[usable], slope[usable]
             step = np.linalg.solve(slope, drift[usable, :, None])[..., 0]
@@ -51,6 +50,12 @@ def require_connected(sde: SDE, wells: Array, home: Frame, points: Array, hot: A
                 f"the well at {sde.describe(well)} is cut off by a barrier that paths never cross, "
                 "even with much more noise. The weights of such wells can't be found"
             )
+
+
+def linearised(sde: SDE, x: Array, scale: Array) -> tuple[Array, Array]:
+    """The drift's slope, and the drift, in units of `scale`."""
+    slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=STARTS if sde.dim <= 30 else 64)
+    return slope * scale / scale[:, None], drift / scale
 
 
 @compiled

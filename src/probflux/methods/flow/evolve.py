@@ -10,7 +10,7 @@ from probflux.arrays import CHUNK, Array, compiled, in_chunks
 from probflux.errors import ModelError
 from probflux.estimation.flow import Flow
 from probflux.estimation.stream import State, Stream
-from probflux.fitting.adam import BLOCK, Adam
+from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
 from probflux.methods.cross_check import HOPELESS, compared
 from probflux.methods.flow.reach import JUDGES, Reach
@@ -50,8 +50,7 @@ def solve(
         if adam is None:
             (network, _), taken = refine(reach, network, aim_of(tol, len(windows)), rng, budget)
         else:
-            *_, (blocks, network) = enumerate(budget.run("Adam", reach.by_adam(adam, rng), adam.blocks), 1)
-            taken = min(adam.steps, blocks * BLOCK)
+            network, taken = reach.by_adam(adam, rng, budget)
         found = reach.findings(network, carried)
         streams[k], particles, carried = (
             replace(stream, network=network),

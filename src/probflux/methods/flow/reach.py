@@ -13,6 +13,7 @@ from probflux.arrays import Array, compiled, eliminated, in_chunks
 from probflux.estimation.flow_error import error_field, sizes
 from probflux.estimation.stream import STEPS, State, Stream
 from probflux.fitting.adam import Adam
+from probflux.fitting.budget import Budget
 from probflux.methods.flow.trajectories import GROUP, Trajectories, jittered, trajectory_loss
 from probflux.methods.refinement import Problem, Verdict
 from probflux.model.dynamics import Dynamics
@@ -55,7 +56,7 @@ class Reach(Problem):
             groups = max(4, round(1.5 * size / (GROUP * (STEPS + 1) * dim)))
             yield Trajectories(self.stream, self.dynamics, [group() for _ in range(groups)])
 
-    def by_adam(self, adam: Adam, rng: np.random.Generator) -> Iterator[Velocity]:
+    def by_adam(self, adam: Adam, rng: np.random.Generator, budget: Budget) -> tuple[Velocity, int]:
         def losses(network: Velocity, states: State) -> Array:
             network, states = jax.tree.map(lambda leaf: leaf.astype(float), (network, states))
             return jax.vmap(partial(trajectory_loss, replace(self.stream, network=network), self.dynamics))(
@@ -63,7 +64,7 @@ class Reach(Problem):
             )
 
         states = tuple(part[JUDGES : JUDGES + adam.points] for part in self.particles)
-        return adam.minimise(self.stream.network, losses, states, rng)
+        return adam.minimise(self.stream.network, losses, states, rng, budget)
 
     def examine(self, network: Velocity, aim: float) -> Verdict:
         return Verdict(network, float(self.findings(network, np.zeros(JUDGES)).errors.max()))
@@ -104,7 +105,7 @@ def _witnessed(stream: Stream, dynamics: Dynamics, nodes: Array, *states: Array)
     def at_node(s: Array, state: State) -> tuple[Array, ...]:
         w, defects = state[0], stream.defects(dynamics, s, state)
         lift, to_x = jax.jacfwd(stream.features, 1)(s, w), jax.jacfwd(stream.point, 1)(s, w)
-        pace, square = jax.grad(lambda s: stream.window.moment(s)[0])(s), 0.0
+        pace, square = stream.window.pace(s), 0.0
         for defect in defects:
             for axis in range(defect.ndim):  # each product takes the first axis, and puts it last
                 defect = jnp.tensordot(defect, eliminated(to_x)[0] if axis else to_x.T, (0, 0))

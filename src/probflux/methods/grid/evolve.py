@@ -6,7 +6,6 @@ import numpy as np
 
 from probflux.errors import NotConverged
 from probflux.estimation.snapshots import Snapshots
-from probflux.estimation.table import RICHARDSON
 from probflux.fitting.budget import Budget
 from probflux.grid.march import march
 from probflux.methods.cross_check import keeps_up
@@ -16,6 +15,7 @@ from probflux.methods.request import Outcome
 
 MOST_NUMBERS = 10**8
 COMPARISONS = 24
+LEFT = 0.33  # the share of the change on refining that is taken to be left: a quarter, at fourth order
 
 
 def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget) -> Outcome:
@@ -41,7 +41,7 @@ def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget
         for t in served[np.unique(np.linspace(0, len(served) - 1, COMPARISONS).round().astype(int))]:
             (table, mass), (other, other_mass) = fine.table(t), coarse.table(t)
             worst = max(worst, table.distance(other, mass, other_mass))
-        parts = {"cells": RICHARDSON * worst, "range": 2 * lost, "start": journey.start_error}
+        parts = {"cells": LEFT * worst, "range": 2 * lost, "start": journey.start_error}
         cells = max(values.size for values in fine.values)
         return Outcome("grid", replace(fine, coarse=coarse), parts, cells, len(fine.times))
 

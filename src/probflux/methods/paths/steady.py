@@ -42,7 +42,8 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
     frame = Frame.whiten(x)
     # The judging paths take half the step, so that the error covers the step's bias.
     training, judging = (map(frame.to_frame, snapshots(sde, x, step, rng)) for step in (dt, dt / 2))
-    mixture, best, steps = GaussianMixture.fit(frame.to_frame(x), FIRST, rng), (np.inf, None), 0
+    mixture = GaussianMixture.fit(frame.to_frame(x), FIRST, rng)
+    best, steps = (np.inf, mixture), 0
     while True:
         budget.stage(f"fitting {len(mixture.weights)} Gaussians")
         mixture, steps = _fitted(mixture, training, budget), steps + STEPS

@@ -27,7 +27,7 @@ def solve(
     journey: Journey,
     tol: float,
     earlier: Course | None,
-    keep: Callable[[Outcome], None],
+    keep: Callable[[Callable[[], Outcome]], None],
     rng: np.random.Generator,
     budget: Budget,
 ) -> Outcome:
@@ -54,7 +54,7 @@ def solve(
         error = max(error, found.errors[found.times >= journey.first].max(initial=0))
         parts = {"shape": error, "start": journey.start_error, "constant": 2 * CONSTANT_SHARE * tol}
         outcome = Outcome("score", Stages(chart, tuple(stages)), parts, size, steps)
-        keep(outcome)
+        keep(lambda: outcome)  # noqa: B023
     budget.stage("checking against simulation")
     if not outcome.error < HOPELESS:
         return outcome

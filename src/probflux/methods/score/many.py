@@ -21,7 +21,7 @@ from probflux.methods.score.survey import Survey
 from probflux.model.sde import SDE
 from probflux.networks.base import Network, Sum, values
 from probflux.networks.guard import Guarded
-from probflux.networks.products import Products, polynomial_terms
+from probflux.networks.products import Products, Term, polynomial_terms
 from probflux.networks.pursuit import Pursuit
 
 MANY = 31  # variables
@@ -57,7 +57,7 @@ class ManyVariables(Survey):
             self.importance(network), (3 * len(network.parameters) // CHUNK + 4) * CHUNK, rng
         )
         known, residuals = loss.jacobian(network).rows(), loss.residuals(network)
-        candidates, new = products.successors(), []
+        candidates, new = products.successors(), list[Term]()
         for start in rng.permutation(range(0, len(candidates), OFFERED))[:12]:
             terms = candidates[start : start + OFFERED]
             offered = loss.jacobian(network, Products.of(self.axes, terms)).rows()

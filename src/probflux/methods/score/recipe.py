@@ -11,7 +11,7 @@ from probflux.arrays import Array
 from probflux.errors import ModelError, unknown
 from probflux.estimation.constants import by_quadrature, by_uniform_points
 from probflux.estimation.fit import Fit
-from probflux.fitting.adam import BLOCK, Adam
+from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
 from probflux.methods.refinement import Verdict
 from probflux.methods.score.survey import Survey
@@ -74,11 +74,9 @@ def train(
     # Adam does not mind the loss's scale, but single precision does.
     rate = np.abs(points.coefficients.diffusion).mean()
     data = points.z, Coefficients(*(part / rate for part in points.coefficients))
-    blocks = 0
-    for trained in budget.run("Adam", adam.minimise(network, _residuals, data, rng), adam.blocks):
-        network, blocks = trained, blocks + 1
+    network, steps = adam.minimise(network, _residuals, data, rng, budget)
     budget.stage("checking")
-    return survey.examine(network, aim=2.0), min(adam.steps, blocks * BLOCK)  # judged as it is, uncorrected
+    return survey.examine(network, aim=2.0), steps  # judged as it is, uncorrected
 
 
 def box_constant(survey: Survey, fit: Fit, recipe: Recipe, rng: np.random.Generator) -> float:

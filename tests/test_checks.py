@@ -1,0 +1,33 @@
+"""The check against simulation must fail when it is handed the answer to another model."""
+
+import pytest
+
+import probflux as pf
+from probflux.methods.cross_check import ends_alike, keeps_up, stays_put
+from probflux.methods.journey import Journey
+from probflux.simulation.burn_in import burn_in
+
+pytestmark = pytest.mark.usefixtures("x64")
+TEXT, START = "dx = -x dt + s dW", {"x": {"mean": 1, "sd": 0.1}}
+RIGHT = pf.SDE.parse(TEXT, {"s": 1}, initial=START)
+WRONG = RIGHT.with_parameters(s=2)
+
+
+def test_a_steady_state(rng):
+    density, ensemble = pf.steady(RIGHT), burn_in(WRONG, rng, lambda: True)[0]
+    assert density.report.check.passed and not stays_put(WRONG, density.shape, 0.0, ensemble, 4, rng).passed
+
+
+def test_an_evolution(rng):
+    evolution, journey = pf.evolve(RIGHT, 1.0), Journey.of(WRONG, WRONG.initial, 1.0, 0.01)
+    assert evolution.report.check.passed and not keeps_up(journey, evolution.course, 0.0, rng).passed
+
+
+def test_a_passage(rng):
+    wall = {"x": {"lower": 0, "lower_wall": "absorbing"}}
+    right, wrong = (pf.SDE.parse(TEXT, {"s": s}, wall, initial=START) for s in (1, 2))
+    passage = pf.first_passage(right)
+    assert (
+        passage.report.check.passed
+        and not ends_alike(wrong, wrong.initial, None, passage.exits, 0.0, rng).passed
+    )
