@@ -17,11 +17,11 @@ WELLS = {
     "double-well": ("dx = (x - x^3 + 0.1) dt + dW", lambda x: x**4 / 4 - x**2 / 2 - 0.1 * x, 2.8),
     **{
         f"ring-{dim}": (
-            f"f = 2*(1 - {' - '.join(f'x{i + 1}^2' for i in range(dim))}); dx[i] = f*x[i] dt + dW[i] for i in 1..{dim}",
+            f"f = 2*(1 - {squares}); dx[i] = f*x[i] dt + dW[i] for i in 1..{dim}",
             lambda *x: (sum(a**2 for a in x) - 1) ** 2 / 2,
             2.1,
         )
-        for dim in (2, 3)
+        for dim, squares in ((2, "x1^2 - x2^2"), (3, "x1^2 - x2^2 - x3^2"))
     },
 }
 # fpcross's own example: dx = −Ax dt + dW, from a standard normal, up to t = 5.

@@ -84,7 +84,5 @@ def kernels():
         started = time.perf_counter()
         x = example("ring").simulate(6, paths, pf.Gaussian(np.zeros(4), 0.3), 13).x[:, 3:].reshape(-1, 4).T
         seconds, usual = time.perf_counter() - started, x.shape[1] ** -0.125
-        yield (
-            seconds,
-            min(ring_error(lambda y, k=gaussian_kde(x, share * usual): k(y.T)) for share in (0.5, 0.7, 1)),
-        )  # noqa: B008
+        estimates = (gaussian_kde(x, share * usual) for share in (0.5, 0.7, 1))
+        yield seconds, min(ring_error(lambda y, kde=kde: kde(y.T)) for kde in estimates)

@@ -60,6 +60,5 @@ if __name__ == "__main__":
     a = np.random.default_rng(0).standard_normal((8192, 2000), np.float32)
     with jax.enable_x64(True):
         own, b = rate(Jacobian.of(lambda rows: rows, a).gram, *a.shape), a.copy()
-    print(
-        f"\nThe normal equations run at {own} GFLOP/s, and NumPy's float32 product at {rate(lambda: a.T @ b, *a.shape)}."
-    )
+    plain = rate(lambda: a.T @ b, *a.shape)
+    print(f"\nThe normal equations run at {own} GFLOP/s, and NumPy's float32 product at {plain}.")

@@ -67,3 +67,10 @@ def test_gaussians_say_how_wrong_they_are_for_a_nonlinear_model(bend):
     exact, line = pf.evolve(sde, 2.0, tol=1e-3), np.linspace(-5, 5, 2001)
     true = max(np.trapezoid(np.abs(found.at(t).pdf(line) - exact.at(t).pdf(line)), line) for t in (0.5, 1, 2))
     assert true / 2 < found.error < 3 * true
+
+
+def test_gaussians_notice_a_rare_escape():
+    sde = pf.SDE.parse("dx = (5 + 5tanh(30(x - 3)) - x) dt + dW", initial={"x": {"mean": 0, "sd": 0.5}})
+    with pytest.raises(pf.NotConverged) as miss:
+        pf.evolve(sde, 200, method="moments")
+    assert miss.value.solution.error > 0.03

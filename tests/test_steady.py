@@ -122,6 +122,7 @@ def test_models_with_no_steady_density(text, cause):
     "text",
     [
         "dx = x*(1 - y) dt + dW1; dy = (x^2 - y) dt + 0.3 dW2",
+        "dx = (tanh(x) - 2tanh(y)) dt + 0.1 dW1; dy = (4tanh(x) - 2y) dt + 0.1 dW2",
         "dx = -1e-9x dt + dW1; dy = -y dt + dW2",
         "r = 1 + x1^2 + x2^2 + x3^2; dx[i] = -1.7x[i]/r dt + dW[i] for i in 1..3",
     ],

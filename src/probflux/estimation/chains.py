@@ -70,8 +70,13 @@ class Chains(Shape):
         Its normaliser is sampled at the point's own value and at others, which makes the weight unbiased.
         """
         rng, axes = np.random.default_rng(uniforms[0].view(np.uint64)), list(axes)
-        rows, copies = np.unique(rng.integers(len(self.z), size=len(uniforms)), return_inverse=True)
-        frame, z = self.fit.frame, self.z[rows].astype(float)
+        # In order, so that a pool's blocks have chains of their own. If all are taken, they move on first.
+        places = (np.arange(len(uniforms)) + rng.random(len(uniforms))) / len(uniforms) * len(self.z)
+        rows, copies = np.unique(places.astype(int), return_inverse=True)
+        frame, z = (
+            self.fit.frame,
+            self._moved(self.z[rows].astype(float), FORGETTING * (len(uniforms) > len(self.z)), rng),
+        )
         precision = np.linalg.inv(np.tensordot(self.base.weights, self.base.covariances, 1))
         root = 1.2 * np.linalg.cholesky(np.linalg.inv(precision[np.ix_(axes, axes)]))
         shifts = (z - self.base.weights @ self.base.means) @ precision[:, axes] @ root @ root.T / 1.2**2

@@ -30,7 +30,7 @@ class Checkpoint:
         self.earlier = earlier_result(Path(path), kind) if path else None
 
     def keep(self, outcome: Callable[[], Outcome]) -> None:
-        if self.path and self._budget.elapsed - self._saved > INTERVAL:
+        if self._budget.elapsed - self._saved > INTERVAL and self.path:
             self._result(outcome(), finished=False)
             self._saved = self._budget.elapsed
 

@@ -14,6 +14,7 @@ from probflux.estimation.course import Course
 from probflux.estimation.exits import Exits
 from probflux.estimation.shape import Shape
 from probflux.methods.journey import Journey
+from probflux.methods.request import HOPELESS
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Field
 from probflux.model.initial import InitialLaw
@@ -23,7 +24,6 @@ from probflux.simulation.ensemble import PATHS, Ensemble
 from probflux.simulation.exit_times import exit_times
 from probflux.simulation.history import looks
 
-HOPELESS = 0.5  # an error at which a check has nothing to add
 RUNS = 6
 MOST_STRIDES = 300  # a longer run is compared as far as these go
 SCHEME = 0.03  # what the simulator's own steps may shift a distribution function by

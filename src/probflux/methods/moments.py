@@ -5,11 +5,12 @@ The equation is linear in p, so the parts move independently. The score residual
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid, solve_ivp
-from scipy.special import ndtri, softmax
+from scipy.special import chdtri, ndtri, softmax
 
 from probflux.arrays import Array, dot
 from probflux.errors import ModelError, NotConverged
 from probflux.estimation.gaussians import MovingGaussians
+from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.path_error import explained, regressors
 from probflux.estimation.proposal import sobol
 from probflux.fitting.budget import Budget
@@ -43,6 +44,11 @@ def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget
         history = follow(sde, journey.law.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
         if error > tol / 8:
             error = min(error, _along_paths(sde, course, history, rng))
+        # The residual is taken where the Gaussians are, and so misses a rare escape from them.
+        error += 2 * max(
+            _strays(course.mixture(t)[0], x)
+            for t, x in list(zip(history.times, history.points, strict=True))[::-8]
+        )
         check = compared(
             sde, course.at(journey.end, tol, rng).shape.draw(PATHS, rng), history.points[-1], error
         )
@@ -125,6 +131,15 @@ def _bound(sde: SDE, course: MovingGaussians, rng: np.random.Generator) -> float
         x = course.mixture(t)[0].draw(NODES, rng)
         total += span * np.abs(_residuals(sde, course, t, x)).mean()
     return float(np.fmin(total, 2.0))
+
+
+def _strays(mixture: GaussianMixture, x: Array) -> float:
+    """The share of the points that lie where no component would put one."""
+    _, inverses, shifts = mixture.factors()
+    nearest = np.min(
+        [((x @ inverse.T - shift) ** 2).sum(1) for inverse, shift in zip(inverses, shifts, strict=True)], 0
+    )
+    return float(np.mean(nearest > chdtri(x.shape[1], 1e-8)))
 
 
 def _along_paths(sde: SDE, course: MovingGaussians, history: History, rng: np.random.Generator) -> float:

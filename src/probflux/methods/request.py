@@ -14,6 +14,7 @@ from probflux.fitting.budget import Budget
 from probflux.model.sde import SDE
 from probflux.results.report import Check, Report
 
+HOPELESS = 0.5  # an error at which a check against simulation has nothing to add
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
 
 
@@ -94,7 +95,11 @@ class Request:
             budget.max_seconds = self.max_seconds * (1 if method is able[-1] else method.share)
             try:
                 found = method.solve()
-                best = min(best or found, found, key=lambda outcome: (not outcome.agrees, outcome.error))
+                best = min(
+                    best or found,
+                    found,
+                    key=lambda outcome: (outcome.error >= HOPELESS, not outcome.agrees, outcome.error),
+                )
             except (NotConverged, ModelError) as miss:
                 if isinstance(miss, ModelError) and method is able[0]:
                     raise

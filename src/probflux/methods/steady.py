@@ -72,7 +72,7 @@ def steady(
                 lambda: score.solve(sde, tol, recipe, shape, saver.keep, rng(), budget), 100, finest=2e-3
             ),
             "paths": Method(
-                lambda: paths.solve(sde, tol, rng(), budget), 5, not sde.domain.bounded, finest=0.04
+                lambda: paths.solve(sde, tol, rng(), budget), 4, not sde.domain.bounded, finest=0.04
             ),
         }
         return saver.finish(request.solve(methods, budget))

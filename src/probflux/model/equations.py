@@ -52,7 +52,7 @@ class Equations:
     def parse(cls, text: str, parameters: Collection[str], first_line: int = 1) -> Self:
         if len(text) > LONGEST:
             raise ModelError(f"the equations have {len(text):,} characters; the limit is {LONGEST:,}")
-        statements = [(line, *_sides(line)) for line in _expanded(_lines(text, first_line))]
+        statements = [(line, *_sides(line)) for line in _expanded(list(_lines(text, first_line)), parameters)]
         lines = _variables(statements, parameters)
         if len(lines) > MOST_VARIABLES:
             raise ModelError(f"a model has from 1 to {MOST_VARIABLES} variables, not {len(lines)}")
@@ -156,11 +156,12 @@ def _lines(text: str, first_line: int) -> Iterator[Line]:
             pending, unclosed = "", 0
 
 
-def _expanded(lines: Iterator[Line]) -> Iterator[Line]:
-    length = 0
+def _expanded(lines: list[Line], parameters: Collection[str]) -> Iterator[Line]:
+    named = {plain(line.text.partition("=")[0]).strip() for line in lines}
+    length, taken = 0, {"t", *parameters, *named, *(name[1:] for name in named if name.startswith("d"))}
     for line in lines:
         with line.blamed():
-            statements = expanded(line.text)
+            statements = expanded(line.text, taken)
             if (length := length + sum(map(len, statements))) > LONGEST:
                 raise ModelError(
                     f"with their ranges written out, the equations pass the limit of {LONGEST:,} characters"

@@ -1,17 +1,17 @@
 """Indexed variables: `dx[i] = ... for i in 1..100` stands for a hundred statements, about x1 to x100."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from probflux.errors import ModelError
-from probflux.model.parser import plain
+from probflux.model.parser import is_differential, plain, tokens
 
 LONGEST_RANGE = 100
 _CLAUSE = re.compile(r",?\s+for\s+([^\W\d]\w*)\s+in\s+(ring\s+)?([0-9]{1,9})\s*\.\.\s*([0-9]{1,9})$")
 
 
-def expanded(statement: str) -> list[str]:
+def expanded(statement: str, taken: Collection[str]) -> list[str]:
     """A statement for each value of its index, or the statement itself if it has none."""
     if not (clause := _CLAUSE.search(" ".join(statement.split()))):
         if re.search(r"\sfor\s", statement):
@@ -25,9 +25,22 @@ def expanded(statement: str) -> list[str]:
     if not 1 <= (count := last - first + 1) <= LONGEST_RANGE:
         raise ModelError(f"a range has from 1 to {LONGEST_RANGE} values, not {count}")
 
+    if index in taken:
+        raise ModelError(f"{index} already has a meaning, so it can't be an index")
+    shared = set(filter(is_differential, tokens(plain(re.sub(r"\w+\[[^\]]*\]", " ", body)))))
+    for name in shared & {f"dW{index}", f"dW_{index}"}:
+        raise ModelError(f"{name} would be one noise for all. Write dW[{index}], or dWc for a common one")
+    for name in shared & {f"dW{link}{value}" for link in ("", "_") for value in range(first, last + 1)}:
+        if "dW[" in body:
+            raise ModelError(f"{name} is also one of the dW[{index}]. Give a common noise a name such as dWc")
+
     def at(value: int) -> str:
         def site(match: re.Match[str]) -> str:
             place = value + int(plain(match[1] or "0").replace(" ", ""))
+            if ring and abs(place - value) >= count:
+                raise ModelError(
+                    f"{match[0]} goes all the way round the ring. Name other noises, as dWy[{index}]"
+                )
             if place < 0 and not ring:
                 raise ModelError(f"{match[0]} is negative for {index} = {value}")
             return f"[{first + (place - first) % count if ring else place}]"
@@ -41,6 +54,8 @@ def expanded(statement: str) -> list[str]:
 def by_variable(entries: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
     """Entries under plain names. One for x serves each of x1, x2, … that has none of its own."""
     own = {plain(str(name)): entry for name, entry in entries.items()}
-    stems = {name: stem for name in names if (stem := name.rstrip("0123456789")) in own and stem not in names}
+    stems = {
+        name: stem for name in names if (stem := re.sub(r"_?[0-9]+$", "", name)) in own and stem not in names
+    }
     shared = {name: own[stem] for name, stem in stems.items()}
     return shared | {name: entry for name, entry in own.items() if name not in stems.values()}

@@ -19,7 +19,13 @@ def plain(text: str) -> str:
     """Typeset mathematics as ASCII operators: x² − y₁ + y[2] becomes x^(2) - y1 + y2."""
     text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˢˣᴬ-ᵡᶜᶠᶻ]+", r"^(\g<0>)", text.removeprefix("\ufeff"))
     text = unicodedata.normalize("NFKC", text).translate(_TYPESET)
-    return re.sub(r"(?<=\w)\[\s*([0-9]+)\s*\](?=(\w)?)", lambda site: site[1] + " " * bool(site[2]), text)
+    return re.sub(r"([^\W\d]\w*)\[\s*([0-9]+)\s*\](?=(\w)?)", _site, text)
+
+
+def _site(match: re.Match[str]) -> str:
+    """x1[1] must not become x11, nor x[1]y become x1y."""
+    name, place, after = match.groups()
+    return name + "_" * name[-1].isdigit() + place + " " * bool(after)
 
 
 def tokens(text: str) -> list[str]:

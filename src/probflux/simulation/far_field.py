@@ -65,6 +65,7 @@ def _refuse_outward(sde: SDE, x: Array, scale: Array, elapsed: float) -> None:
         ways *= np.abs(ways) > 1e-12
         chosen = (side * s[:, 0].real >= 0) & sde.domain.contains(x + 1e70 * scale * ways)
         rest, (near_drift, near_noise) = np.eye(sde.dim) - right[:, modes] @ rows, fields(x)
+        near = np.dstack([near_drift, near_noise])
         # A mode that turns is measured from the point that it turns about.
         turning = rates[modes].imag != 0
         origin = turning * (s - (rows @ near_drift)[..., 0] / np.where(turning, rates[modes], 1)).mean(0)
@@ -76,9 +77,9 @@ def _refuse_outward(sde: SDE, x: Array, scale: Array, elapsed: float) -> None:
                 (1, 2)
             )
             # If the other modes felt the shift, they might move and hold these back.
+            felt = np.abs(rest @ (np.dstack([drift, noise]) - near[chosen])).max((0, 2))
             unmoved = (
-                np.abs(rest @ drift).max((0, 2))
-                <= 10 * np.abs(rest @ near_drift).max((0, 2)) + 1e3 * rounding
+                felt <= 1e-3 * np.abs(rest @ near).max((0, 2)) + 1e3 * rounding + 1e-12 * np.abs(near).max()
             )
             bounded = np.abs(noise).max() <= 10 * np.abs(near_noise).max()
             if not (bounded and unmoved.all() and (growth > -np.abs(s) @ np.abs(rows) @ rounding).all()):

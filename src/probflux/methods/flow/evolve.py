@@ -12,11 +12,11 @@ from probflux.estimation.flow import Flow
 from probflux.estimation.stream import State, Stream
 from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
-from probflux.methods.cross_check import HOPELESS, compared
+from probflux.methods.cross_check import compared
 from probflux.methods.flow.reach import JUDGES, Reach
 from probflux.methods.journey import Journey
 from probflux.methods.refinement import refine
-from probflux.methods.request import Outcome
+from probflux.methods.request import HOPELESS, Outcome
 from probflux.methods.windows import aim_of, plan
 from probflux.model.chart import Chart
 from probflux.model.domain import ABSORBING, REFLECTING

@@ -4,6 +4,7 @@ It serves what a network can't resolve, such as the thin sheets of a chaotic att
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -29,6 +30,7 @@ FIRST, MOST = 32, 2048  # components
 STEPS = 60  # of EM, at each size
 MOMENTUM = 0.8
 CELLS = 256  # at most, into which each component is cut for the error
+SLICES = 48
 AIM = 0.75  # of `tol`
 
 
@@ -38,7 +40,7 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
     budget.stage("simulating")
     ensemble = burn_in(sde, rng, budget.on_time)[0]
     dt = float(ensemble.shared_step) / 2
-    x = mixed(sde, ensemble.x, dt, rng, budget.on_time)
+    x = mixed(sde, ensemble.x, dt / 2, rng, budget.on_time)
     frame = Frame.whiten(x)
     # The judging paths take half the step, so that the error covers the step's bias.
     training, judging = (map(frame.to_frame, snapshots(sde, x, step, rng)) for step in (dt, dt / 2))
@@ -70,11 +72,19 @@ def _fitted(mixture: GaussianMixture, supply: Iterator[Array], budget: Budget) -
         history.append(
             sums + 1e-3 * monomials(mixture.means)
         )  # so that an empty component stays in its place
-        plain = GaussianMixture.from_sums(history[-1], mixture.covariances)
+        plain = _from_sums(history[-1], mixture)
         earlier, mixture = mixture, _carried_on(plain, mixture, earlier)
         if not budget.on_time():
             break
-    return GaussianMixture.from_sums(sum(history[2 * len(history) // 3 :]), plain.covariances)
+    return _from_sums(sum(history[2 * len(history) // 3 :]), plain)
+
+
+def _from_sums(sums: Array, before: GaussianMixture) -> GaussianMixture:
+    """No component may be thinner than the sums' single precision can tell."""
+    found = GaussianMixture.from_sums(sums, before.covariances + 1e-3 * np.eye(before.means.shape[1]))
+    sizes, axes = np.linalg.eigh(found.covariances)
+    sizes = np.maximum(sizes, 2e-6 * (1 + (found.means**2).sum(1, keepdims=True)))
+    return replace(found, covariances=axes * sizes[:, None] @ axes.mT)
 
 
 def _carried_on(new: GaussianMixture, now: GaussianMixture, before: GaussianMixture) -> GaussianMixture:
@@ -101,31 +111,34 @@ def _split(mixture: GaussianMixture) -> GaussianMixture:
 def _distance(
     mixture: GaussianMixture, supply: Iterator[Array], aim: float, rng: np.random.Generator, budget: Budget
 ) -> float:
-    """The root of χ², which bounds the L1 error, over cells that are equally likely within each component.
+    """The root of χ², over cells that are equally likely within each component.
 
-    Two independent halves of the paths are counted. The product of their deviations is free of their noise.
+    Each is cut into boxes, and again into thin slices across its thinnest axis. The worse of the two counts.
+    Two independent halves of the paths are tallied, so that the product of their deviations is free of noise.
     """
     (size, dim), coefficients = mixture.means.shape, mixture.coefficients().astype(np.float32)
-    bins, (_, inverses, shifts) = min(16, int(CELLS ** (1 / dim))), mixture.factors()
-    expected, counts = np.repeat(mixture.weights / bins**dim, bins**dim), np.zeros(2 * size * bins**dim)
+    (variances, axes), bins = np.linalg.eigh(mixture.covariances), min(16, int(CELLS ** (1 / dim)))
+    cuts = np.full(dim, bins), np.r_[SLICES, np.ones(dim - 1, int)]
+    tallies = [np.zeros((2, size, cut.prod())) for cut in cuts]
     while True:
         z = np.concatenate(list(islice(supply, max(16, size // 16))))
         owners = in_chunks(
             partial(_owners, coefficients), z.astype(np.float32), rng.random(len(z), np.float32), size=512
         )
-        local = ndtr(np.einsum("nij,nj->ni", inverses[owners], z) - shifts[owners])
-        places = (
-            np.arange(len(z)) // (PATHS // 2) % 2,
-            owners,
-            *np.minimum(bins * local, bins - 1).astype(int).T,
+        local = ndtr(
+            np.einsum("ni,nij->nj", z - mixture.means[owners], (axes / np.sqrt(variances[:, None]))[owners])
         )
-        counts += np.bincount(np.ravel_multi_index(places, (2, size, *[bins] * dim)), minlength=len(counts))
-        one, other = counts.reshape(2, -1) / (counts.sum() / 2) - expected
-        square, noise = (
-            (one * other / expected).sum(),
-            np.linalg.norm((one - other) ** 2 / expected) / np.sqrt(12),
-        )
-        if noise < max(square, aim**2 - square) / 4 or counts.sum() > 2**25 or not budget.on_time():
+        found = []
+        for cut, tally in zip(cuts, tallies, strict=True):
+            cells = np.ravel_multi_index(np.minimum(cut * local, cut - 1).astype(int).T, cut)
+            np.add.at(tally, (np.arange(len(z)) // (PATHS // 2) % 2, owners, cells), 1)
+            expected = mixture.weights[:, None] / cut.prod()
+            one, other = tally / (tally.sum() / 2) - expected
+            found.append(
+                ((one * other / expected).sum(), np.linalg.norm((one - other) ** 2 / expected) / np.sqrt(12))
+            )
+        square, noise = np.max(found, 0)
+        if noise < max(square, aim**2 - square) / 4 or tally.sum() > 2**25 or not budget.on_time():
             return float(np.fmin(np.sqrt(max(square, 0) + noise), 2.0))
 
 

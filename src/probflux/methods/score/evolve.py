@@ -8,10 +8,10 @@ import numpy as np
 from probflux.estimation.course import CONSTANT_SHARE, Course
 from probflux.estimation.stages import Stage, Stages
 from probflux.fitting.budget import Budget
-from probflux.methods.cross_check import HOPELESS, compared
+from probflux.methods.cross_check import compared
 from probflux.methods.journey import Journey
 from probflux.methods.refinement import Verdict, refine
-from probflux.methods.request import Outcome
+from probflux.methods.request import HOPELESS, Outcome
 from probflux.methods.score.leg import Leg
 from probflux.methods.windows import aim_of, plan
 from probflux.model.ends import chart_for
