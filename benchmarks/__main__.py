@@ -120,6 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; left out: all")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", metavar="PROBLEM")
+    parser.add_argument("--keep", metavar="FOLDER", help="where the calibration keeps each model's figures")
     options = parser.parse_args()
     for part in options.parts or parts:
         parts[part](options)

@@ -5,7 +5,9 @@ python -m benchmarks.calibration steady|evolving SEED solves one model, and prin
 
 import json
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,11 +17,11 @@ from benchmarks import generated
 from benchmarks.measure import best_of, l1_error, worst_l1_error
 from benchmarks.tables import PICTURES, header, row, run
 
-SECONDS = 90
+SECONDS = 45
 HANDICAPS = {
     "stopped early": {"method": "score", "max_seconds": 1e-3},
-    "loose tol": {"method": "score", "tol": 0.1, "max_seconds": SECONDS / 4},
-    "small network": {"network": pf.SoftplusNetwork((8, 4)), "max_seconds": SECONDS / 9},
+    "loose tol": {"method": "score", "tol": 0.1, "max_seconds": SECONDS / 3},
+    "small network": {"network": pf.SoftplusNetwork((8, 4)), "max_seconds": SECONDS / 6},
 }
 
 
@@ -28,12 +30,16 @@ def measured(kind, seed):
     problem = getattr(generated, kind)(seed)
     sde = problem.sde() if kind == "steady" else problem.sde
     for label, options in [("default", {"max_seconds": SECONDS}), (handicap, HANDICAPS[handicap])]:
-        if kind == "steady":
-            result, figures = best_of(pf.steady, sde, **options)
-            true = l1_error(result, problem, 40_000)
-        else:
-            result, figures = best_of(pf.evolve, sde, problem.t_end, **options)
-            true = worst_l1_error(result, problem)
+        try:
+            result, figures = best_of(
+                *((pf.steady, sde) if kind == "steady" else (pf.evolve, sde, problem.t_end)), **options
+            )
+        except pf.NotConverged as miss:
+            print(f"{kind} {seed}, {label}, gave no result: {miss}", file=sys.stderr)
+            continue
+        true = (
+            l1_error(result, problem, 40_000) if kind == "steady" else worst_l1_error(result, problem, 4000)
+        )
         report = result.report
         yield figures | {
             "kind": kind,
@@ -45,21 +51,23 @@ def measured(kind, seed):
             "method": report.method,
             "parts": report.error_parts,
         }
-        if kind == "evolving" and sde.dim > 3:
+        if kind == "evolving" and sde.dim > 2:
             return
 
 
 def calibration(options):
-    """Two models at a time, since no time is measured."""
+    """Two models at a time, since no time is measured. With --keep, a run that was stopped resumes."""
+
+    def solved(model):
+        path = folder / "{}-{}.json".format(*model)
+        if not path.exists():
+            path.write_text(json.dumps(run("-m", "benchmarks.calibration", *model)))
+        return json.loads(path.read_text())
+
+    folder = Path(options.keep or tempfile.mkdtemp())
     models = [("evolving", seed) for seed in range(10)] + [("steady", seed) for seed in range(30)]
     with ThreadPoolExecutor(2) as pool:
-        runs = [
-            found
-            for pair in pool.map(lambda model: run("-m", "benchmarks.calibration", *model), models)
-            for found in pair
-        ]
-    for found in runs:
-        print(json.dumps(found), file=sys.stderr)
+        runs = [found for fits in pool.map(solved, models) for found in fits]
     header(
         "fits",
         "count",

@@ -84,7 +84,8 @@ def best_of(solver, *arguments, **options):
     try:
         result = solver(*arguments, **options)
     except pf.NotConverged as miss:
-        result = miss.solution
+        if (result := miss.solution) is None:
+            raise
     figures = {"seconds": time.perf_counter() - STARTED, "gib": peak_memory(), "claimed": result.error}
     return result, figures | {"converged": result.report.converged}
 

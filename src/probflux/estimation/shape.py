@@ -11,6 +11,7 @@ from probflux.estimation.proposal import sobol
 from probflux.model.domain import Domain
 from probflux.model.initial import InitialLaw
 
+MOST_TRIES = 200  # for each sample, however spiky a poor fit is
 MISSED = 1e-4  # the mass that may lie above the envelope when sampling
 
 
@@ -55,7 +56,7 @@ class Shape(InitialLaw):
             yield Pool(x, weights, self.beyond(x), self.doubt(x), self.rough_tails)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Independent samples, by rejection under the lowest envelope that leaves out no more than MISSED."""
+        """Samples by rejection. A point above the envelope is repeated, which keeps the law exact."""
         dim, ceiling = len(self.domain.ends), None
         kept = [np.zeros((0, dim))]
         while sum(map(len, kept)) < count:
@@ -64,7 +65,8 @@ class Shape(InitialLaw):
                 falling = np.sort(weights)[::-1]
                 above = falling.cumsum() - falling * np.arange(1, len(falling) + 1)
                 ceiling = falling[np.searchsorted(above, MISSED * weights.sum()) - 1]
-            kept.append(x[rng.random(len(x)) * ceiling < weights])
+            copies = rng.random(len(x)) + weights / min(ceiling, MOST_TRIES * weights.mean())
+            kept.append(rng.permutation(x.repeat(copies.astype(int), 0)))
         return np.concatenate(kept)[:count]
 
     def _weighted(self, uniforms: Array) -> tuple[Array, Array]:

@@ -37,7 +37,7 @@ class Outcome:
 
     @property
     def error(self) -> float:
-        return float(np.linalg.norm(list(self.parts.values())))
+        return min(float(np.linalg.norm(list(self.parts.values()))), 2.0)
 
     @property
     def agrees(self) -> bool:

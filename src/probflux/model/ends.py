@@ -85,8 +85,12 @@ def require_sound_ends(sde: SDE, x: Array, t: float = 0.0) -> None:
                 )
 
 
-def chart_for(sde: SDE, x: Array, t: float = 0.0, steady: bool = True) -> Chart:
-    """Take logarithms at walls where the noise vanishes, and along a steady state's power-law tails."""
+def chart_for(sde: SDE, x: Array, t: float = 0.0, hot: Array | None = None) -> Chart:
+    """Take logarithms at walls where the noise vanishes, and along a steady state's power-law tails.
+
+    A steady state comes with `hot` points. They show a power law that a strong current hides in the drift.
+    """
+    steady = hot is not None
     domain, centre = sde.domain, np.median(x, 0)
     width = 2 * np.median(np.abs(x - centre), 0) + 1e-300
     logarithmic = np.zeros((sde.dim, 2), bool)
@@ -104,6 +108,9 @@ def chart_for(sde: SDE, x: Array, t: float = 0.0, steady: bool = True) -> Chart:
         heavy = any(
             _is_heavy(sde, face, x[:PROBES], t, width) for face in domain.faces(OPEN) if face[0] == axis
         )
+        if hot is not None and domain.ends[axis] == (OPEN, OPEN):
+            reach = np.quantile(np.abs(hot[:, axis] - centre[axis]), [0.9, 0.99, 0.999])
+            heavy |= bool((reach[1:] > 1.7 * reach[:-1]).all() and reach[-1] > 10 * width[axis])
         if not ends.any():
             warps.append(ASINH if heavy and steady else STRAIGHT)
         elif ends.all() or OPEN not in domain.ends[axis]:

@@ -13,6 +13,7 @@ from probflux.networks.pursuit import Pursuit
 
 TYPICAL = 16_384  # points, from the front, that choose the directions
 KNOTS = 12  # on each axis
+LIGHT_TAILS = 8.0  # in standard deviations: as far as typical points may lie for polynomials to help
 PAIRS = 45  # of variables, with polynomial terms
 WIDTH = 20  # of the perceptron, before it grows
 
@@ -59,7 +60,10 @@ class Adaptive(Sum, Growing):
 
     def with_polynomials(self, z: Array, axes: Array) -> Self:
         """The same function, with cubic and quartic terms. Many models' tails fall as these do."""
-        return type(self)((*self.terms, Products.of(axes, polynomial_terms(z[:TYPICAL] @ axes.T, 3, PAIRS))))
+        x = z[:TYPICAL] @ axes.T
+        if np.abs(x).max() > LIGHT_TAILS:  # they would only raise false bumps between the far points
+            return self
+        return type(self)((*self.terms, Products.of(axes, polynomial_terms(x, 3, PAIRS))))
 
     @property
     def ridge_layer(self) -> Layer:

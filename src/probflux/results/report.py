@@ -46,7 +46,7 @@ class Report:
     def with_parts(self, sizes: dict[str, float]) -> "Report":
         """The report on a result that has more sources of error, or other sizes for some."""
         parts = self.error_parts | sizes
-        error = hypot(*parts.values())
+        error = min(hypot(*parts.values()), 2.0)
         return replace(self, error=error, error_parts=parts, converged=self.converged and error <= self.tol)
 
     def __str__(self) -> str:

@@ -34,7 +34,7 @@ def solve(
     budget.stage("simulating")
     sde = journey.sde
     history = follow(sde, journey.law.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
-    chart = chart_for(sde, history.points[-1], journey.end, steady=False)
+    chart = chart_for(sde, history.points[-1], journey.end)
     windows = list(plan(history, chart, rng))
     aim = aim_of(tol, len(windows))
     start: Network = InFrame(journey.law, chart, windows[0][0].frame_at(journey.begin))

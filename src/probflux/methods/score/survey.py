@@ -33,7 +33,7 @@ class Survey(ScoreProblem):
         budget.stage("simulating")
         self.cloud = cloud = simulate(sde, rng, budget.on_time)
         budget.stage("evaluating the model")
-        self.chart = chart = chart_for(sde, cloud.points)
+        self.chart = chart = chart_for(sde, cloud.points, hot=cloud.hot)
         y, hot = chart.warp(cloud.points), chart.warp(cloud.hot)
         # More noise can destroy the steady state; paths that ran off would only waste the fit.
         reach = np.where(np.array(chart.warps) == STRAIGHT, 4, 1)
