@@ -10,10 +10,10 @@ from benchmarks.tables import PICTURES, figures, header, label, row, run
 def dimension(options):
     header("problem, at tol = 0.05", "true L1", "claimed", "seconds", "GiB")
     runs = {}
-    for name in options.only or LATTICES:
+    for name in options.only or [name for name in LATTICES if name.startswith("chain-")]:
         runs[name] = run("-m", "benchmarks.measure", "steady", name, 0, "tol-0.05")
         row(label(name, [runs[name]]), *figures(runs[name]))
-    chains = {int(name[6:]): found for name, found in runs.items() if name.startswith("chain-")}
+    chains = {int(name.split("-")[-1]): found for name, found in runs.items()}
     draw({"stirred chain": chains}, "variables", None if options.only else "dimension.png")
 
 

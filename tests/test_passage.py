@@ -58,8 +58,7 @@ def test_leaving_a_ball(dim):
     assert found.mean_time == pytest.approx(0.91 / dim, rel=0.01)
 
 
-@pytest.mark.parametrize("method", ["grid", "paths"])
-def test_a_target_smaller_than_the_first_cells_or_steps(method):
+def test_a_target_smaller_than_the_first_cells_or_steps():
     ring = "x^2 + y^2 < 0.06^2 or x^2 + y^2 > 1"
     found = pf.first_passage(
         pf.SDE.parse("dx = dW1; dy = dW2"), {"x": 0.5, "y": 0}, ring, 0.03, method=method

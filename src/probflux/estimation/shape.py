@@ -11,7 +11,7 @@ from probflux.estimation.proposal import sobol
 from probflux.model.domain import Domain
 from probflux.model.initial import InitialLaw
 
-MOST_TRIES = 200  # for each sample, however spiky a poor fit is
+MOST_TRIES = 200  # for each sample. Past this, the points on a poor fit's spikes are repeated
 MISSED = 1e-4  # the mass that may lie above the envelope when sampling
 
 
@@ -56,7 +56,7 @@ class Shape(InitialLaw):
             yield Pool(x, weights, self.beyond(x), self.doubt(x), self.rough_tails)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Samples by rejection. A point above the envelope is repeated, which keeps the law exact."""
+        """Independent samples, by rejection under the lowest envelope that leaves out no more than MISSED."""
         dim, ceiling = len(self.domain.ends), None
         kept = [np.zeros((0, dim))]
         while sum(map(len, kept)) < count:
@@ -65,7 +65,9 @@ class Shape(InitialLaw):
                 falling = np.sort(weights)[::-1]
                 above = falling.cumsum() - falling * np.arange(1, len(falling) + 1)
                 ceiling = falling[np.searchsorted(above, MISSED * weights.sum()) - 1]
-            copies = rng.random(len(x)) + weights / min(ceiling, MOST_TRIES * weights.mean())
+            copies = rng.random(len(x)) + np.minimum(weights, ceiling) / min(
+                ceiling, MOST_TRIES * weights.mean()
+            )
             kept.append(rng.permutation(x.repeat(copies.astype(int), 0)))
         return np.concatenate(kept)[:count]
 
