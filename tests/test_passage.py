@@ -60,9 +60,7 @@ def test_leaving_a_ball(dim):
 
 def test_a_target_smaller_than_the_first_cells_or_steps():
     ring = "x^2 + y^2 < 0.06^2 or x^2 + y^2 > 1"
-    found = pf.first_passage(
-        pf.SDE.parse("dx = dW1; dy = dW2"), {"x": 0.5, "y": 0}, ring, 0.03, method=method
-    )
+    found = pf.first_passage(pf.SDE.parse("dx = dW1; dy = dW2"), {"x": 0.5, "y": 0}, ring, 0.03)
     exact = (0.75 - (1 - 0.06**2) * np.log(0.5) / np.log(0.06)) / 2
     assert abs(found.mean_time - exact) < 2 * found.mean_time.error
 
