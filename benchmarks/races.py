@@ -62,8 +62,8 @@ def rivals(options):
             row(title, name, f"{target:.2%}", first, f"{best[1]:.2%}", f"{best[0]:.1f}")
             panel.loglog(*np.transpose(curve), "o-" if len(curve) < 9 else "-", label=name)
         panel.axhline(target, color="grey", linewidth=0.5)
-        panel.set(title=title, xlabel="seconds", ylabel="true L1 error")
-        panel.legend(fontsize="small", frameon=False)
+        panel.set(title=title, xlabel="seconds", ylabel="true L1 error", xlim=(0.03, 100))
+        panel.legend(fontsize="x-small", frameon=False, loc="lower left")
     figure.savefig(PICTURES / "rivals.png", dpi=80)
 
 

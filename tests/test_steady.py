@@ -123,6 +123,7 @@ def test_models_with_no_steady_density(text, cause):
     [
         "dx = x*(1 - y) dt + dW1; dy = (x^2 - y) dt + 0.3 dW2",
         "dx = (tanh(x) - 2tanh(y)) dt + 0.1 dW1; dy = (4tanh(x) - 2y) dt + 0.1 dW2",
+        "dx = (y - x^7 - x^3*y) dt + dW1; dy = (x^4 - x^7 - 3y) dt + dW2; dz = (x^7 - z) dt + dW3",
         "dx = -1e-9x dt + dW1; dy = -y dt + dW2",
         "r = 1 + x1^2 + x2^2 + x3^2; dx[i] = -1.7x[i]/r dt + dW[i] for i in 1..3",
     ],
@@ -202,3 +203,9 @@ def test_a_killed_solve_resumes_from_its_checkpoint(ring, tmp_path):
     resumed = pf.steady(problem.sde(), checkpoint=path, tol=0.011)
     assert resumed.report.steps < density.report.steps and l1_error(resumed, problem) < 0.01
     assert pf.load(path).report.tol == 0.011
+
+
+@pytest.mark.parametrize("name", ["stirred-unimodal", "stirred-multimodal-6", "rotated-multimodal-6"])
+def test_steep_walls_are_not_taken_for_a_way_out(x64, rng, name):
+    problem = problems.PROBLEMS[name]()
+    assert refuse_unheld(problem.sde(), problem.sample(rng, 512), 10.0) is None

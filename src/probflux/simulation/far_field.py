@@ -51,7 +51,8 @@ def _refuse_outward(sde: SDE, x: Array, scale: Array, elapsed: float) -> None:
     slopes = linearised(sde, sde.domain.fold(centre + 1e8 * (x - centre)), scale)[0].mean(0)
     if not np.isfinite(slopes).all():
         return
-    rates, right = np.linalg.eig(slopes)
+    # The far slopes only suggest modes. They may be huge, so rounding is judged by the usual ones.
+    (rates, right), usual = np.linalg.eig(slopes), np.abs(linearised(sde, x, scale)[0]).mean(0)
     left, loose = np.linalg.pinv(right), np.flatnonzero(rates.real > -1e-6 / elapsed)
 
     def fields(points: Array) -> list[Array]:
@@ -72,7 +73,7 @@ def _refuse_outward(sde: SDE, x: Array, scale: Array, elapsed: float) -> None:
         for distance in (*DISTANCES, 1e30, 1e70) if chosen.sum() >= 8 else ():
             far = (x + distance * scale * ways)[chosen]
             (drift, noise), s = fields(far), (far - centre) / scale @ rows.T - origin
-            rounding = 1e-13 * distance * np.abs(slopes) @ np.abs(ways).max(0)
+            rounding = 1e-13 * distance * usual @ np.abs(ways).max(0)
             growth = 2 * (s.conj() * (rows @ drift)[..., 0]).real.sum(1) + (np.abs(rows @ noise) ** 2).sum(
                 (1, 2)
             )
@@ -82,7 +83,12 @@ def _refuse_outward(sde: SDE, x: Array, scale: Array, elapsed: float) -> None:
                 felt <= 1e-3 * np.abs(rest @ near).max((0, 2)) + 1e3 * rounding + 1e-12 * np.abs(near).max()
             )
             bounded = np.abs(noise).max() <= 10 * np.abs(near_noise).max()
-            if not (bounded and unmoved.all() and (growth > -np.abs(s) @ np.abs(rows) @ rounding).all()):
+            if not (
+                bounded
+                and (np.abs(s).max(1) > distance / 100).all()
+                and unmoved.all()
+                and (growth > -np.abs(s) @ np.abs(rows) @ rounding).all()
+            ):
                 return False
         return bool(chosen.sum() >= 8)
 
