@@ -40,14 +40,19 @@ def test_functions_are_passed_again(ring, tmp_path):
         pf.load(path, sde=problems.ring().sde())
 
 
-@pytest.mark.parametrize("method", ["score", "grid"])
+def test_a_density_from_paths_of_format_1_opens():
+    density = pf.load(SAVED / "density-paths-1.pflux")
+    assert density.pdf(1.5) == pytest.approx(norm.pdf(0.5), rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["score", "grid", "chains"])
 def test_a_density_of_format_1_opens(method):
     density, line = pf.load(SAVED / f"density-{method}-1.pflux"), np.linspace(-1, 3, 9)
     np.testing.assert_allclose(density.pdf(line), norm.pdf(line, 1), rtol=0.01)
     assert density.expect("x - centre") == pytest.approx(0, abs=0.01)
 
 
-@pytest.mark.parametrize("method", ["score", "flow", "grid"])
+@pytest.mark.parametrize("method", ["score", "flow", "grid", "moments"])
 def test_an_evolution_of_format_1_opens(method):
     evolution, line = pf.load(SAVED / f"evolution-{method}-1.pflux"), np.linspace(-1, 2, 9)
     np.testing.assert_allclose(evolution.at(0.5).pdf(line), norm.pdf(line, np.exp(-0.5)), rtol=0.02)
