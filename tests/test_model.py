@@ -16,7 +16,7 @@ FILE = 'title = "Decay"\nequations = """\n# note\ndx = -k*x dt + σ dW\n"""\n[pa
 
 def test_a_file_as_windows_saves_it(tmp_path):
     path = tmp_path / "my model.toml"
-    path.write_bytes(FILE.replace("\n", "\r\n").encode("utf-8-sig"))
+    path.write_bytes(FILE.replace("\n", "\r\n").replace(" =", "\u00a0=").encode("utf-8-sig"))
     sde = pf.SDE.from_file(path, {"k": 3})
     assert (sde.title, sde.names, sde.parameters) == ("Decay", ("x",), {"k": 3, "σ": 0.5})
 

@@ -1,5 +1,6 @@
 import csv
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 from scipy.stats import norm
 
 import probflux as pf
-from probflux.results import exports, page
+from probflux.results import page
 
 OU = pf.SDE.parse("dx = -k*(x - 1) dt + sqrt(2) dW", {"k": 1}, initial={"x": {"mean": 3, "sd": 1}})
 
@@ -20,7 +21,7 @@ def evolution():
 
 def test_every_export_holds_the_same_marginals(solved, tmp_path):
     for suffix in ("csv", "npz", "nc"):
-        exports.write_grid(solved("duffing", "grid"), 21, tmp_path / f"p.{suffix}")
+        solved("duffing", "grid").tables(21).write(tmp_path / f"p.{suffix}")
     rows = [
         row for row in csv.DictReader((tmp_path / "p.csv").read_text().splitlines()) if row["variable"] == "v"
     ]
@@ -31,13 +32,29 @@ def test_every_export_holds_the_same_marginals(solved, tmp_path):
 
 
 def test_greek_names_in_netcdf(tmp_path):
-    exports.write_grid(pf.steady(pf.SDE.parse("dθ = -θ dt + dW")), 5, tmp_path / "p.nc")
+    pf.steady(pf.SDE.parse("dθ = -θ dt + dW")).tables(5).write(tmp_path / "p.nc")
     assert xarray.load_dataset(tmp_path / "p.nc").p_theta.dims == ("theta",)
 
 
 def test_an_evolution_as_a_dataset(evolution):
     dataset = evolution.to_xarray(times=[0, 1])
     np.testing.assert_allclose(dataset.p_x.sel(t=1), norm.pdf(dataset.x, 1 + 2 / np.e), atol=1e-3)
+
+
+def test_a_sweep_with_a_gap_as_a_table(tmp_path):
+    pf.sweep(OU, "k", [4, -1]).tables(9).write(tmp_path / "s.csv")
+    rows = list(csv.DictReader((tmp_path / "s.csv").read_text().splitlines()))
+    k, x, p = (np.array([float(row[key]) for row in rows]).reshape(2, 9) for key in ("k", "value", "density"))
+    np.testing.assert_allclose(p[0], norm.pdf(x[0], 1, 0.5), atol=1e-3)
+    assert k[:, 0].tolist() == [4, -1] and np.isnan(p[1]).all()
+
+
+def test_a_passage_as_a_table(tmp_path):
+    passage = pf.load(Path(__file__).parent / "saved/passage-1.pflux")
+    passage.tables(1001).write(tmp_path / "p.csv")
+    table = np.genfromtxt(tmp_path / "p.csv", delimiter=",", names=True)
+    assert np.interp(0.3, table["t"], table["density_x_lower"]) == pytest.approx(0.377457, rel=1e-3)
+    assert passage.to_xarray().survival[0] == 1
 
 
 def test_a_missing_library_is_named_with_its_install_command(evolution, monkeypatch):

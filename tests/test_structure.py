@@ -1,4 +1,5 @@
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import probflux
@@ -7,12 +8,34 @@ ORDER = """
     errors arrays devices model simulation grid networks fitting estimation results methods
     __init__ cli __main__
 """.split()
+ROOT = Path(probflux.__file__).parent
+
+
+def imports():
+    """Each file of the package, with those that it imports."""
+    for path in ROOT.rglob("*.py"):
+        names = []
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names += [prefix + alias.name for alias in node.names]
+        files = {file_of(name.split(".")[1:]) for name in names if name.split(".")[0] == "probflux"}
+        yield path.relative_to(ROOT), files
+
+
+def file_of(parts):
+    options = Path(*parts, "__init__.py"), Path("/".join(parts) + ".py")
+    return next((path for path in options if (ROOT / path).is_file()), None) or file_of(parts[:-1])
 
 
 def test_imports_point_one_way():
-    root = Path(probflux.__file__).parent
-    for path in root.rglob("*.py"):
-        place = ORDER.index(path.relative_to(root).parts[0].removesuffix(".py"))
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("probflux."):
-                assert ORDER.index(node.module.split(".")[1]) <= place, f"{path} imports {node.module}"
+    def place(path):
+        return ORDER.index(path.parts[0].removesuffix(".py"))
+
+    for path, others in imports():
+        assert all(place(other) <= place(path) for other in others), path
+
+
+def test_no_files_import_each_other():
+    graph = dict(imports())
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 import probflux as pf
-from probflux.results import page
 
 BAD_INPUT, NOT_CONVERGED, NO_STEADY_STATE = 2, 3, 4
 
@@ -47,4 +46,5 @@ def read(model: Path, settings: list[str] | None) -> pf.SDE:
 
 
 def tell(result: Any, as_json: bool) -> None:
-    typer.echo(json.dumps(page.facts(result)) if as_json else page.summary(result))
+    summary = result.summary()
+    typer.echo(json.dumps(summary.facts()) if as_json else summary)

@@ -90,16 +90,15 @@ def export(
     variables: Names = None,
     at: At = None,
 ) -> None:
-    """Write marginals on a grid, as CSV, NPZ or netCDF (.nc). An evolution is written at 11 times.
+    """Write marginals on a grid, or a passage's curves, as CSV, NPZ or netCDF (.nc).
+
+    An evolution is written at 11 times.
 
     Example: probflux export duffing.pflux -o marginals.csv
     """
     with exit_statuses():
         require_writable(output, [".csv", ".npz", ".nc"])
-        found = _at(_opened(result), at)
-        if variables or not isinstance(found, pf.Evolution):
-            found = _only(found, pf.Density, "this export").marginal(*_names(variables) or found.names)
-        exports.write_grid(found, points, output)
+        _at(_opened(result), at).tables(points, _names(variables)).write(output)
 
 
 def _figure(found: Any, kind: str | None, names: list[str]) -> Any:
@@ -118,7 +117,7 @@ def _figure(found: Any, kind: str | None, names: list[str]) -> Any:
 def _opened(path: Path) -> Any:
     """A saved result, with a warning if its numbers are about to lose their mark."""
     found = pf.load(path)
-    if not (found.converged.all() if isinstance(found, pf.Sweep) else found.report.converged):
+    if not found.trusted:
         typer.echo(f"probflux: {path} is NOT CONVERGED", err=True)
     return found
 

@@ -103,7 +103,7 @@ def sweep(
 
     def solver(path: Path | None) -> pf.Sweep:
         result = pf.sweep(sde, name, values, tol, method, seed, max_seconds=max_seconds, checkpoint=path)
-        if not result.converged.all():
+        if not result.trusted:
             raise pf.NotConverged(
                 f"{(~result.converged).sum()} of {len(result)} points did not converge", result
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -15,52 +16,54 @@ from probflux.networks.guard import Guarded
 CHAINS = 8 * CHUNK
 LEAPS = 3  # in one move of Hamiltonian Monte Carlo
 MOST_STAGES = 400
+TUNED = (0.0, 0.3, 1.0)  # the shares at which the step is found
+
+
+class Mover:
+    """Hamiltonian moves that keep base^(1 − share) × exp(share × u)."""
+
+    def __init__(self, network: Guarded, base: GaussianMixture, rng: np.random.Generator) -> None:
+        # Single precision is twice as fast, and its rounding is far below the noise of the weights.
+        self._fixed = cast((network, base.factors(), np.linalg.cholesky(base.pooled)), np.float32)
+        self._rng = rng
+
+    def move(self, z: Array, share: float, step: float) -> tuple[Array, Array, Array]:
+        """Gives z, u − log base, and who moved."""
+        kernel = partial(_move, *self._fixed, *cast((np.asarray(share), np.asarray(step)), np.float32))
+        z, gaps, taken = in_chunks(
+            kernel, z.astype(np.float32), self._rng.integers(2**62, size=len(z)), size=256
+        )
+        return z.astype(float), gaps.astype(float), taken
+
+    def step_for(self, z: Array, share: float) -> float:
+        """The step at which about 70% of moves are taken."""
+        step = 0.1
+        for k in range(24):
+            z, _, taken = self.move(z, share, step)
+            step *= np.exp((taken.mean() - 0.7) * (1.5 if k < 16 else 0.5))
+        return float(step)
 
 
 def annealed(
     network: Guarded, base: GaussianMixture, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
     """CHAINS points z at a time, each with what stands in for the log of a proposal's density there."""
+    mover = Mover(network, base, rng)
+    steps = [mover.step_for(base.draw(256, rng), share) for share in TUNED]
 
-    def run(count: int, stages: int, steps: Array) -> tuple[Array, Array]:
+    def run(count: int, stages: int) -> tuple[Array, Array]:
         z, log_weights, shares = base.draw(count, rng), np.zeros(count), np.linspace(0, 1, stages + 1) ** 1.5
-        for before, share in zip(shares, shares[1:], strict=False):
-            step = np.interp(before, np.linspace(0, 1, len(steps)), steps)
-            z, gaps, _ = move(network, base, z, before, step, rng)
+        for before, share in pairwise(shares):
+            z, gaps, _ = mover.move(z, before, np.interp(before, TUNED, steps))
             log_weights += (share - before) * gaps
         return z, log_weights
 
     # A trial run sets the number of stages. Its points are not used, so the weights stay unbiased.
-    steps = [step_for(network, base, base.draw(256, rng), share, rng) for share in (0.0, 0.3, 1.0)]
-    spread = np.ptp(np.quantile(run(1024, 16, steps)[1], [0.5, 0.977])) / 2
+    spread = np.ptp(np.quantile(run(1024, 16)[1], [0.5, 0.977])) / 2
     stages = int(np.clip(16 * spread**2 / 0.5, 2, MOST_STAGES))
     while True:
-        z, log_weights = run(CHAINS, stages, steps)
+        z, log_weights = run(CHAINS, stages)
         yield z, values(network, z) - log_weights
-
-
-def step_for(
-    network: Guarded, base: GaussianMixture, z: Array, share: float, rng: np.random.Generator
-) -> float:
-    """The step at which about 70% of moves are taken."""
-    step = 0.1
-    for k in range(24):
-        z, _, taken = move(network, base, z, share, step, rng)
-        step *= np.exp((taken.mean() - 0.7) * (1.5 if k < 16 else 0.5))
-    return float(step)
-
-
-def move(
-    network: Guarded, base: GaussianMixture, z: Array, share: float, step: float, rng: np.random.Generator
-) -> tuple[Array, Array, Array]:
-    """A move that keeps base^(1 − share) × exp(share × u). Gives z, u − log base, and who moved."""
-    root = np.linalg.cholesky(np.tensordot(base.weights, base.covariances, 1))
-    # Single precision is twice as fast, and its rounding is far below the noise of the weights.
-    kernel = partial(
-        _move, *cast((network, base.factors(), root, np.asarray(share), np.asarray(step)), np.float32)
-    )
-    z, gaps, taken = in_chunks(kernel, z.astype(np.float32), rng.integers(2**62, size=len(z)), size=256)
-    return z.astype(float), gaps.astype(float), taken
 
 
 @compiled

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
 from probflux.arrays import Array
 from probflux.estimation.constants import MOST_POINTS
@@ -58,15 +59,13 @@ class Pool:
 
     def diverges(self, values: Array) -> bool:
         """Whether a mean may be infinite: its tail is carried by ever rarer points, or by a guess."""
-        if (
-            np.ptp(values) < 30 * np.subtract(*np.quantile(values[::64], [0.75, 0.25]))
-            and np.ptp(self.weights) == 0
-        ):
-            return False  # plain samples with no outliers, which need no sorting
-        sizes = np.abs(values - self.quantiles(values, 0.5))
+        plain, (low, middle, high) = np.ptp(self.weights) == 0, np.quantile(values[::64], [0.25, 0.5, 0.75])
+        sizes = np.abs(values - (middle if plain else self.quantiles(values, 0.5)))
         shares, outside = self.weights * sizes, self.mean(self.beyond)
         if shares[self.beyond].sum() > (0.1 + 10 * outside) * shares.sum():
             return True
+        if plain and np.ptp(values) < 30 * (high - low):  # no outliers, so no need to sort
+            return False
         # With a tail like 1/y, each tenfold rarer quantile is ten times larger.
         falling, tail = self.cumulative(-sizes)
         levels = 10.0 ** -np.arange(1, 11)
@@ -98,3 +97,11 @@ def average(
     moved = spread * density_error if pool.doubt is None else 0
     unseen = 3 / (sums.shape[1] * BLOCK) * (met < 30)  # an event that few points met
     return Estimate(shift + mean, np.hypot(2 * noise, moved) + doubted + unseen)
+
+
+def resampled(log_weights: Array, rng: np.random.Generator, groups: int = 1) -> Array:
+    """Rows that count equally, by systematic resampling within each of `groups` equal runs."""
+    edges = (softmax(log_weights.reshape(groups, -1), 1).cumsum(1) + np.arange(groups)[:, None]).ravel()
+    return np.searchsorted(
+        edges[:-1], (np.arange(len(edges)) + rng.uniform(0.01, 0.99)) * groups / len(edges)
+    )

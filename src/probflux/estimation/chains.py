@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from probflux.arrays import Array
-from probflux.estimation.annealing import move, step_for
-from probflux.estimation.averages import BLOCK, BLOCKS, Pool
+from probflux.estimation.annealing import Mover
+from probflux.estimation.averages import BLOCK, BLOCKS, Pool, resampled
 from probflux.estimation.fit import Fit
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.shape import Shape
@@ -28,10 +28,8 @@ class Chains(Shape):
     def of(
         cls, fit: Fit, base: GaussianMixture, z: Array, log_weights: Array, rng: np.random.Generator
     ) -> Self:
-        z = z[
-            np.searchsorted(softmax(log_weights).cumsum()[:-1], (np.arange(len(z)) + rng.random()) / len(z))
-        ]
-        step = step_for(fit.network, base, rng.choice(z, 256), 1.0, rng)
+        z = z[resampled(log_weights, rng)]
+        step = Mover(fit.network, base, rng).step_for(rng.choice(z, 256), 1.0)
         return cls(
             fit, base, cls(fit, base, z, step)._moved(z, FORGETTING, rng).astype(np.float32), np.asarray(step)
         )
@@ -77,7 +75,7 @@ class Chains(Shape):
             self.fit.frame,
             self._moved(self.z[rows].astype(float), FORGETTING * (len(uniforms) > len(self.z)), rng),
         )
-        precision = np.linalg.inv(np.tensordot(self.base.weights, self.base.covariances, 1))
+        precision = np.linalg.inv(self.base.pooled)
         root = 1.2 * np.linalg.cholesky(np.linalg.inv(precision[np.ix_(axes, axes)]))
         shifts = (z - self.base.weights @ self.base.means) @ precision[:, axes] @ root @ root.T / 1.2**2
         terms, x = [], frame.from_frame(z)
@@ -92,6 +90,7 @@ class Chains(Shape):
         return x[:, copies], (logs - logsumexp(terms, 0) + np.log(len(terms)) - volume)[:, copies]
 
     def _moved(self, z: Array, moves: int, rng: np.random.Generator) -> Array:
+        mover = Mover(self.fit.network, self.base, rng)
         for _ in range(moves):
-            z = move(self.fit.network, self.base, z, 1.0, float(self.step), rng)[0]
+            z = mover.move(z, 1.0, float(self.step))[0]
         return z

@@ -10,14 +10,12 @@ import numpy as np
 
 from probflux.arrays import Array, compiled, in_chunks
 from probflux.estimation.proposal import Proposal
-from probflux.estimation.shape import Shape
+from probflux.estimation.shape import Shape, within_reach
 from probflux.model.chart import ASINH, LOG, Chart
 from probflux.model.domain import Domain
 from probflux.model.frame import Frame
 from probflux.networks.base import values
 from probflux.networks.guard import Guarded
-
-FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
 
 
 class AnyFit(eqx.Module):
@@ -41,8 +39,7 @@ class AnyFit(eqx.Module):
         return np.zeros(len(y), bool)
 
     def within_reach(self, y: Array) -> Array:
-        centre, reach = self.frame.centre[: y.shape[1]], FARTHEST * self.frame.scale[: y.shape[1]]
-        return np.clip(y, centre - reach, centre + reach)
+        return within_reach(y, self.frame.centre[: y.shape[1]], self.frame.scale[: y.shape[1]])
 
 
 class Fit(AnyFit):

@@ -10,10 +10,8 @@ from scipy.interpolate import CubicHermiteSpline
 from probflux.arrays import Array
 from probflux.estimation.course import Course, Still
 from probflux.estimation.mixture import GaussianMixture, log_mixture
-from probflux.estimation.shape import Shape
+from probflux.estimation.shape import Shape, within_reach
 from probflux.model.domain import Domain
-
-FARTHEST = 1e60  # in standard deviations: squares stay finite
 
 
 class Gaussians(Shape):
@@ -76,5 +74,4 @@ class MovingGaussians(Course):
 
 
 def _within_reach(mixture: GaussianMixture, x: Array) -> Array:
-    reach = FARTHEST * np.sqrt(np.diag(mixture.covariances[0]))
-    return np.clip(x, mixture.means[0] - reach, mixture.means[0] + reach)
+    return within_reach(x, mixture.means[0], np.sqrt(np.diag(mixture.covariances[0])))

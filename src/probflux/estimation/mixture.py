@@ -64,6 +64,11 @@ class GaussianMixture(eqx.Module):
             np.concatenate([part.covariances for _, part in parts]),
         )
 
+    @property
+    def pooled(self) -> Array:
+        """The components' mean covariance."""
+        return np.tensordot(self.weights, self.covariances, 1)
+
     def marginal(self, axes: Sequence[int]) -> Self:
         axes = list(axes)
         return type(self)(self.weights, self.means[:, axes], self.covariances[:, axes][:, :, axes])

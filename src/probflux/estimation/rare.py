@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from probflux.arrays import Array, apply
-from probflux.estimation.averages import Estimate
-from probflux.estimation.fit import Fit
+from probflux.estimation.averages import Estimate, resampled
+from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.mixture import GaussianMixture
+from probflux.estimation.shape import Shape
 from probflux.model.checks import field_at
 from probflux.model.dynamics import Dynamics
 from probflux.model.operator import Operator
@@ -26,21 +27,22 @@ LOCAL = 4.0  # how many times its L1 error a fit may be off at the edge of the b
 
 
 def rare_probability(
-    fit: Fit,
+    shape: Shape,
     dynamics: Dynamics,
-    x: Array,
     event: Callable[[Array], Array],
     error: float,
     rng: np.random.Generator,
 ) -> Estimate | None:
-    """Of `event`, given samples `x` of a steady fit with this L1 `error`. None if it can't be found."""
+    """Of `event`, under a steady fit with this L1 `error`. None if it can't be found."""
+    if not (isinstance(shape, Fitted) and isinstance(fit := shape.fit, Fit)):
+        return None
     if not fit.chart.plain or fit.chart.domain.bounded:  # the formula would need terms for the walls
         return None
 
     def holds(z: Array) -> Array:
         return event(fit.frame.from_frame(z)) > 0
 
-    usual = fit.frame.to_frame(x)
+    usual = fit.frame.to_frame(shape.draw(4096, rng))
     if (sampled := _within(fit, usual, holds, rng)) is None:
         return None
     z, own, noise = sampled
@@ -108,8 +110,7 @@ def _correction(
             )
             return (factors.mean(), error) if error < 0.5 else None
         if step % 8 == 0:  # resample within each group, so that no few paths carry all the weight
-            edges = (softmax(logs.reshape(GROUPS, -1), 1).cumsum(1) + np.arange(GROUPS)[:, None]).ravel()
-            rows = np.searchsorted(edges[:-1], (np.arange(PATHS) + rng.uniform(0.01, 0.99)) * GROUPS / PATHS)
+            rows = resampled(logs, rng, GROUPS)
             z, away, doubts, logs = z[rows], away[rows], doubts[rows], levels.repeat(PATHS // GROUPS)
         (drift, residual), noise = (
             drift_and_residual(z),

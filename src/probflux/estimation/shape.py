@@ -11,6 +11,7 @@ from probflux.estimation.proposal import sobol
 from probflux.model.domain import Domain
 from probflux.model.initial import InitialLaw
 
+FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
 MOST_TRIES = 200  # for each sample. Past this, the points on a poor fit's spikes are repeated
 MISSED = 1e-4  # the mass that may lie above the envelope when sampling
 
@@ -74,3 +75,7 @@ class Shape(InitialLaw):
     def _weighted(self, uniforms: Array) -> tuple[Array, Array]:
         [x], [logs] = self.complete([], np.zeros((1, 0)), uniforms)
         return x, np.exp(logs)
+
+
+def within_reach(x: Array, centre: Array, scale: Array) -> Array:
+    return np.clip(x, centre - FARTHEST * scale, centre + FARTHEST * scale)

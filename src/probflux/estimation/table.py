@@ -30,11 +30,9 @@ class Table(Shape):
     @classmethod
     def of(cls, domain: Domain, mesh: Mesh, p: Array) -> Self:
         logs, knots = _trusted_logs(p, volumes(mesh)), list[Array]()
-        for i, axis in enumerate(mesh):
-            turns, cells = np.divmod(
-                np.arange(-PADDING * domain.periodic[i], len(axis) + PADDING * domain.periodic[i]), len(axis)
-            )
-            spline = make_interp_spline(axis.centres[cells] + turns * np.ptp(axis.faces), logs[cells])
+        for axis in mesh:
+            centres, cells = axis.padded(PADDING)
+            spline = make_interp_spline(centres, logs[cells])
             logs, knots = spline.c.T, [*knots, spline.t]
         table = cls(domain, tuple(axis.faces for axis in mesh), tuple(knots), logs, ())
         x, weights = table.quadrature()

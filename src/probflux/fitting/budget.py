@@ -11,6 +11,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from probflux.arrays import Array
 from probflux.devices import latest
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class Budget:
     """Says when time is up. On a terminal it shows, on standard error, how near the error is to `tol`."""
 
     prefix = ""  # shown before each stage's name
-    interrupted = _signalled = False
+    _signalled = False
 
     def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
         self.max_seconds, self.tol, self._start = max_seconds, tol, time.monotonic()
@@ -61,13 +62,19 @@ class Budget:
 
     @property
     def elapsed(self) -> float:
-        """The same in all processes of a distributed solve, as is an interruption."""
-        seconds, interrupted = latest(np.array([time.monotonic() - self._start, self._signalled]))
-        self.interrupted = bool(interrupted)
-        return float(seconds)
+        return float(self._state()[0])
+
+    @property
+    def interrupted(self) -> bool:
+        return bool(self._state()[1])
 
     def on_time(self) -> bool:
-        return self.elapsed < self.max_seconds and not self.interrupted
+        seconds, interrupted = self._state()
+        return bool(seconds < self.max_seconds and not interrupted)
+
+    def _state(self) -> Array:
+        """The same in all processes of a distributed solve, which must all ask together."""
+        return latest(np.array([time.monotonic() - self._start, self._signalled]))
 
     def stage(self, name: str) -> None:
         self._bar.update(self._task, description=self.prefix + name)

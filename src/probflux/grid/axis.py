@@ -31,6 +31,16 @@ class Axis:
     def __len__(self) -> int:
         return len(self.widths)
 
+    def padded(self, count: int) -> tuple[Array, Array]:
+        """The centres and their cells, with `count` more at each end of a periodic axis."""
+        count *= self.ends[0] == PERIODIC
+        turns, cells = np.divmod(np.arange(-count, len(self) + count), len(self))
+        return self.centres[cells] + turns * np.ptp(self.faces), cells
+
+    def cells_of(self, x: Array) -> Array:
+        """The nearest to each value."""
+        return np.clip(np.searchsorted(self.faces, x) - 1, 0, len(self) - 1)
+
     def at_faces(self, reach: int) -> tuple[Array, Array, Array]:
         """Matrices for the value seen from the left, the value seen from the right, and the slope."""
         nodes, _, offset = self._nodes
@@ -72,8 +82,7 @@ class Axis:
     def _nodes(self) -> tuple[Array, Array, int]:
         """Where values are known, the cell of each (−1 for a wall's zero), and the place of cell 0."""
         if self.ends[0] == PERIODIC:
-            turns, cells = np.divmod(np.arange(-REACH, len(self) + REACH), len(self))
-            return self.centres[cells] + turns * np.ptp(self.faces), cells, REACH
+            return *self.padded(REACH), REACH
         kept = slice(int(self.ends[0] != ABSORBING), len(self) + 1 + (self.ends[1] == ABSORBING))
         nodes, cells = np.r_[self.faces[0], self.centres, self.faces[-1]], np.r_[-1, : len(self), -1]
         return nodes[kept], cells[kept], 1 - kept.start

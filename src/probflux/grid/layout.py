@@ -1,6 +1,6 @@
 """A model's mesh: the spacings of all its axes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -39,7 +39,7 @@ class Layout:
             Profile(mesh, p, i).spacing(self.sde.domain.part([i]), self.style, self.singular[i], held[i])
             for i in range(self.sde.dim)
         )
-        return type(self)(self.sde, self.style, self.singular, tuple(spacings))
+        return replace(self, spacings=tuple(spacings))
 
     def resolving(self, x: Array) -> Self:
         """With cells enough across the box round the points `x`."""
@@ -49,7 +49,7 @@ class Layout:
             spacing.resolving(x[:, i].min(), x[:, i].max(), self.sde.domain.part([i]), self.style)
             for i, spacing in enumerate(self.spacings)
         )
-        return type(self)(self.sde, self.style, self.singular, tuple(spacings))
+        return replace(self, spacings=tuple(spacings))
 
     def mesh(self, resolution: float) -> Mesh:
         if np.prod([float(spacing.count(resolution)) for spacing in self.spacings]) > MOST_CELLS:

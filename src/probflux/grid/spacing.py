@@ -148,7 +148,7 @@ class Profile:
         """`singular` is as in `Layout`. Between the places `held`, every value counts."""
         axis, [bounds], x = self.axis, domain.bounds, self.axis.centres
         tail = self.tail.copy()
-        cells = np.clip(np.searchsorted(axis.faces, held) - 1, 0, len(x) - 1)
+        cells = axis.cells_of(held)
         tail[cells] = 1
         # From the bulk, go outwards until the density is negligible or lost in ripples.
         sound, bulk = (tail > style.floor) & self.smooth, np.flatnonzero(tail > BULK)

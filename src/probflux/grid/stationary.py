@@ -20,10 +20,7 @@ def stationary(balance: Balance, wells: Array) -> Stationary:
 
     A single solve would lose a flux of e⁻⁴⁰ in the rounding of fluxes of size 1. Here none is subtracted.
     """
-    cells = [
-        np.clip(np.searchsorted(a.faces, x) - 1, 0, len(a) - 1)
-        for a, x in zip(balance.mesh, wells.T, strict=True)
-    ]
+    cells = [a.cells_of(x) for a, x in zip(balance.mesh, wells.T, strict=True)]
     pins, volume = np.unique(np.ravel_multi_index(cells, balance.shape)), volumes(balance.mesh).ravel()
     rest, matrix = np.setdiff1d(np.arange(len(volume)), pins), balance.matrices(0.0)[0].tocsr()
     parts = np.zeros((len(volume), len(pins)))

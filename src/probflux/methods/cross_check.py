@@ -21,7 +21,7 @@ from probflux.model.initial import InitialLaw
 from probflux.model.sde import SDE
 from probflux.results.report import Check
 from probflux.simulation.ensemble import PATHS, Ensemble
-from probflux.simulation.exit_times import exit_times
+from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.history import looks
 
 RUNS = 6
@@ -44,12 +44,14 @@ def stays_put(
 
 def keeps_up(journey: Journey, course: Course, error: float, rng: np.random.Generator) -> Check | None:
     """An evolution against paths from its start. None if they can't reach a time that it serves."""
+    if not error < HOPELESS:
+        return None
     sde, last = journey.sde, None
     with suppress(NotConverged):
         x = journey.law.draw(RUNS * PATHS, rng)
         for last in islice(looks(sde, x, journey.begin, journey.end, rng), 1, MOST_STRIDES):  # noqa: B007
             pass
-    if last is None or last.t < journey.first or not error < HOPELESS:
+    if last is None or last.t < journey.first:
         return None
     shape, mass, _ = course.at(last.t, 0.1, rng)
     # Few independent paths are left once most have been absorbed.
@@ -63,20 +65,14 @@ def ends_alike(
     """A passage against paths, by when they end, and by how many end at each boundary."""
     try:
         times, ways, reached = exit_times(
-            sde, margin, law.draw(4 * PATHS, rng), 0.06, rng, lambda: True, MOST_STRIDES
+            sde, margin, law.draw(4 * PATHS, rng), FINENESS, rng, lambda: True, MOST_STRIDES
         )
     except NotConverged:
         return None
     shares = np.maximum.accumulate(exits.shares.sum(1))
     own = np.interp(rng.random(RUNS * PATHS), shares, exits.times, right=np.inf)
     own, cut = (np.minimum(t, reached)[:, None] for t in (own, times))
-    check = _compared(
-        ["the exit time"],
-        Domain.unbounded(1),
-        own,
-        cut,
-        error + SCHEME,
-    )
+    check = _compared(["the exit time"], Domain.unbounded(1), own, cut, error + SCHEME)
     ended = np.bincount(ways[times <= reached], minlength=exits.shares.shape[1]) / len(times)
     # If most times are cut off, their moments rest on a few paths.
     check = check if ended.sum() > 0.5 else replace(check, means=0.0, spreads=0.0)

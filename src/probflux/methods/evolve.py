@@ -8,6 +8,7 @@ from probflux.arrays import float64
 from probflux.errors import ModelError
 from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
+from probflux.grid import MOST_AXES
 from probflux.methods import moments
 from probflux.methods.checkpoint import Checkpoint
 from probflux.methods.flow import evolve as flow
@@ -68,9 +69,9 @@ def evolve(
     with Budget(max_seconds, tol, progress) as budget:
         saver, rng = Checkpoint(checkpoint, Evolution, evolution, request, budget), request.rng
         course = earlier.course if (earlier := saver.earlier or start) else None
-        gridless = sde.dim > 2
+        gridless = sde.dim > MOST_AXES
         methods = {
-            "grid": Method(lambda: grid.solve(journey, tol, rng(), budget), 2, share=0.5),
+            "grid": Method(lambda: grid.solve(journey, tol, rng(), budget), MOST_AXES, share=0.5),
             "moments": Method(
                 lambda: moments.solve(journey, tol, rng(), budget),
                 100,

@@ -9,6 +9,7 @@ import numpy as np
 from probflux.arrays import Array, float64
 from probflux.errors import ModelError
 from probflux.fitting.budget import Budget
+from probflux.grid import MOST_AXES
 from probflux.methods.cross_check import ends_alike
 from probflux.methods.grid import passage as grid
 from probflux.methods.journey import Journey, start_of
@@ -71,7 +72,7 @@ def first_passage(
             )
 
         solvers = {
-            "grid": Method(by_grid, 2, share=0.5),
+            "grid": Method(by_grid, MOST_AXES, share=0.5),
             "paths": Method(lambda: paths.solve(sde, start, until, tol, rng, budget), 100, finest=2e-3),
         }
         outcome = request.solve(solvers, budget)

@@ -8,6 +8,7 @@ from probflux.arrays import float64
 from probflux.errors import ModelError
 from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
+from probflux.grid import MOST_AXES
 from probflux.methods.checkpoint import Checkpoint
 from probflux.methods.grid import steady as grid
 from probflux.methods.paths import steady as paths
@@ -67,7 +68,7 @@ def steady(
         saver, rng = Checkpoint(checkpoint, Density, density, request, budget), request.rng
         shape = earlier.shape if (earlier := saver.earlier or start) else None
         methods = {
-            "grid": Method(lambda: grid.solve(sde, tol, rng(), budget), 2, share=0.5),
+            "grid": Method(lambda: grid.solve(sde, tol, rng(), budget), MOST_AXES, share=0.5),
             "score": Method(
                 lambda: score.solve(sde, tol, recipe, shape, saver.keep, rng(), budget), 100, finest=2e-3
             ),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from probflux.arrays import float64
+from probflux.grid import MOST_AXES
 from probflux.methods.journey import start_of
 from probflux.model.checks import require_continuous, require_finite, require_precision
 from probflux.model.ends import require_sound_ends
@@ -26,5 +27,5 @@ def try_out(sde: SDE) -> None:
     x = sde.domain.fold(x + 0.3 * (x - np.median(x, 0)))
     require_finite(sde, x)
     require_sound_ends(sde, x)
-    require_continuous(sde, x, 0.0, noise_only=sde.dim <= 2)  # the grid takes a drift that jumps
+    require_continuous(sde, x, 0.0, noise_only=sde.dim <= MOST_AXES)  # the grid takes a drift that jumps
     require_precision(sde, x)

@@ -7,11 +7,12 @@ from probflux.model.domain import OPEN, PERIODIC
 from probflux.model.expression import FUNCTIONS, Expression
 from probflux.model.initial import Gaussian
 
+CALCULI = {"ito": "Itô", "stratonovich": "Stratonovich"}
 _BINDING = {"+": 1, "neg": 2, "*": 2, "/": 2, "^": 4}
 
 
 def describe(sde: Any) -> str:
-    lines = [f"{'Stratonovich' if sde.dynamics.stratonovich else 'Itô'} calculus, with D = σσᵀ/2"]
+    lines = [f"{CALCULI[sde.calculus]} calculus, with D = σσᵀ/2"]
     if (equations := sde.equations) is None:
         lines.append(f"{', '.join(sde.names)}: drift and noise from Python functions")
     else:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Self
 
 import equinox as eqx
@@ -54,8 +55,7 @@ class Equations:
             raise ModelError(f"the equations have {len(text):,} characters; the limit is {LONGEST:,}")
         statements = [(line, *_sides(line)) for line in _expanded(list(_lines(text, first_line)), parameters)]
         lines = _variables(statements, parameters)
-        if len(lines) > MOST_VARIABLES:
-            raise ModelError(f"a model has from 1 to {MOST_VARIABLES} variables, not {len(lines)}")
+        checked_dimension(len(lines))  # before the long work
         definitions: dict[str, Expression] = {}
         rows: list[dict[str, Expression]] = []
         for line, name, right, is_equation in statements:
@@ -142,6 +142,12 @@ class TextField(eqx.Module):
         vectors.define({name: expression for name, expression in equations.definitions if name in needed})
         values = vectors.evaluate(wanted)
         return values.reshape(len(x), -1) if self.is_noise else values
+
+
+def checked_dimension(count: object) -> int:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= MOST_VARIABLES:
+        raise ModelError(f"a model has from 1 to {MOST_VARIABLES} variables, not {count}")
+    return int(count)
 
 
 def _lines(text: str, first_line: int) -> Iterator[Line]:

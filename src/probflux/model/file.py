@@ -20,7 +20,9 @@ def read_model(path: Path) -> tuple[dict[str, Any], int]:
             text = file.read(LARGEST + 1)
         if len(text) > LARGEST:
             raise ModelError(f"a model file holds at most {LARGEST:,} characters")
-        entries = tomllib.loads(_quote_greek_keys(text))
+        entries = tomllib.loads(
+            _quote_greek_keys(re.sub("[\u00a0\u2000-\u200a\u202f]", " ", text))
+        )  # pasted spaces
     except OSError as error:
         hint = ". For a bundled model, run: probflux example NAME > NAME.toml" * (not path.suffix)
         raise ModelError(f"can't be read: {error.strerror}{hint}") from None

@@ -16,7 +16,7 @@ from probflux.errors import ModelError, unknown
 from probflux.model.description import describe, printable
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics
-from probflux.model.equations import MOST_VARIABLES, Equations, TextField
+from probflux.model.equations import Equations, TextField, checked_dimension
 from probflux.model.file import read_model
 from probflux.model.functions import ConstantField, TracedField, require_range
 from probflux.model.initial import as_law
@@ -180,9 +180,7 @@ def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
     names = names.replace(",", " ").split() if isinstance(names, str) else names
     if dim is None and names is None:
         raise ModelError("give the number of variables as dim=, or their names as names=")
-    count = len(names) if dim is None and names is not None else dim
-    if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_VARIABLES:
-        raise ModelError(f"a model has from 1 to {MOST_VARIABLES} variables, not {count}")
+    count = checked_dimension(len(names) if dim is None and names is not None else dim)
     names = tuple(f"x{i + 1}" for i in range(count)) if names is None else tuple(plain(str(n)) for n in names)
     if len(set(names)) != len(names) or len(names) != count or not all(name.isidentifier() for name in names):
         raise ModelError(f"names must be {count} different words such as x or theta_1, not {names}")

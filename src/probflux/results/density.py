@@ -1,10 +1,9 @@
 """A probability density, as users hold it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from probflux.arrays import Array, apply, dot, float64
 from probflux.errors import ModelError, unknown
 from probflux.estimation.averages import Estimate, Pool, average
 from probflux.estimation.conditional import Conditional
-from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.marginal import MOST_NODES, Marginal
 from probflux.estimation.modes import modes
 from probflux.estimation.rare import rare_probability
@@ -23,15 +21,18 @@ from probflux.model.initial import InitialLaw
 from probflux.model.observable import observable
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE, numbers_in
-from probflux.results import exports, page, pictures, storage
+from probflux.results import pictures
+from probflux.results.base import Result
+from probflux.results.exports import Marginals, notes_on
 from probflux.results.report import Report
+from probflux.results.summary import Summary, moment_cells
 
 RARE = 0.1  # the relative error of a probability at which more work is done for it
 MOST_NUMBERS = 10**9  # in one sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Density:
+class Density(Result):
     """A density of the variables `names`. It integrates to `mass`: 1, unless walls have absorbed some.
 
     Points have shape (..., d), as in `scipy.stats`; in one dimension the last axis may be left out.
@@ -52,6 +53,10 @@ class Density:
     def error(self) -> float:
         """The estimated L1 distance to the true density, ∫|p̂ − p|."""
         return self.report.error
+
+    @property
+    def trusted(self) -> bool:
+        return self.report.converged
 
     @property
     def domain(self) -> Domain:
@@ -239,14 +244,28 @@ class Density:
         """Draw −log p, in one or two dimensions, with the current as streamlines."""
         return pictures.landscape(self, ax)
 
-    def to_xarray(self, points: int = 101) -> Any:
-        """A Dataset of each variable's marginal on a grid, and of the joint density in two dimensions."""
-        return exports.dataset(self, points)
+    def figures(self) -> list[Any]:
+        return [self.plot(), *([self.plot_landscape()] if len(self.names) <= 2 else [])]
 
-    @float64
-    def save(self, path: str | Path) -> None:
-        """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
-        storage.write(Path(path), self)
+    def caption(self, *details: str) -> str:
+        fixed = self.given if self.time is None else (("t", self.time), *self.given)
+        return super().caption(*(f"{name} = {value:.4g}" for name, value in fixed), *details)
+
+    def summary(self) -> Summary:
+        kind = f"Density of {', '.join(self.names)}" + ("" if self.time is None else f" at t = {self.time:g}")
+        kind += "".join(f", given {name} = {value:g}" for name, value in self.given)
+        kind += f"; mass {self.mass:.4g}, the rest absorbed" * (self.mass < 1)
+        means, sds = self.mean(), np.sqrt(np.diag(self.cov()))
+        table = [["variable", "mean", "sd"]] + [
+            [name + " (periodic)" * int(periodic), *moment_cells(mean, sd)]
+            for name, periodic, mean, sd in zip(self.names, self.domain.periodic, means, sds, strict=True)
+        ]
+        numbers = {"names": self.names, "mean": means, "sd": sds, "mass": self.mass}
+        numbers |= {} if self.time is None else {"t": self.time}
+        return Summary.of(self.sde, self.report, kind, table, **numbers)
+
+    def tables(self, points: int, names: Sequence[str] = ()) -> Marginals:
+        return Marginals.of([self], names, points, notes_on(self.report), {})
 
     def as_law(self) -> InitialLaw:
         """This density as the start of an evolution."""
@@ -273,12 +292,6 @@ class Density:
     def sketch(self, names: tuple[str, ...], x: Array, nodes: int) -> Array:
         """A marginal density at points (n, len(names)), on few nodes: enough for a picture."""
         return self.mass * np.exp(Marginal(self.shape, self._axes_of(names), nodes).logpdf(x))
-
-    def __repr__(self) -> str:
-        return page.summary(self)
-
-    def _repr_html_(self) -> str:
-        return page.fragment(self)
 
     def _axes_of(self, names: tuple[str, ...]) -> list[int]:
         for name in names:
@@ -331,13 +344,11 @@ class Density:
     @float64
     def _rare(self, event: Callable[[Array], Array]) -> Estimate | None:
         """A probability under a fitted steady state, corrected by the fit's own residual."""
-        shape, rng = self.shape, np.random.default_rng(self.report.seed)
-        if not (isinstance(shape, Fitted) and isinstance(shape.fit, Fit) and self.sde and self.time is None):
+        if self.sde is None or self.time is not None:
             return None
-
-        x = shape.draw(4096, rng)
+        rng = np.random.default_rng(self.report.seed)
         return rare_probability(
-            shape.fit, self.sde.dynamics, x, lambda x: event(x[:, self._axes]), self.error, rng
+            self.shape, self.sde.dynamics, lambda x: event(x[:, self._axes]), self.error, rng
         )
 
     @float64

@@ -1,6 +1,6 @@
 """A density over time, as users hold it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,13 +13,16 @@ from probflux.errors import ModelError
 from probflux.estimation.course import Course
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
-from probflux.results import exports, page, pictures, storage
+from probflux.results import pictures
+from probflux.results.base import Result
 from probflux.results.density import Density, as_points, model_of
+from probflux.results.exports import MOST_POINTS, Marginals, notes_on
 from probflux.results.report import Report
+from probflux.results.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evolution:
+class Evolution(Result):
     """The density of the variables `names` at every time from `t_start` to `t_end`."""
 
     names: tuple[str, ...]
@@ -32,6 +35,10 @@ class Evolution:
     def error(self) -> float:
         """The estimated L1 error at the worst time."""
         return self.report.error
+
+    @property
+    def trusted(self) -> bool:
+        return self.report.converged
 
     @property
     def t_end(self) -> float:
@@ -68,18 +75,23 @@ class Evolution:
 
     def to_xarray(self, points: int = 101, times: Any = None) -> Any:
         """As for a `Density`, with time as one more dimension."""
-        return exports.dataset(self, points, times)
+        return self.tables(points, times=times).dataset()
 
-    @float64
-    def save(self, path: str | Path) -> None:
-        """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
-        storage.write(Path(path), self)
+    def figures(self) -> list[Any]:
+        return [self.plot(), self.plot_panels()]
+
+    def summary(self) -> Summary:
+        """Of the last time."""
+        return self.at(self.t_end).summary()
+
+    def tables(self, points: int, names: Sequence[str] = (), times: Any = None) -> Marginals:
+        times = np.linspace(self.t_start, self.t_end, 11) if times is None else np.ravel(times)
+        if len(times) > MOST_POINTS:
+            raise ModelError(f"a grid has at most {MOST_POINTS:,} times")
+        return Marginals.of([self.at(t) for t in times], names, points, notes_on(self.report), {"t": times})
 
     def __repr__(self) -> str:
         return f"Evolution of {', '.join(self.names)} up to t = {self.t_end:g}\n{self.report}"
-
-    def _repr_html_(self) -> str:
-        return page.fragment(self)
 
     def _time(self, t: float) -> float:
         t, slack = float(t), 1e-9  # for times that were added up or rounded

@@ -11,17 +11,6 @@ from probflux.errors import ModelError
 COLOURS = "magma_r"
 
 
-def heading(result: Any, converged: bool | None = None) -> str:
-    """The model's title, the time or slice, and a mark on a result that can't be trusted."""
-    parts = [result.sde.title if result.sde else ""]
-    if getattr(result, "time", None) is not None:
-        parts.append(f"t = {result.time:.4g}")
-    parts += [f"{name} = {value:.4g}" for name, value in getattr(result, "given", ())]
-    if not (result.report.converged if converged is None else converged):
-        parts.append("NOT CONVERGED")
-    return ", ".join(filter(None, parts))
-
-
 def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing: Any) -> tuple[Any, Array]:
     import matplotlib.pyplot as plt  # slow to import, and most solves draw nothing
 

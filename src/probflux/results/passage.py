@@ -1,22 +1,25 @@
 """First passage, as users hold it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, float64
+from probflux.arrays import Array
 from probflux.errors import ModelError, unknown
 from probflux.estimation.averages import Estimate
 from probflux.estimation.exits import Exits
 from probflux.model.sde import SDE
-from probflux.results import page, pictures, storage
+from probflux.results import pictures
+from probflux.results.base import Result
+from probflux.results.exports import Tables, notes_on, require_size
 from probflux.results.report import Report
+from probflux.results.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Passage:
+class Passage(Result):
     """When paths end, and at which of `walls`: "x.lower", "x.upper", and "until" for the region."""
 
     names: tuple[str, ...]
@@ -30,6 +33,10 @@ class Passage:
     def error(self) -> float:
         """The larger of the mean time's relative error and the probabilities' absolute error."""
         return self.report.error
+
+    @property
+    def trusted(self) -> bool:
+        return self.report.converged
 
     @property
     def mean_time(self) -> Estimate:
@@ -53,16 +60,35 @@ class Passage:
         """Draw the survival and each wall's exit-time density; on a given `ax`, the densities alone."""
         return pictures.passage(self, ax)
 
-    @float64
-    def save(self, path: str | Path) -> None:
-        """Write a `.pflux` file, whole or not at all."""
-        storage.write(Path(path), self)
+    def times(self, count: int) -> Array:
+        """Even times, over which nearly all paths end, or the bulk of them if the rest are very late."""
+        left = self.exits.shares.sum(1)
+        middle, late = np.interp([0.5, 0.995], np.maximum.accumulate(left) / left[-1], self.exits.times)
+        return np.linspace(0, min(late, 20 * middle), count)
 
-    def __repr__(self) -> str:
-        return page.summary(self)
+    def summary(self) -> Summary:
+        shares = {wall: self.probability(wall) for wall in self.walls}
+        table = [["quantity", "value"], ["mean time", f"{self.mean_time:.5g}"]]
+        table += [[f"P({wall})", f"{share:.4f}"] for wall, share in shares.items()]
+        kind = "First passage" + (f" until {self.until}" if self.until else "")
+        return Summary.of(
+            self.sde,
+            self.report,
+            kind,
+            table,
+            names=self.names,
+            mean_time=self.mean_time,
+            probabilities=shares,
+        )
 
-    def _repr_html_(self) -> str:
-        return page.fragment(self)
+    def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
+        if names:
+            raise ModelError("a passage is exported over time, with no choice of variables")
+        require_size(points)
+        t = self.times(points)
+        curves = {"t": t, "survival": self.survival(t)}
+        curves |= {f"density_{wall.replace('.', '_')}": self.density(t, wall) for wall in self.walls}
+        return Tables({name: (("t",), curve) for name, curve in curves.items()}, notes_on(self.report))
 
     def _chosen(self, wall: str | None) -> Array:
         if wall is not None and wall not in self.walls:

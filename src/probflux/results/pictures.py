@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probflux.errors import ModelError, unknown
-from probflux.results.figures import COLOURS, common_lines, draw, figure_of, heading, panels_for
+from probflux.results.figures import COLOURS, common_lines, draw, figure_of, panels_for
 from probflux.results.storage import replacing
 
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
@@ -19,7 +19,7 @@ def density(p: Any, ax: Any) -> Any:
         if ax is not None:
             raise ModelError("this picture has several panels: plot a marginal, or leave ax out")
         return corner(p, p.names[:6])
-    figure, [panel] = panels_for(1, heading(p), ax)
+    figure, [panel] = panels_for(1, p.caption(), ax)
     drawn = draw(panel, p, p.names, p.lines(241 if len(p.names) == 1 else 81), 1024 // len(p.names) ** 2)
     if len(p.names) == 2:
         figure.colorbar(drawn, label="density")
@@ -29,7 +29,7 @@ def density(p: Any, ax: Any) -> Any:
 def corner(p: Any, names: Sequence[str]) -> Any:
     lines, count = dict(zip(p.names, p.lines(121), strict=True)), len(_known(names, p.names, MOST_PANELS))
     shown = f"{count} of {len(p.names)} variables" * (count < len(p.names))
-    figure, axes = figure_of(count, count, ", ".join(filter(None, [heading(p), shown])), 1.5, sharex="col")
+    figure, axes = figure_of(count, count, p.caption(shown), 1.5, sharex="col")
     for (row, column), panel in np.ndenumerate(axes):
         if column > row:
             panel.remove()
@@ -51,7 +51,7 @@ def corner(p: Any, names: Sequence[str]) -> Any:
 def landscape(p: Any, ax: Any) -> Any:
     if len(p.names) > 2:
         raise ModelError("a landscape is of one or two variables: take a marginal first")
-    figure, [panel] = panels_for(1, heading(p), ax)
+    figure, [panel] = panels_for(1, p.caption(), ax)
     lines = p.lines(241 if len(p.names) == 1 else 61)
     grid = np.stack(np.meshgrid(*lines), -1)
     heights = -np.log(p.sketch(p.names, grid.reshape(-1, len(lines)), 512) + 1e-300).reshape(grid.shape[:-1])
@@ -77,7 +77,7 @@ def landscape(p: Any, ax: Any) -> Any:
 def evolution(e: Any, ax: Any) -> Any:
     from matplotlib import colormaps
 
-    figure, axes = panels_for(min(len(e.names), MOST_PANELS), heading(e), ax)
+    figure, axes = panels_for(min(len(e.names), MOST_PANELS), e.caption(), ax)
     # From a point, the first curve would dwarf the rest.
     times = e.times(7)[1:] if e.t_start else e.times(6)
     for t, colour in zip(times, colormaps["viridis"](np.linspace(0, 0.9, 6)), strict=True):
@@ -89,7 +89,7 @@ def evolution(e: Any, ax: Any) -> Any:
 
 def panels(e: Any, names: Sequence[str], times: Sequence[float]) -> Any:
     densities, lines = _frames(e, names, times, MOST_PANELS * 3)
-    figure, axes = panels_for(len(densities), heading(e), None, sharex=True, sharey=len(names) == 2)
+    figure, axes = panels_for(len(densities), e.caption(), None, sharex=True, sharey=len(names) == 2)
     for panel, p in zip(axes, densities, strict=True):
         _draw_frame(panel, p, names, lines)
         panel.label_outer() if len(names) == 2 else None
@@ -101,7 +101,7 @@ def animate(e: Any, names: Sequence[str], frames: int, path: Path) -> None:
     from matplotlib.animation import PillowWriter
 
     densities, lines = _frames(e, names, np.linspace(e.t_start, e.t_end, min(frames, 1001)), 1000)
-    figure, [panel] = panels_for(1, heading(e), None)
+    figure, [panel] = panels_for(1, e.caption(), None)
     writer, later = PillowWriter(fps=8), densities[len(densities) // 10 :] if e.t_start else densities
     top = 1.05 * max(p.sketch(tuple(names[:1]), lines[0][:, None], 64).max() for p in later)
     with replacing(path) as scratch, writer.saving(figure, scratch, dpi=90):
@@ -115,10 +115,8 @@ def animate(e: Any, names: Sequence[str], frames: int, path: Path) -> None:
 
 
 def passage(result: Any, ax: Any) -> Any:
-    figure, axes = panels_for(1 if ax else 2, heading(result), ax)
-    left = result.exits.shares.sum(1)
-    middle, late = np.interp([0.5, 0.995], np.maximum.accumulate(left) / left[-1], result.exits.times)
-    t = np.linspace(0, min(late, 20 * middle), 600)
+    figure, axes = panels_for(1 if ax else 2, result.caption(), ax)
+    t = result.times(600)
     for wall in result.walls:
         label = result.until or wall if wall == "until" else wall
         axes[-1].plot(t, result.density(t, wall), label=f"{label} ({result.probability(wall):.1%})")
@@ -132,7 +130,7 @@ def passage(result: Any, ax: Any) -> Any:
 
 def sweep(result: Any, name: str, ax: Any) -> Any:
     index, order = result.names.index(_known([name], result.names, 1)[0]), np.argsort(result.values)
-    figure, [panel] = panels_for(1, heading(result, converged=result.converged.all()), ax)
+    figure, [panel] = panels_for(1, result.caption(), ax)
     if found := [p for p in result if p]:
         line = common_lines(found, 161)[index]
         heights = np.array([p.sketch((name,), line[:, None], 512) if p else np.nan * line for p in result])

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from math import hypot
 
+from probflux.model.description import CALCULI
+
 UNITS = {"grid": "cells", "paths": "paths"}
 
 
@@ -51,12 +53,11 @@ class Report:
 
     def __str__(self) -> str:
         verdict = "converged" if self.converged else "NOT CONVERGED"
-        calculus = {"ito": "Itô", "stratonovich": "Stratonovich"}[self.calculus]
         parts = ", ".join(f"{name} {size:.2g}" for name, size in self.error_parts.items())
         unit = UNITS.get(self.method, "parameters")
         lines = [
             f"{verdict}: estimated error {self.error:.2g}, tol {self.tol:g} ({parts})",
-            f"{calculus} calculus; method {self.method}, {self.size:,} {unit}, "
+            f"{CALCULI[self.calculus]} calculus; method {self.method}, {self.size:,} {unit}, "
             f"{self.steps:,} steps, {self.seconds:.0f} s, seed {self.seed}",
         ]
         if self.potential is not None:

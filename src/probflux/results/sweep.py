@@ -1,20 +1,25 @@
 """Steady densities over a range of a parameter, as users hold them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, float64
+from probflux.arrays import Array
+from probflux.model.description import CALCULI
 from probflux.model.sde import SDE
-from probflux.results import page, pictures, storage
+from probflux.results import pictures
+from probflux.results.base import Result
 from probflux.results.density import Density
+from probflux.results.exports import Marginals
+from probflux.results.summary import Summary, moment_cells
+
+TABULATED = 4  # variables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sweep:
+class Sweep(Result):
     """A sequence of densities, one for each of `values`. One that could not be found is None."""
 
     names: tuple[str, ...]
@@ -27,6 +32,10 @@ class Sweep:
     @property
     def converged(self) -> Array:
         return np.array([failure is None for failure in self.failures])
+
+    @property
+    def trusted(self) -> bool:
+        return bool(self.converged.all())
 
     @property
     def errors(self) -> Array:
@@ -45,10 +54,38 @@ class Sweep:
         """Draw one variable's marginal against the parameter, with its mean. Returns the figure."""
         return pictures.sweep(self, name or self.names[0], ax)
 
-    @float64
-    def save(self, path: str | Path) -> None:
-        """Write a `.pflux` file, whole or not at all."""
-        storage.write(Path(path), self)
+    def summary(self) -> Summary:
+        means, sds, reports = self.mean(), self.sd(), [p.report for p in self if p]
+        missed = [
+            f"{self.parameter} = {v:g}: {why}"
+            for v, why in zip(self.values, self.failures, strict=True)
+            if why
+        ]
+        verdict = [f"{len(missed)} of {len(self)} points NOT CONVERGED" if missed else "all points converged"]
+        verdict += [f"{CALCULI[r.calculus]} calculus; tol {r.tol:g}, seed {r.seed}" for r in reports[:1]]
+        shown = self.names[:TABULATED]
+        table = [[self.parameter, "error", *(f"{what} {name}" for name in shown for what in ("mean", "sd"))]]
+        for value, error, mean, sd in zip(self.values, self.errors, means, sds, strict=True):
+            cells = (cell for i in range(len(shown)) for cell in moment_cells(mean[i], sd[i]))
+            table.append([f"{value:g}", f"{error:.1g}", *cells])
+        numbers = {
+            "names": self.names,
+            "parameter": self.parameter,
+            "values": self.values,
+            "mean": means,
+            "sd": sds,
+        }
+        numbers |= {"error": self.errors, "converged": self.trusted, "failures": self.failures}
+        kind, versions = f"Steady densities over {self.parameter}", reports[0].versions if reports else {}
+        return Summary(self.sde, kind, verdict + missed, table, numbers, versions, self.parameter)
+
+    def tables(self, points: int, names: Sequence[str] = ()) -> Marginals:
+        notes = {
+            "error": self.errors,
+            "converged": self.converged.astype("i4"),
+            "calculus": self.sde.calculus,
+        }
+        return Marginals.of(self.densities, names, points, notes, {self.parameter: self.values})
 
     def __len__(self) -> int:
         return len(self.values)
@@ -58,9 +95,3 @@ class Sweep:
 
     def __iter__(self) -> Iterator[Density | None]:
         return iter(self.densities)
-
-    def __repr__(self) -> str:
-        return page.summary(self)
-
-    def _repr_html_(self) -> str:
-        return page.fragment(self)

@@ -16,6 +16,7 @@ from probflux.model.dynamics import Dynamics, Field
 from probflux.model.sde import SDE
 from probflux.simulation.scheme import crossings, step
 
+FINENESS = 0.06  # of a first run's steps
 STRIDE = 4  # steps between two looks at who is left
 LATEST = 1e14  # in units of the first time scale: paths that are left by then never end
 

@@ -1,5 +1,7 @@
 """Proof, from the coefficients far beyond a cloud of paths, that nothing holds the paths in place."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from probflux.arrays import Array
@@ -13,17 +15,24 @@ PROBES = 64
 DISTANCES = 10.0 ** np.arange(3, 13, 3)  # in standard deviations
 
 
+class Modes(NamedTuple):
+    rates: Array
+    left: Array  # eigenvectors, as rows
+    right: Array  # and as columns
+
+
 def refuse_unheld(sde: SDE, x: Array, elapsed: float) -> None:
     """`x` are paths that have run for the time `elapsed`."""
     scale, x = x.std(0) + 1e-300, x[:PROBES]
     with np.errstate(all="ignore"):
-        _refuse_free(sde, x, scale)
-        _refuse_outward(sde, x, scale, elapsed)
+        slopes, drift = linearised(sde, x, scale)
+        _refuse_free(sde, x, scale, slopes, drift)
+        _refuse_outward(sde, x, scale, np.abs(slopes).mean(0), elapsed)
 
 
-def _refuse_free(sde: SDE, x: Array, scale: Array) -> None:
+def _refuse_free(sde: SDE, x: Array, scale: Array, slopes: Array, drift: Array) -> None:
     """A direction along which the model is the same everywhere."""
-    (slopes, drift), noise = linearised(sde, x, scale), field_at(sde.dynamics.noise, x)
+    noise = field_at(sde.dynamics.noise, x)
     axes = np.array([ends == (OPEN, OPEN) for ends in sde.domain.ends])
     if not (axes.any() and np.isfinite(slopes).all()):
         return
@@ -45,60 +54,57 @@ def _refuse_free(sde: SDE, x: Array, scale: Array) -> None:
     raise NoSteadyState(f"there is no steady state: {cause}, so nothing holds it in place")
 
 
-def _refuse_outward(sde: SDE, x: Array, scale: Array, elapsed: float) -> None:
-    """Far out, some modes s under bounded noise whose |s|² does not fall on average (Khasminskii's test)."""
+def _refuse_outward(sde: SDE, x: Array, scale: Array, usual: Array, elapsed: float) -> None:
+    """Try the modes that the far slopes do not damp: all together, and each real one on each side."""
     centre = np.median(x, 0)
     slopes = linearised(sde, sde.domain.fold(centre + 1e8 * (x - centre)), scale)[0].mean(0)
     if not np.isfinite(slopes).all():
         return
-    # The far slopes only suggest modes. They may be huge, so rounding is judged by the usual ones.
-    (rates, right), usual = np.linalg.eig(slopes), np.abs(linearised(sde, x, scale)[0]).mean(0)
+    rates, right = np.linalg.eig(slopes)
     left, loose = np.linalg.pinv(right), np.flatnonzero(rates.real > -1e-6 / elapsed)
-
-    def fields(points: Array) -> list[Array]:
-        return [
-            field_at(part, points) / scale[:, None] for part in (sde.dynamics.ito_drift, sde.dynamics.noise)
-        ]
-
-    def runs_off(modes: Array, side: int) -> bool:
-        rows, s = left[modes], (x - centre) / scale @ left[modes].T
-        ways = (s / np.linalg.norm(s, axis=1, keepdims=True) @ right[:, modes].T).real
-        ways *= np.abs(ways) > 1e-12
-        chosen = (side * s[:, 0].real >= 0) & sde.domain.contains(x + 1e70 * scale * ways)
-        rest, (near_drift, near_noise) = np.eye(sde.dim) - right[:, modes] @ rows, fields(x)
-        near = np.dstack([near_drift, near_noise])
-        # A mode that turns is measured from the point that it turns about.
-        turning = rates[modes].imag != 0
-        origin = turning * (s - (rows @ near_drift)[..., 0] / np.where(turning, rates[modes], 1)).mean(0)
-        for distance in (*DISTANCES, 1e30, 1e70) if chosen.sum() >= 8 else ():
-            far = (x + distance * scale * ways)[chosen]
-            (drift, noise), s = fields(far), (far - centre) / scale @ rows.T - origin
-            rounding = 1e-13 * distance * usual @ np.abs(ways).max(0)
-            growth = 2 * (s.conj() * (rows @ drift)[..., 0]).real.sum(1) + (np.abs(rows @ noise) ** 2).sum(
-                (1, 2)
-            )
-            # If the other modes felt the shift, they might move and hold these back.
-            felt = np.abs(rest @ (np.dstack([drift, noise]) - near[chosen])).max((0, 2))
-            unmoved = (
-                felt <= 1e-3 * np.abs(rest @ near).max((0, 2)) + 1e3 * rounding + 1e-12 * np.abs(near).max()
-            )
-            bounded = np.abs(noise).max() <= 10 * np.abs(near_noise).max()
-            if not (
-                bounded
-                and (np.abs(s).max(1) > distance / 100).all()
-                and unmoved.all()
-                and (growth > -np.abs(s) @ np.abs(rows) @ rounding).all()
-            ):
-                return False
-        return bool(chosen.sum() >= 8)
-
-    trials: list[tuple[Array, int]] = [
-        (loose, 0),
-        *(([k], side) for k in loose[:8] if rates[k].imag == 0 for side in (1, -1)),
-    ]
-    for modes, side in trials if len(loose) else ():
-        if runs_off(np.array(modes), side):
+    singles = [(np.array([k]), side) for k in loose[:8] if rates[k].imag == 0 for side in (1, -1)]
+    for modes, side in [(loose, 0), *singles] if len(loose) else ():
+        if _run_off(sde, x, scale, usual, Modes(rates[modes], left[modes], right[:, modes]), side):
             name = sde.names[np.abs(right[:, modes]).sum(1).argmax()]
             raise NoSteadyState(
                 f"there is no steady state: {name} escapes to infinity, or has a tail too heavy to normalise"
             )
+
+
+def _run_off(sde: SDE, x: Array, scale: Array, usual: Array, modes: Modes, side: int) -> bool:
+    """Whether, far out and under bounded noise, the modes' |s|² does not fall on average (Khasminskii).
+
+    The far slopes may be huge, so rounding is judged by the `usual` ones.
+    """
+
+    def fields(points: Array) -> Array:
+        """The drift, and then the noise's columns."""
+        parts = sde.dynamics.ito_drift, sde.dynamics.noise
+        return np.dstack([field_at(part, points) for part in parts]) / scale[:, None]
+
+    (rates, left, right), centre = modes, np.median(x, 0)
+    s = (x - centre) / scale @ left.T
+    ways = (s / np.linalg.norm(s, axis=1, keepdims=True) @ right.T).real
+    ways *= np.abs(ways) > 1e-12
+    chosen = (side * s[:, 0].real >= 0) & sde.domain.contains(x + 1e70 * scale * ways)
+    if chosen.sum() < 8:
+        return False
+    rest, near = np.eye(sde.dim) - right @ left, fields(x)
+    turning = rates.imag != 0  # such a mode is measured from the point that it turns about
+    origin = turning * (s - (left @ near)[..., 0] / np.where(turning, rates, 1)).mean(0)
+    for distance in (*DISTANCES, 1e30, 1e70):
+        points = (x + distance * scale * ways)[chosen]
+        far, s = fields(points), (points - centre) / scale @ left.T - origin
+        rounding, own = 1e-13 * distance * usual @ np.abs(ways).max(0), left @ far
+        growth = 2 * (s.conj() * own[..., 0]).real.sum(1) + (np.abs(own[..., 1:]) ** 2).sum((1, 2))
+        # If the other modes felt the shift, they might move and hold these back.
+        felt = np.abs(rest @ (far - near[chosen])).max((0, 2))
+        allowed = 1e-3 * np.abs(rest @ near).max((0, 2)) + 1e3 * rounding + 1e-12 * np.abs(near).max()
+        if not (
+            np.abs(far[..., 1:]).max() <= 10 * np.abs(near[..., 1:]).max()
+            and (np.abs(s).max(1) > distance / 100).all()
+            and (felt <= allowed).all()
+            and (growth > -np.abs(s) @ np.abs(left) @ rounding).all()
+        ):
+            return False
+    return True

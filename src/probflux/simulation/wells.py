@@ -18,7 +18,7 @@ FARTHEST = 1e4  # in standard deviations
 def find_wells(sde: SDE, frame: Frame, rng: np.random.Generator) -> Array:
     """Newton's method from points near and far. A well that many starts find is returned many times."""
     scale, dim = frame.scale, len(frame.scale)
-    starts = STARTS if dim <= 30 else STARTS // 4
+    starts = _starts(dim)
     directions = rng.standard_normal((starts, dim))
     directions[::2] *= np.eye(dim)[rng.integers(dim, size=starts // 2)]
     x = sde.domain.fold(frame.centre + scale * FARTHEST ** rng.random((starts, 1)) * directions)
@@ -54,8 +54,13 @@ def require_connected(sde: SDE, wells: Array, home: Frame, points: Array, hot: A
 
 def linearised(sde: SDE, x: Array, scale: Array) -> tuple[Array, Array]:
     """The drift's slope, and the drift, in units of `scale`."""
-    slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=STARTS if sde.dim <= 30 else 64)
+    slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=_starts(sde.dim))
     return slope * scale / scale[:, None], drift / scale
+
+
+def _starts(dim: int) -> int:
+    """Each costs a linear solve at every step."""
+    return STARTS if dim <= 30 else STARTS // 4
 
 
 @compiled

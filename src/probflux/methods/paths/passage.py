@@ -15,11 +15,10 @@ from probflux.model.ends import require_reachable
 from probflux.model.initial import InitialLaw
 from probflux.model.observable import margin_field
 from probflux.model.sde import SDE
-from probflux.simulation.exit_times import exit_times
+from probflux.simulation.exit_times import FINENESS, exit_times
 
 BATCH = 2**16
 MOST_PATHS = 2**24
-FIRST_FINENESS = 0.06
 
 Ends = tuple[Array, Array]  # each path's time and boundary
 
@@ -32,7 +31,7 @@ def solve(
         raise ModelError('without a grid, until must be text such as "x^2 + y^2 > 1"')
     require_reachable(sde, law.draw(256, rng), 0.3)
     margin = margin_field(until, sde)
-    ways, fineness = len(sde.domain.faces(ABSORBING)) + bool(until), FIRST_FINENESS
+    ways, fineness = len(sde.domain.faces(ABSORBING)) + bool(until), FINENESS
     coarse: list[Ends] = []
     fine: list[Ends] = []
     outcome, wanted = None, 1
@@ -50,9 +49,7 @@ def solve(
         # The bias is linear in the step, so halving leaves as much as it removed.
         change, blur = found.distance(other), np.hypot(noise, other_noise)
         parts = {"sampling": 2 * noise, "steps": np.sqrt(max(change**2 - blur**2, blur**2))}
-        outcome = Outcome(
-            "paths", found, parts, len(fine) * BATCH, round(np.log2(FIRST_FINENESS / fineness)) + 2
-        )
+        outcome = Outcome("paths", found, parts, len(fine) * BATCH, round(np.log2(FINENESS / fineness)) + 2)
         budget.reached(outcome.error)
         if outcome.error < 0.6 * tol or len(fine) * BATCH >= MOST_PATHS:
             return outcome

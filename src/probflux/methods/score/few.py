@@ -1,6 +1,7 @@
 """A steady state in few dimensions: a dense network, and importance sampling from a fitted proposal."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +23,10 @@ ROUGH = 0.02  # an aim for which half as many will do
 
 class FewVariables(Survey):
     _drawn = _focused = False
+
+    @cached_property
+    def proposal(self) -> Proposal:
+        return Proposal.fit(*self.visits, self._rng)
 
     def fresh(self, rng: np.random.Generator) -> Network:
         z = self.training.z
@@ -67,8 +72,8 @@ class FewVariables(Survey):
         count = max(12, 48 // max(2, len(self.chart.warps)))
         return GaussianMixture.fit(self.thickened(rng.choice(z, 4 * CHUNK), rng), count, rng)
 
-    def _gaps(self, y: Array, hot: Array) -> Array:
-        chart, frame, self.proposal = self.chart, self.frame, Proposal.fit(y, hot, self._rng)
+    def _gaps(self) -> Array:
+        chart, frame = self.chart, self.frame
         z = frame.to_frame(chart.embed(self.proposal.draw(8 * CHUNK, self._rng)[0]))
         z /= np.maximum(self.region.gauge(z), 1)[:, None]
         return frame.to_frame(chart.embed(chart.box.fold(chart.project(frame.from_frame(z)))))

@@ -104,6 +104,6 @@ class ManyVariables(Survey):
     def _clusters(self, z: Array, rng: np.random.Generator) -> GaussianMixture:
         return GaussianMixture.fit(rng.permutation(z)[: 8 * CHUNK], 2, rng, steps=12)
 
-    def _gaps(self, y: Array, hot: Array) -> Array:
+    def _gaps(self) -> Array:
         """The rough density's points, at which annealing starts."""
         return self.clusters.draw(4 * CHUNK, self._rng)

@@ -44,10 +44,11 @@ class Survey(ScoreProblem):
         z, self.axes, self.typical = frame.to_frame(chart.embed(np.concatenate([y, hot]))), frame.axes, len(y)
         deep = deeper(operator, z[: len(y)], 6 * CHUNK, rng)
         z, hot = np.concatenate([z, deep]), np.concatenate([hot, chart.project(frame.from_frame(deep))])
+        self.visits = y, hot  # the typical points and the far ones, in the chart
         self.visited, self.region = len(z), Region.around(z, frame.axes)
         self.clusters = self._clusters(z[: len(y)], rng)
         self._examiner, self._rng = Examiner(operator, self.region, self.clusters, cloud.branches, rng), rng
-        interior = Collocation.at(operator, np.concatenate([z, self._gaps(y, hot)]))
+        interior = Collocation.at(operator, np.concatenate([z, self._gaps()]))
         self.training = Collocation.join([interior, *flux_rows(operator, z[: len(z) - len(deep)], rng)])
         self._interior, self._balanced = (
             len(interior.z),
@@ -68,7 +69,7 @@ class Survey(ScoreProblem):
     def _clusters(self, z: Array, rng: np.random.Generator) -> GaussianMixture: ...
 
     @abstractmethod
-    def _gaps(self, y: Array, hot: Array) -> Array:
+    def _gaps(self) -> Array:
         """Training points where no path went. Paths can't stop a network from putting mass there."""
 
     def starts(self, rng: np.random.Generator) -> Iterator[Projection]:

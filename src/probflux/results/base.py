@@ -1,0 +1,56 @@
+"""What all results share: they can be saved, printed, drawn and exported."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from probflux.arrays import float64
+from probflux.model.sde import SDE
+from probflux.results import page, storage
+from probflux.results.exports import Tables
+from probflux.results.summary import Summary
+
+
+class Result(ABC):
+    names: tuple[str, ...]
+    sde: SDE | None
+
+    @property
+    @abstractmethod
+    def trusted(self) -> bool:
+        """Whether all of it has converged."""
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    @abstractmethod
+    def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
+        """On a grid of `points` along each axis, for the variables `names`; left out, for all."""
+
+    @abstractmethod
+    def plot(self) -> Any: ...
+
+    def figures(self) -> list[Any]:
+        """Those that a report shows."""
+        return [self.plot()]
+
+    def caption(self, *details: str) -> str:
+        """A figure's title, which marks a result that can't be trusted."""
+        parts = [self.sde.title if self.sde else "", *details, "NOT CONVERGED" * (not self.trusted)]
+        return ", ".join(filter(None, parts))
+
+    def to_xarray(self, points: int = 101) -> Any:
+        """A Dataset of this result on a grid."""
+        return self.tables(points).dataset()
+
+    @float64
+    def save(self, path: str | Path) -> None:
+        """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
+        storage.write(Path(path), self)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self.summary(), self.plot())
