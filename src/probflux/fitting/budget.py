@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Self, TypeVar
 
 import numpy as np
@@ -75,6 +76,16 @@ class Budget:
     def _state(self) -> Array:
         """The same in all processes of a distributed solve, which must all ask together."""
         return latest(np.array([time.monotonic() - self._start, self._signalled]))
+
+    @contextmanager
+    def limited(self, share: float) -> Iterator[None]:
+        """Allow only a share of the time that is left."""
+        whole = self.max_seconds
+        self.max_seconds = whole - (1 - share) * max(whole - self.elapsed, 0)
+        try:
+            yield
+        finally:
+            self.max_seconds = whole
 
     def stage(self, name: str) -> None:
         self._bar.update(self._task, description=self.prefix + name)

@@ -76,7 +76,7 @@ def refine(
         errors = [verdict.error for verdict in verdicts]
         budget.reached(min(errors))
         stalled = len(errors) > PATIENCE and min(errors[-PATIENCE:]) > 0.9 * min(errors[:-PATIENCE])
-        best = verdicts[int(np.argmin(errors))]
+        best = min(reversed(verdicts), key=lambda verdict: verdict.error)
         if errors[-1] <= aim or stalled or not budget.on_time():
             return best, steps
         keep(best)

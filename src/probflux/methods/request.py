@@ -92,9 +92,9 @@ class Request:
         for method in able:
             if best and best.agrees and best.error <= max(SAFE * self.tol, method.finest):
                 continue
-            budget.max_seconds = self.max_seconds * (1 if method is able[-1] else method.share)
             try:
-                found = method.solve()
+                with budget.limited(1 if method is able[-1] else method.share):
+                    found = method.solve()
                 best = min(
                     best or found,
                     found,
@@ -104,7 +104,6 @@ class Request:
                 if isinstance(miss, ModelError) and method is able[0]:
                     raise
                 misses.append(miss)
-            budget.max_seconds = self.max_seconds
             if not budget.on_time():
                 break
         if best is None:

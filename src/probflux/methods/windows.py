@@ -60,3 +60,8 @@ def _far(frame: Frame, own: Frame) -> bool:
 def aim_of(tol: float, windows: int) -> float:
     """The error to aim at in each window. Theirs add up like independent ones, and old ones fade."""
     return 0.7 * tol / np.sqrt(min(windows, 4))
+
+
+def share_of(windows_left: int) -> float:
+    """Of the time left, for the next window. It may be harder than the rest, but must not starve them."""
+    return 2 / (windows_left + 1)

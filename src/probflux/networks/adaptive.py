@@ -49,21 +49,14 @@ class Adaptive(Sum, Growing):
     """
 
     @classmethod
-    def standard_normal(cls, z: Array, axes: Array, rng: np.random.Generator) -> Self:
-        """A network with u = −|z|²/2, whose features cover the points `z`."""
+    def standard_normal(cls, z: Array, axes: Array, rng: np.random.Generator, *more: Network) -> Self:
+        """A network with u = −|z|²/2, whose features cover the points `z`. `more` terms follow."""
         dim = z.shape[1]
         pursuit = Pursuit.along_independent_components(z[:TYPICAL])
         deep = Perceptron(
             (_first_layer(WIDTH, dim, rng), random_layer(WIDTH, WIDTH, rng)), np.zeros(WIDTH), "silu"
         )
-        return cls((*linear_terms(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep, pursuit))
-
-    def with_polynomials(self, z: Array, axes: Array) -> Self:
-        """The same function, with cubic and quartic terms. Many models' tails fall as these do."""
-        x = z[:TYPICAL] @ axes.T
-        if np.abs(x).max() > LIGHT_TAILS:  # they would only raise false bumps between the far points
-            return self
-        return type(self)((*self.terms, Products.of(axes, polynomial_terms(x, 3, PAIRS))))
+        return cls((*linear_terms(z, axes), ridges(np.zeros((0, dim)), np.zeros(0)), deep, pursuit, *more))
 
     @property
     def ridge_layer(self) -> Layer:
@@ -92,6 +85,14 @@ def linear_terms(z: Array, axes: Array) -> tuple[Network, Network]:
     """The quadratic, set to −|z|²/2, and the axis basis. Both are linear in their parameters."""
     dim = len(axes)
     return Quadratic(np.zeros(dim), -np.eye(dim)[np.triu_indices(dim)]), _axis_basis(z, axes)
+
+
+def polynomials(z: Array, axes: Array) -> list[Network]:
+    """Cubic and quartic terms, of height zero. Many models' tails fall as these do."""
+    x = z[:TYPICAL] @ axes.T
+    if np.abs(x).max() > LIGHT_TAILS:  # they would only raise false bumps between the far points
+        return []
+    return [Products.of(axes, polynomial_terms(x, 3, PAIRS))]
 
 
 def ridges(weights: Array, biases: Array) -> Perceptron:

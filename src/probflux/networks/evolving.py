@@ -12,7 +12,7 @@ from probflux.model.chart import Chart
 from probflux.model.frame import Frame
 from probflux.model.initial import InitialLaw
 from probflux.model.window import EDGE
-from probflux.networks.adaptive import Adaptive, linear_terms
+from probflux.networks.adaptive import Adaptive, linear_terms, polynomials
 from probflux.networks.base import Growing, Layer, Network, Sum
 
 DEGREE = 3  # in time, of the separable terms
@@ -86,7 +86,8 @@ class Anchored(Growing):
     @classmethod
     def fresh(cls, start: Network, y: Array, axes: Array, rng: np.random.Generator) -> Self:
         body = Adaptive.standard_normal(y, axes, rng)
-        linear = Sum(linear_terms(y[:, :-1], axes[:-1, :-1]))
+        z, space = y[:, :-1], axes[:-1, :-1]
+        linear = Sum((*linear_terms(z, space), *polynomials(z, space)))
         stacked = jax.tree.map(
             lambda leaf, free: np.zeros((DEGREE, len(leaf))) if free else leaf, linear, linear.trainable()
         )

@@ -17,7 +17,7 @@ from probflux.methods.flow.reach import JUDGES, Reach
 from probflux.methods.journey import Journey
 from probflux.methods.refinement import refine
 from probflux.methods.request import HOPELESS, Outcome
-from probflux.methods.windows import aim_of, plan
+from probflux.methods.windows import aim_of, plan, share_of
 from probflux.model.chart import Chart
 from probflux.model.domain import ABSORBING, REFLECTING
 from probflux.model.initial import InitialLaw
@@ -48,7 +48,8 @@ def solve(
         budget.prefix = f"window {k + 1}/{len(windows)}: "
         reach, network = Reach(stream, sde.dynamics, particles, rng), stream.network
         if adam is None:
-            (network, _), taken = refine(reach, network, aim_of(tol, len(windows)), rng, budget)
+            with budget.limited(share_of(len(windows) - k)):
+                (network, _), taken = refine(reach, network, aim_of(tol, len(windows)), rng, budget)
         else:
             network, taken = reach.by_adam(adam, rng, budget)
         found = reach.findings(network, carried)

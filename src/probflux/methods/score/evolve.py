@@ -13,7 +13,7 @@ from probflux.methods.journey import Journey
 from probflux.methods.refinement import Verdict, refine
 from probflux.methods.request import HOPELESS, Outcome
 from probflux.methods.score.leg import Leg
-from probflux.methods.windows import aim_of, plan
+from probflux.methods.windows import aim_of, plan, share_of
 from probflux.model.ends import chart_for
 from probflux.model.initial import Mixture
 from probflux.model.window import Window, WindowOperator
@@ -46,7 +46,8 @@ def solve(
         verdict = leg.examine(warm, aim) if warm else Verdict(_fresh(leg, rng), 2)
         if verdict.error > aim:
             guessed = warm is not None or isinstance(verdict.network, Parted)
-            verdict, taken = refine(leg, verdict.network, aim, rng, budget, guessed)
+            with budget.limited(share_of(len(windows) - len(stages))):
+                verdict, taken = refine(leg, verdict.network, aim, rng, budget, guessed)
             steps += taken
         network, found = verdict.network, leg.findings(verdict.network, carried)
         stages.append(Stage(window, network, leg.region, leg.clusters, found.times, found.drifts))

@@ -14,7 +14,7 @@ from probflux.estimation.proposal import Proposal
 from probflux.fitting.budget import Budget
 from probflux.methods.refinement import Verdict
 from probflux.methods.score.survey import Survey
-from probflux.networks.adaptive import Adaptive
+from probflux.networks.adaptive import Adaptive, polynomials
 from probflux.networks.base import Network, Sum
 
 POINTS = 32 * CHUNK  # at which slow modes are sought
@@ -30,7 +30,7 @@ class FewVariables(Survey):
 
     def fresh(self, rng: np.random.Generator) -> Network:
         z = self.training.z
-        return Adaptive.standard_normal(z, self.axes, rng).with_polynomials(z, self.axes)
+        return Adaptive.standard_normal(z, self.axes, rng, *polynomials(z, self.axes))
 
     def examine(self, network: Network, aim: float) -> Verdict:
         """If slow modes alone keep a network from `aim`, take their error off and judge it again."""
