@@ -38,7 +38,7 @@ def solve(
     windows = list(plan(history, chart, rng))
     aim = aim_of(tol, len(windows))
     start: Network = InFrame(journey.law, chart, windows[0][0].frame_at(journey.begin))
-    stages, carried, error, steps, size = [], np.zeros(PATHS), 0.0, 0, 0
+    stages, carried, error, steps, size = list[Stage](), np.zeros(PATHS), 0.0, 0, 0
     for count, (window, part) in enumerate(windows, 1):
         budget.prefix = f"window {count}/{len(windows)}: "
         leg = Leg(WindowOperator(sde.dynamics, chart, window), start, part, rng)
