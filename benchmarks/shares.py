@@ -22,7 +22,7 @@ PARTS = {
     "Jacobians": ["devices.py of"],
     "normal equations": ["devices.py gram", "gauss_newton.py _solver"],
     "trial steps": ["losses.py residuals"],
-    "growth": ["gauss_newton.py select_columns"],
+    "growth": ["selection.py select_columns"],
     "error estimate": ["few.py examine", "survey.py glance"],
     "constant": ["few.py normalised"],
     "checks": [

@@ -1,4 +1,8 @@
 import os
+
+# Two workers share the cores, and idle BLAS threads would spin in each other's way.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import subprocess
 import sys
 from functools import cache

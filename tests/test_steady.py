@@ -66,7 +66,9 @@ def test_units_do_not_matter(method):
 
 
 def test_a_seed_fixes_the_result_and_jax_is_left_as_it_was():
-    first, again, other = (pf.steady(OU, method="score", seed=seed).logpdf(LINE) for seed in (3, 3, 4))
+    first, again, other = (
+        pf.steady(OU, method="score", seed=seed, max_seconds=np.inf).logpdf(LINE) for seed in (3, 3, 4)
+    )
     assert (first == again).all() and (first != other).any()
     assert jnp.ones(1).dtype == np.float32 and jax.config.jax_compilation_cache_dir is None
 

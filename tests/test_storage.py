@@ -1,4 +1,5 @@
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.stats import norm
 
 import probflux as pf
 from benchmarks import problems
-from probflux.results import storage
+from probflux.results import files, storage
 
 SAVED = Path(__file__).parent / "saved"
 QUESTIONS = (
@@ -87,7 +88,13 @@ def test_bad_files_are_named(duffing, tmp_path, monkeypatch):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "p.pflux").write_text("old")
-    with pytest.raises(OSError, match="full"), storage.replacing(path) as scratch:
+    with pytest.raises(OSError, match="full"), files.replacing(path) as scratch:
         scratch.write_text("half")
         raise OSError("the disk is full")
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_the_stored_classes_keep_their_fields():
+    records = (*storage._RECORDS, pf.Density, pf.Evolution, pf.Passage, pf.Sweep)
+    found = {record.__name__: " ".join(field.name for field in fields(record)) for record in records}
+    assert found == json.loads((SAVED / "fields-1.json").read_text())

@@ -39,3 +39,8 @@ def test_imports_point_one_way():
 def test_no_files_import_each_other():
     graph = dict(imports())
     assert set(TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_only_one_file_imports_at_run_time():
+    found = [path.name for path in ROOT.rglob("*.py") if 'import_module("probflux' in path.read_text("utf-8")]
+    assert found == ["sde.py"]

@@ -7,9 +7,8 @@ import typer
 
 import probflux as pf
 from probflux.cli.common import Json, Seed, exit_statuses, pairs, tell
-from probflux.methods.checkpoint import require_writable
 from probflux.results import exports, page
-from probflux.results.storage import replacing
+from probflux.results.files import replacing, require_writable
 
 Result = Annotated[Path, typer.Argument(help="A saved result.", metavar="RESULT.pflux")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="Its ending picks the format.")]

@@ -9,8 +9,8 @@ import typer
 
 import probflux as pf
 from probflux.cli.common import Json, Model, Seed, Settings, exit_statuses, read, tell
-from probflux.methods.checkpoint import require_writable
 from probflux.methods.sweep import MOST_POINTS
+from probflux.results.files import require_writable
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the result, as FILE.pflux.")]
 Tol = Annotated[float, typer.Option(help="The error wanted.")]

@@ -10,6 +10,7 @@ from probflux.arrays import CHUNK, Array
 from probflux.networks.paper import TensorProduct
 
 MOST_POINTS = 2**23
+PIECES, ORDER = 10, 16  # of the quadrature on each axis
 
 
 def by_importance(
@@ -40,12 +41,10 @@ def by_uniform_points(
     return float(logsumexp(logs) - np.log(count) + np.log(upper - lower).sum())
 
 
-def by_quadrature(
-    network: TensorProduct, lower: Array, upper: Array, pieces: int = 10, order: int = 16
-) -> float:
+def by_quadrature(network: TensorProduct, lower: Array, upper: Array) -> float:
     """log ∫exp(network) over a box, as products of piecewise Gauss-Legendre sums (the paper's Theorem 2)."""
-    nodes, weights = np.polynomial.legendre.leggauss(order)
-    fractions = ((np.arange(pieces)[:, None] + (nodes + 1) / 2) / pieces).ravel()
+    nodes, weights = np.polynomial.legendre.leggauss(ORDER)
+    fractions = ((np.arange(PIECES)[:, None] + (nodes + 1) / 2) / PIECES).ravel()
     factors = np.asarray(jax.jit(jax.vmap(network.log_factors))(lower + fractions[:, None] * (upper - lower)))
-    means = logsumexp(factors + np.log(np.tile(weights, pieces) / (2 * pieces))[:, None, None], 0)
+    means = logsumexp(factors + np.log(np.tile(weights, PIECES) / (2 * PIECES))[:, None, None], 0)
     return float(logsumexp(means.sum(0)) + np.log(upper - lower).sum())

@@ -72,6 +72,9 @@ class Shape(InitialLaw):
             kept.append(rng.permutation(x.repeat(copies.astype(int), 0)))
         return np.concatenate(kept)[:count]
 
+    def axes_first(self, axes: Sequence[int]) -> list[int]:
+        return [*axes, *np.setdiff1d(np.arange(len(self.domain.ends)), axes)]
+
     def _weighted(self, uniforms: Array) -> tuple[Array, Array]:
         [x], [logs] = self.complete([], np.zeros((1, 0)), uniforms)
         return x, np.exp(logs)

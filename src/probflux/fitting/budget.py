@@ -22,6 +22,7 @@ class Budget:
     """Says when time is up. On a terminal it shows, on standard error, how near the error is to `tol`."""
 
     prefix = ""  # shown before each stage's name
+    ran_out = False  # whether some part of the solve used up its share of the time
     _signalled = False
 
     def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
@@ -81,10 +82,11 @@ class Budget:
     def limited(self, share: float) -> Iterator[None]:
         """Allow only a share of the time that is left."""
         whole = self.max_seconds
-        self.max_seconds = whole - (1 - share) * max(whole - self.elapsed, 0)
+        self.max_seconds = min(whole, (1 - share) * self.elapsed + share * whole)
         try:
             yield
         finally:
+            self.ran_out |= not self.on_time()
             self.max_seconds = whole
 
     def stage(self, name: str) -> None:

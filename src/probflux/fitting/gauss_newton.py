@@ -42,7 +42,7 @@ def _huber(residuals: Array, knee: float) -> float:
     return float(np.mean(np.hypot(knee, residuals)) - knee)
 
 
-def _huber_weights(residuals: Array) -> Array:
+def huber_weights(residuals: Array) -> Array:
     """The factors on rows that turn least squares into a step on the pseudo-Huber loss."""
     return np.hypot(1, residuals / _knee(residuals)) ** -0.5
 
@@ -61,7 +61,7 @@ def gauss_newton(
             rows = batch.metric(network)
             metric = rows.gram(len(rows.places) ** -0.5)
             metric[np.diag_indices_from(metric)] += np.where(held, 1e12, RIDGE)
-        weights, jacobian = _huber_weights(residuals) / np.sqrt(len(residuals)), batch.jacobian(network)
+        weights, jacobian = huber_weights(residuals) / np.sqrt(len(residuals)), batch.jacobian(network)
         # Earlier batches hold the directions that this one happens not to see.
         curvature = jacobian.gram(weights) + MEMORY * curvature
         gradient = jacobian.transposed_times(weights**2 * residuals)
@@ -99,32 +99,3 @@ def _solver(matrix: Array) -> Callable[[Array], Array]:
 
 
 _blas = cache(ThreadpoolController)
-
-
-def select_columns(
-    jacobian: Array, candidates: Array, residuals: Array, most: int, least: float = 0.0
-) -> Array:
-    """Greedily pick the candidate columns that explain most of what `jacobian` cannot.
-
-    Each must explain `least` times as much as a random column would.
-    """
-    weights = _huber_weights(residuals)[:, None]
-    known, extra = weights * jacobian, weights * np.column_stack([candidates, residuals])
-    gram, cross = known.T @ known, known.T @ extra
-    gram[np.diag_indices_from(gram)] += 1e-7 * np.trace(gram) / len(gram)
-    left = extra.T @ extra
-    floor = 1e-6 * np.diag(left)[:-1] + 1e-300
-    left -= cross.T @ cho_solve(cho_factor(gram), cross)
-    # A pivoted Cholesky factor, of which only the chosen rows are formed.
-    factor, sizes, overlaps = np.zeros((most, len(left))), np.diag(left).copy(), left[-1].copy()
-    chosen: list[int] = []
-    for row in factor:
-        size = np.maximum(sizes[:-1], 0) + floor
-        gain = overlaps[:-1] ** 2 / size
-        gain[chosen] = -1
-        best, done = int(gain.argmax()), factor[: len(chosen)]
-        if least and gain[best] < least * sizes[-1] / (len(residuals) - len(gram)):
-            break
-        row[:] = (left[best] - done[:, best] @ done) / np.sqrt(size[best])
-        sizes, overlaps, chosen = sizes - row**2, overlaps - row * row[-1], [*chosen, best]
-    return np.array(chosen, int)

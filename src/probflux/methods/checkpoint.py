@@ -1,6 +1,5 @@
 """Saving the best result so far, so that a solve that is killed can resume."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from probflux.errors import ModelError
 from probflux.fitting.budget import Budget
 from probflux.methods.request import Outcome, Request
+from probflux.results.files import require_writable
 from probflux.results.loading import load
 from probflux.results.report import Report
 
@@ -52,13 +52,3 @@ def earlier_result(path: Path, kind: type) -> Any:
     if not isinstance(result := load(path), kind):
         raise ModelError(f"{path}: holds another kind of result, and would be overwritten. Move or delete it")
     return result
-
-
-def require_writable(path: Path, suffixes: list[str]) -> None:
-    """Find out before the work, not after it, that a file can't be written."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise ModelError(f"{path}: the output must be a file that ends in {' or '.join(suffixes)}")
-    try:
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise ModelError(f"{path}: can't be written: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""A result against fresh simulation, which shares none of its machinery."""
+"""A result against simulated paths, which share none of its machinery."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -63,6 +63,8 @@ def ends_alike(
     sde: SDE, law: InitialLaw, margin: Field | None, exits: Exits, error: float, rng: np.random.Generator
 ) -> Check | None:
     """A passage against paths, by when they end, and by how many end at each boundary."""
+    if not error < HOPELESS:
+        return None
     try:
         times, ways, reached = exit_times(
             sde, margin, law.draw(4 * PATHS, rng), FINENESS, rng, lambda: True, MOST_STRIDES

@@ -16,6 +16,8 @@ from probflux.methods.grid import evolve as grid
 from probflux.methods.journey import Journey, require_time, start_of
 from probflux.methods.request import Method, Outcome, Request
 from probflux.methods.score import evolve as score
+from probflux.methods.score.many import MANY
+from probflux.model.initial import is_of_gaussians
 from probflux.model.sde import SDE
 from probflux.results.evolution import Evolution
 from probflux.results.report import Report
@@ -74,13 +76,12 @@ def evolve(
             "grid": Method(lambda: grid.solve(journey, tol, rng(), budget), MOST_AXES, share=0.5),
             "moments": Method(
                 lambda: moments.solve(journey, tol, rng(), budget),
-                100,
-                gridless and moments.serves(journey),
+                automatic=gridless and is_of_gaussians(journey.law),
                 share=0.5,
             ),
             "score": Method(
                 lambda: score.solve(journey, tol, course, saver.keep, rng(), budget),
-                30,
+                MANY - 1,
                 finest=0 if gridless else 2e-3,
             ),
             "flow": Method(lambda: flow.solve(journey, tol, order or 0, optimizer, rng(), budget), 10, False),

@@ -19,7 +19,7 @@ from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
 from probflux.model.checks import field_at, require_finite
 from probflux.model.frame import Frame
-from probflux.model.initial import Gaussian, Mixture
+from probflux.model.initial import is_of_gaussians, parts_of
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
 from probflux.simulation.history import LOOKS, PATHS, History, follow
@@ -28,13 +28,8 @@ NODES = 256  # and their mirror images
 MOST_EVALUATIONS = 20_000
 
 
-def serves(journey: Journey) -> bool:
-    law = journey.law
-    return all(isinstance(part, Gaussian) for part in (law.components if isinstance(law, Mixture) else [law]))
-
-
 def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget) -> Outcome:
-    if not serves(journey):
+    if not is_of_gaussians(journey.law):
         raise ModelError("the moments method needs a start made of Gaussians, or a point, and no bounds")
     budget.stage("moving Gaussians")
     sde, course = journey.sde, _moved(journey, rng, budget)
@@ -59,7 +54,7 @@ def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget
 def _moved(journey: Journey, rng: np.random.Generator, budget: Budget) -> MovingGaussians:
     """Solve m′ = E μ and P′ = E[μ (x − m)ᵀ + (x − m) μᵀ + σσᵀ], with means under each Gaussian itself."""
     sde, law, dynamics = journey.sde, journey.law, journey.sde.dynamics
-    weights, parts = (law.weights, law.components) if isinstance(law, Mixture) else (np.ones(1), [law])
+    weights, parts = parts_of(law)
     first = np.stack([np.column_stack([part.mean, part.cov]) for part in parts])  # type: ignore[attr-defined]
     require_finite(sde, law.draw(NODES, rng), journey.begin)
     # With their first three moments exact, the nodes integrate a linear model exactly.

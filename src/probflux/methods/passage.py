@@ -73,7 +73,7 @@ def first_passage(
 
         solvers = {
             "grid": Method(by_grid, MOST_AXES, share=0.5),
-            "paths": Method(lambda: paths.solve(sde, start, until, tol, rng, budget), 100, finest=2e-3),
+            "paths": Method(lambda: paths.solve(sde, start, until, tol, rng, budget), finest=2e-3),
         }
         outcome = request.solve(solvers, budget)
     text, names = until if isinstance(until, str) else None, (*walls, *["until"] * (until is not None))

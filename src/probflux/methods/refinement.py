@@ -1,4 +1,4 @@
-"""The one loop of the mesh-free methods: rounds of Gauss-Newton, each followed by a verdict."""
+"""The one loop of the score and flow methods: rounds of Gauss-Newton, each followed by a verdict."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -76,7 +76,7 @@ def refine(
         errors = [verdict.error for verdict in verdicts]
         budget.reached(min(errors))
         stalled = len(errors) > PATIENCE and min(errors[-PATIENCE:]) > 0.9 * min(errors[:-PATIENCE])
-        best = min(reversed(verdicts), key=lambda verdict: verdict.error)
+        best = min(reversed(verdicts), key=lambda verdict: verdict.error)  # in a tie, the latest
         if errors[-1] <= aim or stalled or not budget.on_time():
             return best, steps
         keep(best)

@@ -1,7 +1,7 @@
 """What every solve is asked, how a method is chosen, and how it answers."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral, Real
@@ -11,6 +11,7 @@ import numpy as np
 
 from probflux.errors import ModelError, NotConverged, unknown
 from probflux.fitting.budget import Budget
+from probflux.model.equations import MOST_VARIABLES
 from probflux.model.sde import SDE
 from probflux.results.report import Check, Report
 
@@ -46,10 +47,10 @@ class Outcome:
 
 class Method(NamedTuple):
     solve: Callable[[], Outcome]
-    most_variables: int
+    most_variables: int = MOST_VARIABLES
     automatic: bool = True  # whether "auto" may try it on this model
     finest: float = 0.0  # an earlier method's error under which this one is not worth trying
-    share: float = 1.0  # of the time, if another method may follow
+    share: float = 1.0  # of the time left, if another method may follow
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,13 @@ class Request:
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    def require_method(self, methods: list[str]) -> None:
+    def require_method(self, methods: Collection[str]) -> None:
         if self.method not in ("auto", *methods):
             raise ModelError(unknown("method", self.method, ["auto", *methods]))
 
     def solve(self, methods: Mapping[str, Method], budget: Budget) -> Outcome:
         """Run the method asked for. "auto" tries those that serve, in order, until one is good enough."""
-        self.require_method(list(methods))
+        self.require_method(methods)
         asked = [
             m for name, m in methods.items() if self.method == name or (self.method == "auto" and m.automatic)
         ]
@@ -132,7 +133,7 @@ class Request:
         if (report := result.report).converged:
             return result
         cause = "the solve could get no closer"
-        if not budget.on_time():
+        if budget.ran_out:
             cause = (
                 "the solve was interrupted"
                 if budget.interrupted

@@ -19,6 +19,8 @@ from probflux.model.sde import SDE
 from probflux.results.density import Density
 from probflux.results.report import Report
 
+METHODS = ("grid", "score", "paths")
+
 
 @float64
 def steady(
@@ -70,7 +72,7 @@ def steady(
         methods = {
             "grid": Method(lambda: grid.solve(sde, tol, rng(), budget), MOST_AXES, share=0.5),
             "score": Method(
-                lambda: score.solve(sde, tol, recipe, shape, saver.keep, rng(), budget), 100, finest=2e-3
+                lambda: score.solve(sde, tol, recipe, shape, saver.keep, rng(), budget), finest=2e-3
             ),
             "paths": Method(
                 lambda: paths.solve(sde, tol, rng(), budget), 4, not sde.domain.bounded, finest=0.04

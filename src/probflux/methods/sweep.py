@@ -9,7 +9,7 @@ import numpy as np
 from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.methods.checkpoint import earlier_result
 from probflux.methods.request import Request
-from probflux.methods.steady import steady
+from probflux.methods.steady import METHODS, steady
 from probflux.model.sde import SDE
 from probflux.results.density import Density
 from probflux.results.sweep import Sweep
@@ -34,7 +34,7 @@ def sweep(
     A point that fails is recorded in `failures`, and the rest go on. `checkpoint` is a file that is
     saved after each point; points that have converged in it are not solved again.
     """
-    Request(sde, tol, method, seed, max_seconds).require_method(["grid", "score", "paths"])
+    Request(sde, tol, method, seed, max_seconds).require_method(METHODS)
     try:
         values = np.array(values, float)
     except (TypeError, ValueError):

@@ -64,4 +64,4 @@ def aim_of(tol: float, windows: int) -> float:
 
 def share_of(windows_left: int) -> float:
     """Of the time left, for the next window. It may be harder than the rest, but must not starve them."""
-    return 2 / (windows_left + 1)
+    return max(2 / (windows_left + 1), 0.5)

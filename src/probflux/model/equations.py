@@ -12,9 +12,9 @@ import jax.numpy as jnp
 
 from probflux.arrays import Array
 from probflux.errors import ModelError
-from probflux.model.expression import Expression, evaluate, is_condition, names_in
+from probflux.model.expression import Expression, evaluate, names_in
 from probflux.model.indices import expanded
-from probflux.model.parser import Scope, is_differential, parse, plain, tokens
+from probflux.model.parser import Scope, as_number, is_differential, parse, plain, tokens
 from probflux.model.vectors import Vectors
 
 MOST_VARIABLES = 100
@@ -63,9 +63,7 @@ class Equations:
                 scope = Scope(
                     [*lines, *parameters, *definitions, "t"], lines, definitions, differentials=True
                 )
-                expression = parse(right, scope)
-                if is_condition(expression):
-                    raise ModelError("a comparison can't be used as a number")
+                expression = as_number(parse(right, scope))
                 if is_equation:
                     rows.append(_by_differential(expression))
                     if "" in rows[-1]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from probflux.errors import ModelError, unknown
 
-LARGEST = 1_000_000  # bytes
+LARGEST = 1_000_000  # characters
 KEYS = {"title": str, "calculus": str, "equations": str, "parameters": dict, "domain": dict, "initial": dict}
 
 

@@ -132,6 +132,15 @@ class Law(InitialLaw):
         TracedField.of(lambda _, x: self.log_density(x), len(names), "start's logpdf")
 
 
+def parts_of(law: InitialLaw) -> tuple[Array, tuple[InitialLaw, ...]]:
+    """The weights and components of any law, seen as a mixture."""
+    return (law.weights, law.components) if isinstance(law, Mixture) else (np.ones(1), (law,))
+
+
+def is_of_gaussians(law: InitialLaw) -> bool:
+    return all(isinstance(part, Gaussian) for part in parts_of(law)[1])
+
+
 def log_densities(law: Any, x: Array) -> Array:
     """Anything's `log_density`, at many points."""
     return in_chunks(partial(_log_densities, law), x)

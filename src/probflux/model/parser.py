@@ -56,7 +56,7 @@ def parse(text: str, scope: Scope) -> Expression:
 
 def constant(text: str, parameters: Mapping[str, float]) -> float:
     """The value of text such as "2*pi*L"."""
-    return float(evaluate(_number(parse(text, Scope(parameters))), parameters))
+    return float(evaluate(as_number(parse(text, Scope(parameters))), parameters))
 
 
 class _Parser:
@@ -82,22 +82,22 @@ class _Parser:
         negated = self.accept("not")
         result, links = self.sum(), []
         while sign := self.accept(*COMPARISONS):
-            links.append((sign, _number(result), result := _number(self.sum())))
+            links.append((sign, as_number(result), result := as_number(self.sum())))
         result = ("and", *links) if links else result
         return ("not", _condition(result)) if negated else result
 
     def sum(self) -> Expression:
         terms = [self.product()]
         while sign := self.accept("+", "-"):
-            terms.append(self.product() if sign == "+" else ("neg", _number(self.product())))
-        return terms[0] if len(terms) == 1 else ("+", *map(_number, terms))
+            terms.append(self.product() if sign == "+" else ("neg", as_number(self.product())))
+        return terms[0] if len(terms) == 1 else ("+", *map(as_number, terms))
 
     def product(self) -> Expression:
         factors, divided, depth = [self.signed()], False, self.depth
         while True:
             if self.accept("/"):
                 self.descend()
-                factors, divided = [("/", ("*", *map(_number, factors)), _number(self.signed()))], True
+                factors, divided = [("/", ("*", *map(as_number, factors)), as_number(self.signed()))], True
             elif self.accept("*"):
                 factors, divided = [*factors, self.signed()], False
             elif self.ahead in ("(", "√") or (self.ahead.isidentifier() and self.ahead not in ("and", "or")):
@@ -108,7 +108,7 @@ class _Parser:
                 factors.append(self.signed())
             else:
                 self.depth = depth
-                return factors[0] if len(factors) == 1 else ("*", *map(_number, factors))
+                return factors[0] if len(factors) == 1 else ("*", *map(as_number, factors))
 
     def signed(self) -> Expression:
         self.descend()
@@ -122,11 +122,11 @@ class _Parser:
                 and not is_differential(after)
             ):
                 raise ModelError(f"is {after!r} under the √? Add brackets")
-            result = ({"+": "+", "-": "neg", "√": "sqrt"}[sign], _number(self.signed()))
+            result = ({"+": "+", "-": "neg", "√": "sqrt"}[sign], as_number(self.signed()))
         else:
             result = self.atom()
             if self.accept("^", "**"):
-                result = ("^", _number(result), _number(self.signed()))
+                result = ("^", as_number(result), as_number(self.signed()))
         self.depth -= 1
         return result
 
@@ -184,7 +184,7 @@ class _Parser:
             arguments.append(self.sum())
         if len(arguments) != FUNCTIONS[word][1]:
             raise ModelError(f"{word} takes {FUNCTIONS[word][1]} argument(s), not {len(arguments)}")
-        return self.closed((word, *map(_number, arguments)))
+        return self.closed((word, *map(as_number, arguments)))
 
     def closed(self, inside: Expression) -> Expression:
         if not self.accept(")"):
@@ -192,7 +192,7 @@ class _Parser:
         return inside
 
 
-def _number(expression: Expression) -> Expression:
+def as_number(expression: Expression) -> Expression:
     if is_condition(expression):
         raise ModelError("a comparison can't be used as a number")
     return expression

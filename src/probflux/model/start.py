@@ -7,7 +7,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.model.domain import ABSORBING, SIDES, Domain
-from probflux.model.initial import Gaussian, InitialLaw, Mixture
+from probflux.model.initial import InitialLaw, is_of_gaussians
 from probflux.model.sde import SDE
 
 OUTSIDE = 2e-3  # the mass beyond walls that a start may lose without a word
@@ -56,8 +56,7 @@ def confined(law: InitialLaw, domain: Domain) -> InitialLaw:
     x = law.draw(2**15, np.random.default_rng(0))
     log_mass = np.log(domain.contains(domain.wrap(x)).mean())
     lower, upper = np.where(domain.periodic, domain.bounds.T, [[0], [1]])
-    parts = law.components if isinstance(law, Mixture) else [law]
-    if all(isinstance(part, Gaussian) for part in parts):  # tails reach further periods than samples do
+    if is_of_gaussians(law):  # tails reach further periods than samples do
         x = np.concatenate([x, 2 * x - x.mean(0)])
     turns, counts = np.unique((x - lower) // (upper - lower) * domain.periodic, axis=0, return_counts=True)
     return Confined(law, domain, turns[np.argsort(-counts)[:MOST_IMAGES]] * (upper - lower), log_mass)

@@ -1,1 +1,1 @@
-"""Families of log-densities, each able to give its own derivatives."""
+"""Families of log-densities, each able to give its own derivatives, and of velocities."""

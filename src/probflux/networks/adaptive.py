@@ -42,7 +42,7 @@ class Quadratic(Network):
 
 
 class Adaptive(Sum, Growing):
-    """A quadratic, a fixed basis on the user's axes, free ridges, a perceptron, and projection pursuit.
+    """A quadratic, a basis on the axes, free ridges, a perceptron, pursuit and perhaps polynomials.
 
     The basis and pursuit give separable structure for few parameters, on the axes and off them. The ridges
     take up sharp features in any direction, and the two-layer perceptron takes up curved ones.

@@ -79,9 +79,6 @@ class Perceptron(Network):
             diffusion, hessian
         )
 
-    def with_heights(self, heights: Array) -> "Perceptron":
-        return Perceptron(self.layers, heights, self.activation, self.frozen)
-
     def is_linear(self) -> bool:
         return self.frozen
 

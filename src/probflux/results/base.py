@@ -9,6 +9,7 @@ from probflux.arrays import float64
 from probflux.model.sde import SDE
 from probflux.results import page, storage
 from probflux.results.exports import Tables
+from probflux.results.report import Report
 from probflux.results.summary import Summary
 
 
@@ -54,3 +55,18 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return page.fragment(self.summary(), self.plot())
+
+
+class Solution(Result):
+    """The result of one solve."""
+
+    report: Report
+
+    @property
+    def error(self) -> float:
+        """The estimate of what `tol` bounds: for a density, the L1 distance ∫|p̂ − p| to the true one."""
+        return self.report.error
+
+    @property
+    def trusted(self) -> bool:
+        return self.report.converged

@@ -22,7 +22,7 @@ from probflux.model.observable import observable
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE, numbers_in
 from probflux.results import pictures
-from probflux.results.base import Result
+from probflux.results.base import Solution
 from probflux.results.exports import Marginals, notes_on
 from probflux.results.report import Report
 from probflux.results.summary import Summary, moment_cells
@@ -32,7 +32,7 @@ MOST_NUMBERS = 10**9  # in one sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Density(Result):
+class Density(Solution):
     """A density of the variables `names`. It integrates to `mass`: 1, unless walls have absorbed some.
 
     Points have shape (..., d), as in `scipy.stats`; in one dimension the last axis may be left out.
@@ -48,15 +48,6 @@ class Density(Result):
     time: float | None = None  # None for a steady state
     mass: float = 1.0
     given: tuple[tuple[str, float], ...] = ()  # for a conditional
-
-    @property
-    def error(self) -> float:
-        """The estimated L1 distance to the true density, ∫|p̂ − p|."""
-        return self.report.error
-
-    @property
-    def trusted(self) -> bool:
-        return self.report.converged
 
     @property
     def domain(self) -> Domain:
@@ -265,7 +256,8 @@ class Density(Result):
         return Summary.of(self.sde, self.report, kind, table, **numbers)
 
     def tables(self, points: int, names: Sequence[str] = ()) -> Marginals:
-        return Marginals.of([self], names, points, notes_on(self.report), {})
+        own = self.marginal(*names) if names else self
+        return Marginals.of([own], (), points, notes_on(own.report), {})
 
     def as_law(self) -> InitialLaw:
         """This density as the start of an evolution."""

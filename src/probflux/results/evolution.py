@@ -1,7 +1,7 @@
 """A density over time, as users hold it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from probflux.estimation.course import Course
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
 from probflux.results import pictures
-from probflux.results.base import Result
+from probflux.results.base import Solution
 from probflux.results.density import Density, as_points, model_of
 from probflux.results.exports import MOST_POINTS, Marginals, notes_on
 from probflux.results.report import Report
@@ -22,7 +22,7 @@ from probflux.results.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evolution(Result):
+class Evolution(Solution):
     """The density of the variables `names` at every time from `t_start` to `t_end`."""
 
     names: tuple[str, ...]
@@ -30,15 +30,6 @@ class Evolution(Result):
     t_start: float
     course: Course
     sde: SDE | None = None
-
-    @property
-    def error(self) -> float:
-        """The estimated L1 error at the worst time."""
-        return self.report.error
-
-    @property
-    def trusted(self) -> bool:
-        return self.report.converged
 
     @property
     def t_end(self) -> float:
@@ -81,8 +72,8 @@ class Evolution(Result):
         return [self.plot(), self.plot_panels()]
 
     def summary(self) -> Summary:
-        """Of the last time."""
-        return self.at(self.t_end).summary()
+        """The moments are of the last time."""
+        return replace(self.at(self.t_end).summary(), verdict=str(self.report).splitlines())
 
     def tables(self, points: int, names: Sequence[str] = (), times: Any = None) -> Marginals:
         times = np.linspace(self.t_start, self.t_end, 11) if times is None else np.ravel(times)

@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.errors import ModelError
+from probflux.errors import ModelError, unknown
 from probflux.results.figures import common_lines
+from probflux.results.files import replacing
 from probflux.results.report import Report
-from probflux.results.storage import replacing
 
 MOST_POINTS = 1001  # on an axis
 
@@ -70,7 +70,9 @@ class Marginals(Tables):
         require_size(points)
         if not (found := [p for p in densities if p]):
             raise ModelError("there is no density to export")
-        names = found[0].marginal(*names).names if names else found[0].names
+        names = names or found[0].names
+        for name in set(names) - set(found[0].names):
+            raise ModelError(unknown("variable", name, found[0].names))
         lines = dict(zip(found[0].names, common_lines(found, points), strict=True))
         arrays: Arrays = {
             name: ((name,), line) for name, line in (along | {n: lines[n] for n in names}).items()

@@ -1,4 +1,4 @@
-"""Figures, panels and titles, which all pictures share."""
+"""Figures and panels, which all pictures share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,7 +37,7 @@ def panels_for(count: int, title: str, ax: Any, **sharing: Any) -> tuple[Any, li
 
 
 def draw(
-    panel: Any, density: Any, names: Sequence[str], lines: Sequence[Array], nodes: int = 1024, **style: Any
+    panel: Any, density: Any, names: Sequence[str], lines: Sequence[Array], nodes: int, **style: Any
 ) -> Any:
     """A marginal on a panel: a curve of one variable, or filled contours of two."""
     grid = np.stack(np.meshgrid(*lines), -1)

@@ -12,14 +12,14 @@ from probflux.estimation.averages import Estimate
 from probflux.estimation.exits import Exits
 from probflux.model.sde import SDE
 from probflux.results import pictures
-from probflux.results.base import Result
+from probflux.results.base import Solution
 from probflux.results.exports import Tables, notes_on, require_size
 from probflux.results.report import Report
 from probflux.results.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Passage(Result):
+class Passage(Solution):
     """When paths end, and at which of `walls`: "x.lower", "x.upper", and "until" for the region."""
 
     names: tuple[str, ...]
@@ -28,15 +28,6 @@ class Passage(Result):
     exits: Exits
     until: str | None = None
     sde: SDE | None = None
-
-    @property
-    def error(self) -> float:
-        """The larger of the mean time's relative error and the probabilities' absolute error."""
-        return self.report.error
-
-    @property
-    def trusted(self) -> bool:
-        return self.report.converged
 
     @property
     def mean_time(self) -> Estimate:

@@ -8,18 +8,16 @@ import numpy as np
 
 from probflux.errors import ModelError, unknown
 from probflux.results.figures import COLOURS, common_lines, draw, figure_of, panels_for
-from probflux.results.storage import replacing
+from probflux.results.files import replacing
 
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
 MOST_PANELS = 12
 
 
 def density(p: Any, ax: Any) -> Any:
-    if len(p.names) > 2:
-        if ax is not None:
-            raise ModelError("this picture has several panels: plot a marginal, or leave ax out")
+    if len(p.names) > 2 and ax is None:
         return corner(p, p.names[:6])
-    figure, [panel] = panels_for(1, p.caption(), ax)
+    figure, [panel] = panels_for(max(1, len(p.names) - 1), p.caption(), ax)
     drawn = draw(panel, p, p.names, p.lines(241 if len(p.names) == 1 else 81), 1024 // len(p.names) ** 2)
     if len(p.names) == 2:
         figure.colorbar(drawn, label="density")

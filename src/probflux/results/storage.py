@@ -2,10 +2,6 @@
 
 import hashlib
 import json
-import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -48,6 +44,7 @@ from probflux.networks.parted import Parted
 from probflux.networks.products import Products
 from probflux.networks.pursuit import Pursuit
 from probflux.networks.velocity import Velocity
+from probflux.results.files import replacing
 from probflux.results.report import Check, Report
 
 VERSION = 1
@@ -60,22 +57,6 @@ _RECORDS = (
     *(Anchored, Parted, Separable, Slice, InFrame, Flow, Stream, Velocity, Pushed, Pushforward),
     *(Table, Snapshots, Exits, Gaussians, MovingGaussians, Chains),
 )
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` only once it is whole."""
-    path = path.resolve()
-    scratch = path.with_name(f".{secrets.token_hex(8)}{path.suffix}")
-    try:
-        yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write(path: Path, result: Any) -> None:

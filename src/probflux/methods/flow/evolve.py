@@ -47,11 +47,11 @@ def solve(
     for k, stream in enumerate(streams):
         budget.prefix = f"window {k + 1}/{len(windows)}: "
         reach, network = Reach(stream, sde.dynamics, particles, rng), stream.network
-        if adam is None:
-            with budget.limited(share_of(len(windows) - k)):
+        with budget.limited(share_of(len(windows) - k)):
+            if adam is None:
                 (network, _), taken = refine(reach, network, aim_of(tol, len(windows)), rng, budget)
-        else:
-            network, taken = reach.by_adam(adam, rng, budget)
+            else:
+                network, taken = reach.by_adam(adam, rng, budget)
         found = reach.findings(network, carried)
         streams[k], particles, carried = (
             replace(stream, network=network),

@@ -14,7 +14,7 @@ from probflux.methods.refinement import Verdict, refine
 from probflux.methods.request import HOPELESS, Outcome
 from probflux.methods.score.leg import Leg
 from probflux.methods.windows import aim_of, plan, share_of
-from probflux.model.ends import chart_for
+from probflux.model.charting import chart_for
 from probflux.model.initial import Mixture
 from probflux.model.window import Window, WindowOperator
 from probflux.networks.base import Network

@@ -45,7 +45,7 @@ class FewVariables(Survey):
             if error.total <= aim or error.fast > aim or error.corrected < error.slow / 2:
                 break
             heights = heights + error.correction.heights
-            corrected = Sum((network, error.correction.with_heights(heights)))
+            corrected = Sum((network, replace(error.correction, heights=heights)))
             left = examiner.examine(self.guard(corrected))
             if left.total >= error.total:
                 break

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from probflux.arrays import Array, dot
-from probflux.fitting.gauss_newton import select_columns
+from probflux.fitting.selection import select_columns
 from probflux.methods.score.losses import Loss
 from probflux.networks.adaptive import ridges
 from probflux.networks.base import Growing, Layer

@@ -13,7 +13,7 @@ from probflux.estimation.path_error import explained, regressors
 from probflux.estimation.proposal import Proposal
 from probflux.estimation.walls import Witnesses, deeper, flux_rows
 from probflux.methods.refinement import Verdict
-from probflux.methods.score.losses import Projection
+from probflux.methods.score.losses import Projection, levelling
 from probflux.methods.score.problem import ScoreProblem
 from probflux.model.frame import Frame
 from probflux.model.window import EDGE, WindowOperator
@@ -101,9 +101,9 @@ class Leg(ScoreProblem):
             depth = np.clip((level - mixture.logpdf(y)) / 3, 0, 1)
             score = score * (1 + depth * np.clip(squeeze - 1, 0, 4))[:, None]
             probes = rng.standard_normal(score.shape) / np.sqrt(dim)
-            speed = dot(score, score)
-            weights = (1 + speed / np.quantile(speed, 0.75)) ** -0.5
-            yield Projection(y, weights, np.pad(probes, ((0, 0), (0, 1))), dot(probes, score), 0 * diffusion)
+            yield Projection(
+                y, levelling(score), np.pad(probes, ((0, 0), (0, 1))), dot(probes, score), 0 * diffusion
+            )
 
     def examine(self, network: Network, aim: float) -> Verdict:
         return Verdict(network, float(self.findings(network, np.zeros(self.z.shape[1])).errors.max()))

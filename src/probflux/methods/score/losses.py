@@ -1,4 +1,4 @@
-"""The two least-squares problems of the steady method, on batches of points."""
+"""The two least-squares problems of the score method, on batches of points."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -83,9 +83,8 @@ class Projection(Loss):
         trust = _trust(diffusion, transport, score)
         root = np.linalg.cholesky(trust * diffusion + (1 - trust) * np.eye(dim))
         target = apply(np.linalg.inv(root), trust * transport + (1 - trust) * score)
-        speed, normals = dot(target, target), rng.standard_normal(z.shape) / np.sqrt(dim)
-        weights = (1 + speed / np.quantile(speed, 0.75)) ** -0.5
-        return cls(z, weights, apply(root, normals), dot(normals, target), 0 * diffusion)
+        normals = rng.standard_normal(z.shape) / np.sqrt(dim)
+        return cls(z, levelling(target), apply(root, normals), dot(normals, target), 0 * diffusion)
 
     @classmethod
     def exact(cls, z: Array, coefficients: Coefficients, importance: Array, rng: np.random.Generator) -> Self:
@@ -117,6 +116,12 @@ class Joint:
 
     def metric(self, network: Network) -> Jacobian:
         return self.parts[0].metric(network)
+
+
+def levelling(scores: Array) -> Array:
+    """Weights that keep the steepest places from ruling a projection."""
+    speed = dot(scores, scores)
+    return (1 + speed / np.quantile(speed, 0.75)) ** -0.5
 
 
 def _trust(diffusion: Array, transport: Array, score: Array) -> float:

@@ -15,7 +15,7 @@ from probflux.estimation.constants import by_importance
 from probflux.estimation.fit import Fit
 from probflux.estimation.mixture import GaussianMixture
 from probflux.fitting.budget import Budget
-from probflux.fitting.gauss_newton import select_columns
+from probflux.fitting.selection import select_columns
 from probflux.methods.refinement import Verdict
 from probflux.methods.score.survey import Survey
 from probflux.model.sde import SDE

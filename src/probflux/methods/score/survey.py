@@ -17,7 +17,7 @@ from probflux.fitting.gauss_newton import Batch
 from probflux.methods.score.losses import Joint, Projection
 from probflux.methods.score.problem import ScoreProblem
 from probflux.model.chart import STRAIGHT
-from probflux.model.ends import chart_for
+from probflux.model.charting import chart_for
 from probflux.model.frame import Frame
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
