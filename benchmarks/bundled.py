@@ -92,11 +92,9 @@ def ginzburg_landau():
 
 def many_points():
     p, figures = timed(pf.steady, example("ring"))
-    x, before, started = (
-        np.random.default_rng(0).standard_normal((10**7, 4)),
-        peak_memory(),
-        time.perf_counter(),
-    )
+    x = np.random.default_rng(0).standard_normal((10**7, 4))
+    before = peak_memory()
+    started = time.perf_counter()
     p.pdf(x)
     row(
         "ring, pdf at 10⁷ points",

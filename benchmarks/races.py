@@ -22,10 +22,8 @@ TORCH = {
 def grid(options):
     header("problem", "true L1", "seconds", "fplanck's true L1", "fplanck's seconds")
     for name in ("double-well", "ring-2"):
-        own, theirs = (
-            run(HERE / "peers.py", "probflux", name, 1e-3),
-            run(HERE / "peers.py", "fplanck", name, 1e-3, python=PEERS),
-        )
+        own = run(HERE / "peers.py", "probflux", name, 1e-3)
+        theirs = run(HERE / "peers.py", "fplanck", name, 1e-3, python=PEERS)
         row(
             name,
             *(cell for seconds, true in (own[-1], theirs[-1]) for cell in (f"{true:.3%}", f"{seconds:.2f}")),
@@ -55,10 +53,8 @@ def rivals(options):
     figure, panels = plt.subplots(1, 3, figsize=(12, 4), layout="constrained")
     for panel, ((title, target), curves) in zip(panels, races.items(), strict=True):
         for name, curve in curves.items():
-            first, best = (
-                next((f"{s:.1f}" for s, error in curve if error <= target), "never"),
-                min(curve, key=lambda p: p[1]),
-            )
+            first = next((f"{s:.1f}" for s, error in curve if error <= target), "never")
+            best = min(curve, key=lambda p: p[1])
             row(title, name, f"{target:.2%}", first, f"{best[1]:.2%}", f"{best[0]:.1f}")
             panel.loglog(*np.transpose(curve), "o-" if len(curve) < 9 else "-", label=name)
         panel.axhline(target, color="grey", linewidth=0.5)

@@ -100,10 +100,8 @@ def test_absorbed_mass_is_reported_and_not_put_back(method):
 
 
 def test_a_start_on_a_reflecting_wall():
-    density, line = (
-        pf.evolve(pf.SDE.parse("dx = dW", domain=HALF_LINE), 1, {"x": 0}).at(1),
-        np.linspace(0, 3, 7),
-    )
+    density = pf.evolve(pf.SDE.parse("dx = dW", domain=HALF_LINE), 1, {"x": 0}).at(1)
+    line = np.linspace(0, 3, 7)
     np.testing.assert_allclose(density.pdf(line), 2 * norm.pdf(line), rtol=0.005)
 
 

@@ -88,10 +88,8 @@ def _move(
         return (y + steps / 2 * momenta @ root.T, momenta), None
 
     keys = jax.random.split(jax.random.key(seeds[0]))
-    first, (chance, jitter) = (
-        jax.random.normal(keys[0], z.shape, z.dtype),
-        jax.random.uniform(keys[1], (2, len(z)), z.dtype),
-    )
+    first = jax.random.normal(keys[0], z.shape, z.dtype)
+    chance, jitter = jax.random.uniform(keys[1], (2, len(z)), z.dtype)
     steps = step * (0.6 + 0.8 * jitter[:, None])
     y, last = jax.lax.scan(leap, (z, first), length=LEAPS)[0]
     (before, gaps), (after, new_gaps) = logs(z), logs(y)

@@ -71,10 +71,8 @@ class Chains(Shape):
         # In order, so that a pool's blocks have chains of their own. If all are taken, they move on first.
         places = (np.arange(len(uniforms)) + rng.random(len(uniforms))) / len(uniforms) * len(self.z)
         rows, copies = np.unique(places.astype(int), return_inverse=True)
-        frame, z = (
-            self.fit.frame,
-            self._moved(self.z[rows].astype(float), FORGETTING * (len(uniforms) > len(self.z)), rng),
-        )
+        frame = self.fit.frame
+        z = self._moved(self.z[rows].astype(float), FORGETTING * (len(uniforms) > len(self.z)), rng)
         precision = np.linalg.inv(self.base.pooled)
         root = 1.2 * np.linalg.cholesky(np.linalg.inv(precision[np.ix_(axes, axes)]))
         shifts = (z - self.base.weights @ self.base.means) @ precision[:, axes] @ root @ root.T / 1.2**2

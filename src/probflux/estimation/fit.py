@@ -91,7 +91,7 @@ class Fitted(Shape):
         return self.fit.beyond(self.fit.chart.warp(x))
 
     def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
-        order, known, log_own = (self.axes_first(axes), given, np.zeros(1))
+        order, known, log_own = self.axes_first(axes), given, np.zeros(1)
         if len(axes):
             own, chart = self.proposal.marginal(axes), self.fit.chart.part(axes)
             reach = 1e4 * np.ptp(own.knots, axis=1)

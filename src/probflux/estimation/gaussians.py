@@ -36,7 +36,7 @@ class Gaussians(Shape):
         return self.mixture.score(_within_reach(self.mixture, x))
 
     def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
-        order, own = (self.axes_first(axes), self.mixture.marginal(axes))
+        order, own = self.axes_first(axes), self.mixture.marginal(axes)
         given = _within_reach(own, given)
         logs = own.logpdf(given) if len(axes) else np.zeros(1)
         x = self.mixture.marginal(order).complete(given, uniforms)[..., np.argsort(order)]

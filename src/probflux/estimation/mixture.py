@@ -24,10 +24,8 @@ class GaussianMixture(eqx.Module):
         dim, centre = points.shape[1], points.mean(0)
         root = np.linalg.cholesky(np.atleast_2d(np.cov(points.T)) + 1e-14 * np.diag(points.var(0)))
         z = np.linalg.solve(root, (points - centre).T).T
-        table, mixture = (
-            monomials(z),
-            cls(np.ones(count), rng.choice(z, count), np.tile(np.eye(dim) / 2, (count, 1, 1))),
-        )
+        table = monomials(z)
+        mixture = cls(np.ones(count), rng.choice(z, count), np.tile(np.eye(dim) / 2, (count, 1, 1)))
         for _ in range(steps):
             logs = mixture.coefficients() @ table.T
             shares = np.exp(np.maximum(logs - logs.max(0), -60))

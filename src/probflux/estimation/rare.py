@@ -112,10 +112,8 @@ def _correction(
         if step % 8 == 0:  # resample within each group, so that no few paths carry all the weight
             rows = resampled(logs, rng, GROUPS)
             z, away, doubts, logs = z[rows], away[rows], doubts[rows], levels.repeat(PATHS // GROUPS)
-        (drift, residual), noise = (
-            drift_and_residual(z),
-            frame.jacobian @ field_at(dynamics.noise, frame.from_frame(z)),
-        )
+        drift, residual = drift_and_residual(z)
+        noise = frame.jacobian @ field_at(dynamics.noise, frame.from_frame(z))
         pace = (
             np.linalg.norm(drift, axis=1) / STEP + (noise**2).sum(2).max(1) / STEP**2 + 3 * np.abs(residual)
         )
@@ -124,9 +122,7 @@ def _correction(
         later_drift, later = drift_and_residual(z + dt * drift + kick)  # Heun's rule
         moved = z + dt * (drift + later_drift) / 2 + kick
         kept = (fit.network.region.gauge(moved) < 3) & np.isfinite(later)
-        z, logs = (
-            np.where(kept[:, None], moved, z),
-            np.where(kept, logs - dt[:, 0] * (residual + later) / 2, -np.inf),
-        )
+        z = np.where(kept[:, None], moved, z)
+        logs = np.where(kept, logs - dt[:, 0] * (residual + later) / 2, -np.inf)
         doubts += 0.02 * dt[:, 0] * np.abs(residual)
     return None

@@ -77,10 +77,8 @@ class Examiner:
         pool = self._pool.points
         unchecked = weights[~pool.usable].sum() / weights.sum()
         weights = weights * pool.usable + 1e-300
-        (velocity, residual), shares = (
-            self._pool.velocity_and_residual(fit.network),
-            self._pool.shares[:, None],
-        )
+        velocity, residual = self._pool.velocity_and_residual(fit.network)
+        shares = self._pool.shares[:, None]
         evidence = Evidence(
             pool.z,
             weights / weights.mean(),

@@ -44,11 +44,9 @@ class Stepper:
         for row in TABLEAU:
             known = start + sum(a * slope for a, slope in zip(row, slopes, strict=True))
             p, rate = self._solve(t + dt * (sum(row) + GAMMA), known, p)
-            slopes, rates, masses = (
-                [*slopes, (mass @ p - known) / GAMMA],
-                [*rates, rate],
-                [*masses, self.weights @ p],
-            )
+            slopes = [*slopes, (mass @ p - known) / GAMMA]
+            rates = [*rates, rate]
+            masses = [*masses, self.weights @ p]
         error = self.weights @ np.abs(self._inverse((WEIGHTS - EMBEDDED) @ slopes)) / abs(start.sum())
         return Step(
             p, float(np.nan_to_num(error, nan=1.0)), dt * WEIGHTS @ rates, rate, dt * WEIGHTS @ masses

@@ -80,10 +80,8 @@ def refine(
         if errors[-1] <= aim or stalled or not budget.on_time():
             return best, steps
         keep(best)
-        enough, hidden = (
-            losses[-1] * aim / errors[-1] / 2,
-            1.3 * errors[-1] / (problem.glance(network) + 1e-300),
-        )
+        enough = losses[-1] * aim / errors[-1] / 2
+        hidden = 1.3 * errors[-1] / (problem.glance(network) + 1e-300)
         hidden = max(hidden, 1.0)
         slow = (
             len(losses) > 5

@@ -50,10 +50,8 @@ def steady(
     `Adam`; left out, it is Gauss-Newton. `constant` is "importance" (over the whole space) or, over the
     simulated points' box, "quadrature" (for a tensor network) or "uniform" (on `constant_points` points).
     """
-    request, recipe = (
-        Request(sde, tol, method, seed, max_seconds),
-        Recipe(network, optimizer, constant, constant_points),
-    )
+    request = Request(sde, tol, method, seed, max_seconds)
+    recipe = Recipe(network, optimizer, constant, constant_points)
     if sde.time_dependent:
         raise ModelError("the model depends on t, so it has no steady state. Remove t, or use evolve")
     if not isinstance(start, Density | None):

@@ -17,11 +17,9 @@ def expanded(statement: str, taken: Collection[str]) -> list[str]:
         if re.search(r"\sfor\s", statement):
             raise ModelError("a range is written 'for i in 1..10' or 'for i in ring 1..10', in whole numbers")
         return [statement]
-    body, (index, ring), (first, last) = (
-        clause.string[: clause.start()],
-        clause.group(1, 2),
-        map(int, clause.group(3, 4)),
-    )
+    body = clause.string[: clause.start()]
+    index, ring = clause.group(1, 2)
+    first, last = map(int, clause.group(3, 4))
     if not 1 <= (count := last - first + 1) <= LONGEST_RANGE:
         raise ModelError(f"a range has from 1 to {LONGEST_RANGE} values, not {count}")
 

@@ -149,10 +149,8 @@ def batch_for(dynamics: Dynamics, dim: int) -> int:
 
 @compiled
 def _coefficients(operator: Operator, t: Array, z: Array) -> Coefficients:
-    at, shared = (
-        partial(pulled_back, operator, operator.frame, t),
-        operator.dynamics.additive and operator.chart.plain,
-    )
+    at = partial(pulled_back, operator, operator.frame, t)
+    shared = operator.dynamics.additive and operator.chart.plain
     parts = over_points(
         lambda z: at(z)[: 3 if shared else 4], z, together=batch_for(operator.dynamics, z.shape[1])
     )

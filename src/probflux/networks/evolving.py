@@ -102,10 +102,8 @@ class Anchored(Growing):
         score, laplacian = (share * part for part in self.change.derivatives(y, diffusion))
         if self.start is not None:
             own_score, own_laplacian = self.start.derivatives(y[:-1], diffusion[:-1, :-1])
-            score, laplacian = (
-                score + (1 - share) * jnp.append(own_score, 0),
-                laplacian + (1 - share) * own_laplacian,
-            )
+            score = score + (1 - share) * jnp.append(own_score, 0)
+            laplacian = laplacian + (1 - share) * own_laplacian
             rise = rise - self.start(y[:-1])
         return score.at[-1].add(rise / (2 * EDGE)), laplacian
 

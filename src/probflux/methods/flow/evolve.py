@@ -53,11 +53,9 @@ def solve(
             else:
                 network, taken = reach.by_adam(adam, rng, budget)
         found = reach.findings(network, carried)
-        streams[k], particles, carried = (
-            replace(stream, network=network),
-            reach.passed_on(network),
-            found.carried,
-        )
+        streams[k] = replace(stream, network=network)
+        particles = reach.passed_on(network)
+        carried = found.carried
         error = max(error, found.errors[found.times >= journey.first].max(initial=0))
         potential, steps = potential + found.potential, steps + taken
     parts, size = {"shape": error, "start": journey.start_error}, len(streams) * len(network.parameters)

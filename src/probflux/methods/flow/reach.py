@@ -34,22 +34,18 @@ class Reach(Problem):
     def __init__(
         self, stream: Stream, dynamics: Dynamics, particles: State, rng: np.random.Generator
     ) -> None:
-        self.stream, self.dynamics, self.particles, self._seed = (
-            stream,
-            dynamics,
-            particles,
-            rng.integers(2**32),
-        )
+        self.stream = stream
+        self.dynamics = dynamics
+        self.particles = particles
+        self._seed = rng.integers(2**32)
 
     def batches(self, network: Velocity, size: int, rng: np.random.Generator) -> Iterator[Trajectories]:
         count, dim = self.particles[0].shape
         higher = sum(part[0].size for part in self.particles[3:])
 
         def group() -> tuple[Array, State, Array]:
-            rows, directions = (
-                rng.integers(JUDGES, count, GROUP),
-                rng.standard_normal((GROUP, STEPS + 1, dim, higher)),
-            )
+            rows = rng.integers(JUDGES, count, GROUP)
+            directions = rng.standard_normal((GROUP, STEPS + 1, dim, higher))
             return jittered(rng), tuple(part[rows] for part in self.particles), directions / np.sqrt(dim)
 
         while True:

@@ -97,11 +97,9 @@ def _cut_off(layout: Layout, mesh: Mesh, found: Stationary, scale: Array) -> flo
         profile = Profile(mesh, found.density, i)
         for side in (0, 1):
             if axis.faces[-side] != sde.domain.bounds[i, side]:
-                mass, power, extreme = (
-                    profile.tail[-side],
-                    profile.power(side),
-                    np.ptp(axis.faces) > 1e12 * scale[i],
-                )
+                mass = profile.tail[-side]
+                power = profile.power(side)
+                extreme = np.ptp(axis.faces) > 1e12 * scale[i]
                 cause = "escapes to infinity, or has a tail too heavy to normalise"
             elif np.isfinite(layout.singular[i, side]):
                 mass, power = profile.density[-side] * axis.widths[-side], profile.power(side, from_wall=True)

@@ -38,12 +38,10 @@ class Leg(ScoreProblem):
     ) -> None:
         window, chart = operator.window, operator.chart
         frames = [window.frame_at(t) for t in history.times]
-        self.operator, self.start, self.history, self.s = (
-            operator,
-            start,
-            history,
-            window.coordinate(history.times),
-        )
+        self.operator = operator
+        self.start = start
+        self.history = history
+        self.s = window.coordinate(history.times)
         self.z = np.stack(
             [f.to_frame(chart.features(x)) for f, x in zip(frames, history.points, strict=True)]
         )

@@ -50,10 +50,8 @@ class Survey(ScoreProblem):
         self._examiner, self._rng = Examiner(operator, self.region, self.clusters, cloud.branches, rng), rng
         interior = Collocation.at(operator, np.concatenate([z, self._gaps()]))
         self.training = Collocation.join([interior, *flux_rows(operator, z[: len(z) - len(deep)], rng)])
-        self._interior, self._balanced = (
-            len(interior.z),
-            _in_detailed_balance(operator, rng.choice(z, 512), rng),
-        )
+        self._interior = len(interior.z)
+        self._balanced = _in_detailed_balance(operator, rng.choice(z, 512), rng)
 
     @abstractmethod
     def fresh(self, rng: np.random.Generator) -> Network:
