@@ -9,8 +9,10 @@ from scipy.stats import norm, vonmises
 import probflux as pf
 from benchmarks import domains, evolutions
 from benchmarks.measure import l1_error, worst_l1_error
+from probflux.estimation.walls import flux_rows
 from probflux.model.chart import Chart
 from probflux.model.domain import Domain
+from probflux.model.frame import Frame
 from probflux.model.operator import Operator
 
 BOX = {"a": (0, 1), "b": {"lower": 2}, "c": {"upper": -1}, "d": {"periodic": True}, "e": {}}
@@ -73,6 +75,14 @@ def test_noise_that_meets_a_wall_at_a_slant():
     x = (density := pf.steady(sde)).sample(2000)
     exact = norm.pdf(x + [0.5, 0]).prod(1) / norm.sf(0.5)
     assert np.abs(exact / density.pdf(x) - 1).mean() < max(2 * density.error, 1e-3)
+
+
+def test_a_wall_beyond_which_the_noise_is_not_finite_gets_its_flux(x64, rng):
+    sde = pf.SDE.parse("dx = (y - x) dt + dW1 + sqrt(x) dW2; dy = -y dt - sqrt(x) dW2", domain=HALF_LINE)
+    x = rng.gamma(3, size=(4096, 2))
+    frame = Frame.whiten(x)
+    [rows] = flux_rows(Operator(sde.dynamics, Chart.straight(sde.domain), frame), frame.to_frame(x), rng)
+    assert rows.usable.all() and np.abs(frame.from_frame(rows.z)[:, 0]).max() < 1e-6
 
 
 @pytest.mark.parametrize("method", ["score", "grid"])

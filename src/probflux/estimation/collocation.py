@@ -23,6 +23,8 @@ class Collocation:
         with np.errstate(all="ignore"):
             usable = coefficients.finite() & wanted
         rows = np.where(usable, np.arange(len(z)), usable.argmax())
+        if not usable.any():  # such rows get no weight, but NaN would survive that
+            coefficients = Coefficients(*map(np.ones_like, coefficients))
         return cls(z[rows], coefficients.take(rows), usable)
 
     @classmethod

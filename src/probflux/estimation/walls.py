@@ -80,7 +80,9 @@ class Witnesses:
 
 
 def _flux(operator: AnyOperator, z: Array, face: Face, place: Array) -> Collocation:
-    points = Collocation.at(operator, _moved(operator, z, face[0], place))
+    # Just inside, since rounding would carry a point on the wall to where √x is not finite.
+    inside = place + 1e-7 * np.mean(operator.locate(z)[:, face[0]] - place)
+    points = Collocation.at(operator, _moved(operator, z, face[0], inside))
     normals = (2 * face[1] - 1) * operator.normals(points.z, face[0])
     normals /= _steepness(operator, normals)[:, None]
     return Collocation(points.z, points.coefficients.across(normals), points.usable)
