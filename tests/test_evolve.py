@@ -129,7 +129,7 @@ def test_a_users_law_is_passed_again(mixed, tmp_path):
 
 def test_the_plot_has_a_curve_for_each_time():
     lines = pf.evolve(OU, 4, {"x": 0}).plot().axes[0].lines
-    assert [line.get_label() for line in lines][-2:] == ["t = 2.89", "t = 4"]
+    assert [line.get_label() for line in lines][-2:] == ["t = 3", "t = 4"]
 
 
 def test_a_fit_cut_short_says_how_wrong_it_is():

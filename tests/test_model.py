@@ -27,6 +27,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
         (FILE.replace("k*x", "q*x"), "line 4: unknown name 'q'"),
         (FILE.replace("title", "titel"), "did you mean 'title'"),
         (FILE.replace('"2"', '"2,5"'), "k must be a finite number"),
+        (FILE.replace('"2"', '"2σ"'), "among the equations"),
         (FILE + 'calculus = "ito"', "Move it above"),
         (FILE + "k = ", "not valid TOML"),
         (FILE + "[domain]\nx = { lower = 1, upper = 0 }", "must lie under"),
@@ -42,6 +43,12 @@ def test_bad_files(tmp_path, text, message):
     (tmp_path / "m.toml").write_text(text, "utf-8")
     with pytest.raises(pf.ModelError, match=message):
         pf.SDE.from_file(tmp_path / "m.toml")
+
+
+def test_a_parameter_may_be_a_formula():
+    assert pf.SDE.parse("dx = k dW", {"k": "8*pi*(25e-20)^3"}).parameters["k"] == pytest.approx(
+        8 * np.pi * 25e-20**3, rel=1e-14, abs=0
+    )
 
 
 def test_with_parameters_makes_a_copy(x64):

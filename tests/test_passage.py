@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
-from scipy.stats import levy
+from scipy.stats import invgauss, levy
 
 import probflux as pf
 
@@ -65,9 +65,18 @@ def test_a_target_smaller_than_the_first_cells_or_steps():
     assert abs(found.mean_time - exact) < 2 * found.mean_time.error
 
 
+@pytest.mark.parametrize("method", ["grid", "paths"])
+def test_the_spread_of_exit_times(method):
+    found = pf.first_passage(pf.SDE.parse("dx = 2 dt + dW"), {"x": 0}, "x > 3", 0.03, method=method)
+    exact = invgauss(1.5 / 9, scale=9)
+    assert abs(found.sd_time - exact.std()) < found.sd_time.error < 0.2 * exact.std()
+    np.testing.assert_allclose(found.ppf([0.1, 0.5, 0.9]), exact.ppf([0.1, 0.5, 0.9]), rtol=0.01)
+
+
 def test_a_slow_tail_that_has_a_mean():
     sde = pf.SDE.parse("dx = -1/x dt + dW", domain={"x": {"lower": 0, "lower_wall": "absorbing"}})
-    assert pf.first_passage(sde, {"x": 1}).mean_time == pytest.approx(1, rel=0.005)
+    found = pf.first_passage(sde, {"x": 1})
+    assert found.mean_time == pytest.approx(1, rel=0.005) and found.sd_time == np.inf
 
 
 def test_a_drift_that_turns_back_late():

@@ -159,7 +159,11 @@ def test_paths_that_never_leave_their_wells_give_no_density():
     [
         (pf.SDE.parse("dx = (sin(t) - x) dt + dW"), {}, "depends on t"),
         (pf.SDE(lambda t, x: t - x, 1.0, dim=1), {}, "depends on t"),
-        (pf.SDE.parse("dv = (1 - v) dt + sqrt(v) dW"), {}, "line 1: the noise of v is not finite at v = -"),
+        (
+            pf.SDE.parse("dv = (1 - v) dt + sqrt(v) dW"),
+            {},
+            "line 1: the noise of v is not finite beside.*lower = 0",
+        ),
         (pf.SDE.parse("dx = -(x + sign(x - 1)) dt + dW"), {"method": "score"}, "jumps near x = 1"),
         (pf.SDE.parse("dx = -x dt + (1.5 + sign(x)/2) dW"), {}, "jumps"),
         (pf.SDE.parse("dx = -x dt + (1 + abs(x)/4) dW"), {"method": "score"}, "jumps"),

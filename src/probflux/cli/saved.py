@@ -44,6 +44,9 @@ def plot(
     kind: Annotated[str | None, typer.Option(help="corner, landscape, or of an evolution panels.")] = None,
     variables: Names = None,
     given: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Draw a slice.")] = None,
+    times: Annotated[
+        str | None, typer.Option(metavar="1,2,5", help="Of an evolution: the times to draw.")
+    ] = None,
     at: At = None,
 ) -> None:
     """Draw a saved result, as PNG, SVG or PDF; or an evolution as a GIF.
@@ -59,7 +62,7 @@ def plot(
             _only(found, pf.Evolution, "a GIF").animate(output, *names)
             return
         with replacing(output) as scratch:
-            _figure(found, kind, names).savefig(scratch, dpi=150)
+            _figure(found, kind, names, _times(times)).savefig(scratch, dpi=150)
 
 
 def sample(
@@ -100,9 +103,11 @@ def export(
         _at(_opened(result), at).tables(points, _names(variables)).write(output)
 
 
-def _figure(found: Any, kind: str | None, names: list[str]) -> Any:
+def _figure(found: Any, kind: str | None, names: list[str], times: list[float] | None) -> Any:
     if kind == "panels" or (names and not kind and isinstance(found, pf.Evolution)):
-        return _only(found, pf.Evolution, "--kind panels").plot_panels(*names)
+        return _only(found, pf.Evolution, "--kind panels").plot_panels(*names, times=times)
+    if times:
+        return _only(found, pf.Evolution, "--times").plot(times=times)
     if kind == "corner":
         return _only(found, pf.Density, "--kind corner").plot_corner(*names)
     if kind not in (None, "landscape"):
@@ -127,6 +132,13 @@ def _at(found: Any, t: float | None) -> Any:
 
 def _names(variables: str | None) -> list[str]:
     return (variables or "").replace(",", " ").split()
+
+
+def _times(text: str | None) -> list[float] | None:
+    try:
+        return list(map(float, _names(text))) or None
+    except ValueError:
+        raise pf.ModelError(f"--times takes numbers such as 1,2,5, not {text!r}") from None
 
 
 def _only(found: Any, kind: type, what: str) -> Any:

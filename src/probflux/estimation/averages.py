@@ -28,7 +28,7 @@ class Estimate(float):
         return float(self)
 
     def __repr__(self) -> str:
-        return f"{self.value:.6g} ± {self.error:.2g}"
+        return f"{self.value:.6g} ± {float(f'{self.error:.2g}'):g}"
 
 
 @dataclass(frozen=True)

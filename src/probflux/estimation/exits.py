@@ -13,6 +13,13 @@ class Exits(eqx.Module):
     rates: Array  # their derivatives
     mean_time: float  # inf if some paths never leave, or leave too late to have a mean
 
+    @property
+    def dense_times(self) -> Array:
+        """From 0, and close enough together for the trapezoidal rule."""
+        return np.r_[
+            0, np.linspace(self.times[:-1], self.times[1:], 32, False, axis=1).ravel(), self.times[-1]
+        ]
+
     def left(self, t: Array) -> Array:
         return np.clip(CubicHermiteSpline(self.times, self.shares, self.rates)(self._within(t)), 0, 1)
 

@@ -28,8 +28,12 @@ def is_finite(sde: SDE, x: Array) -> Array:
 def require_finite(sde: SDE, x: Array, t: float = 0.0) -> None:
     for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
         for point, axis in np.argwhere(~np.isfinite(field_at(field, x, t)).all(2))[:1]:
-            cause = f"the {what} of {sde.names[axis]} is not finite at {sde.describe(x[point])}"
-            cause += ". Check its parameters, and give a variable its bounds if it has any"
+            # Paths begin a hair from the origin.
+            place = (
+                "beside the origin" if 0 < np.abs(x[point]).max() < 1e-50 else f"at {sde.describe(x[point])}"
+            )
+            cause = f"the {what} of {sde.names[axis]} is not finite {place}. Check its parameters. "
+            cause += "If a variable can't be negative, say so in the domain: x = { lower = 0 }"
             raise ModelError(sde.equations.lines[axis].complaint(cause) if sde.equations else cause)
 
 

@@ -184,7 +184,12 @@ def _sides(line: Line) -> tuple[str, str, bool]:
         if "[" in name:
             raise ModelError("a line with an index ends with its range, as in 'for i in 1..10'")
         if not equals or not name.isidentifier():
-            raise ModelError("expected an equation, dx = (...) dt + (...) dW, or a definition, name = ...")
+            hint = ". Leave dx alone on the left, and write white noise times dt as dW" * bool(
+                re.search(r"\bd\w", name)
+            )
+            raise ModelError(
+                f"expected an equation, dx = (...) dt + (...) dW, or a definition, name = ...{hint}"
+            )
         if is_equation and not (name.startswith("d") and name[1:].removesuffix("_t").isidentifier()):
             raise ModelError(f"a line with dt or dW starts with d and its variable, as in d{name} = ...")
     return name, right, is_equation

@@ -17,11 +17,13 @@ CONSTANTS = {"pi": math.pi, "π": math.pi}
 
 _UNARY = "sin cos tan sinh cosh tanh exp expm1 log log1p log2 log10 sqrt cbrt abs sign".split()
 _INVERSE = "sin cos tan sinh cosh tanh".split()
+_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 # Each function, with the number of its arguments.
 FUNCTIONS: dict[str, tuple[Callable[..., Array], int]] = {
     **{name: (getattr(jnp, name), 1) for name in _UNARY},
     **{prefix + name: (getattr(jnp, "arc" + name), 1) for name in _INVERSE for prefix in ("a", "arc")},
+    **{name: (lambda x, of=of: 1 / getattr(jnp, of)(x), 1) for name, of in _RECIPROCALS.items()},
     "ln": (jnp.log, 1),
     "erf": (erf, 1),
     "atan2": (jnp.arctan2, 2),

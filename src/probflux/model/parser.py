@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from probflux.arrays import float64
 from probflux.errors import ModelError, unknown
 from probflux.model.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Expression, evaluate, is_condition
 
@@ -50,10 +51,14 @@ def parse(text: str, scope: Scope) -> Expression:
     parser = _Parser(tokens(plain(text)), scope)
     expression = parser.joined("or", "|")
     if parser.ahead:
-        raise ModelError(f"unexpected {parser.ahead!r}")
+        hint = ". A condition is a region: use >= or <=" * (
+            parser.ahead in ("=", "==") and not scope.differentials
+        )
+        raise ModelError(f"unexpected {parser.ahead!r}{hint}")
     return expression
 
 
+@float64
 def constant(text: str, parameters: Mapping[str, float]) -> float:
     """The value of text such as "2*pi*L"."""
     return float(evaluate(as_number(parse(text, Scope(parameters))), parameters))

@@ -20,7 +20,7 @@ from probflux.model.equations import Equations, TextField, checked_dimension
 from probflux.model.file import read_model
 from probflux.model.functions import ConstantField, TracedField, require_range
 from probflux.model.initial import as_law
-from probflux.model.parser import is_differential, plain, tokens
+from probflux.model.parser import constant, is_differential, plain, tokens
 
 
 class SDE:
@@ -210,10 +210,13 @@ def numbers_in(parameters: Mapping[str, Any]) -> dict[str, float]:
         if not name.isidentifier() or is_differential(name):
             raise ModelError(f"{key!r} can't name a parameter")
         try:
-            number = float(plain(value) if isinstance(value, str) else value)
+            number = constant(value, {}) if isinstance(value, str) else float(value)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
         if isinstance(value, bool) or not math.isfinite(number):
-            raise ModelError(f"{name} must be a finite number such as 0.5 or 1e-3, not {value!r}")
+            hint = ". Define one that depends on others among the equations" * any(
+                word.isidentifier() for word in tokens(value if isinstance(value, str) else "")
+            )
+            raise ModelError(f"{name} must be a finite number such as 0.5, 1e-3 or 2*pi, not {value!r}{hint}")
         numbers[name] = number
     return numbers

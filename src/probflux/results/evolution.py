@@ -49,12 +49,17 @@ class Evolution(Solution):
         return velocity.reshape(np.shape(x))[()]
 
     def times(self, count: int) -> Array:
-        """Times that show the whole evolution: closer together early on, when it changes fastest."""
-        return np.linspace(np.sqrt(self.t_start), np.sqrt(self.t_end), count) ** 2
+        """Round times (about `count`) that show the whole evolution: closer together early on, when it changes fastest."""
+        inner = np.linspace(np.sqrt(self.t_start), np.sqrt(self.t_end), count)[1:-1] ** 2
+        return np.unique(
+            [self.t_start, *(float(f"{t:.{1 if count < 8 else 3}g}") for t in inner), self.t_end]
+        )
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Any = None, times: Any = None) -> Any:
         """Draw each variable's marginal density at several times. Returns the figure."""
-        return pictures.evolution(self, ax)
+        if times is None:  # from a point, the first curve would dwarf the rest
+            times = self.times(7)[1:] if self.t_start else self.times(6)
+        return pictures.evolution(self, np.ravel(times), ax)
 
     def plot_panels(self, *names: str, times: Any = None) -> Any:
         """Draw the marginal of one or two variables, in a small panel for each time."""

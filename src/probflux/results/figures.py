@@ -8,7 +8,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError
 
-COLOURS = "magma_r"
+COLOURS = "Blues"
 
 
 def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing: Any) -> tuple[Any, Array]:
@@ -47,7 +47,9 @@ def draw(
         [curve] = panel.plot(lines[0], heights, **style)
         panel.set_ylim(bottom=0, auto=None)
         return curve
-    return panel.contourf(*lines, heights, 20, vmin=0, cmap=COLOURS, **style)
+    filled = panel.contourf(*lines, heights, 20, vmin=0, cmap=COLOURS, **style)
+    filled.set_facecolor(["white", *filled.get_facecolor()[1:]])  # as the paper is, where there is no mass
+    return filled
 
 
 def common_lines(densities: Sequence[Any], count: int) -> Array:

@@ -35,6 +35,24 @@ class Passage(Solution):
         mean = self.exits.mean_time
         return Estimate(mean, mean * self.error if np.isfinite(mean) else 0)
 
+    @property
+    def sd_time(self) -> Estimate:
+        """The exit time's standard deviation. It is inf if it would rest on the last 0.1% of paths."""
+        t, mean = self.exits.dense_times, self.exits.mean_time
+        left = self.survival(t) - self.survival(t[-1])
+        square, late = (np.trapezoid(2 * t * left * part, t) for part in (1, left < 1e-3))
+        if not np.isfinite(mean) or late > 0.2 * square:
+            return Estimate(np.inf)
+        # The mean comes from the same curve, so that their errors cancel in a narrow distribution.
+        sd = np.sqrt(square - np.trapezoid(left, t) ** 2)
+        return Estimate(sd, self.error * square / sd + late / sd / 2)
+
+    def ppf(self, q: Any) -> Array:
+        """The time by which a share `q` of the paths have ended: inf if so many never do."""
+        t = self.exits.dense_times
+        found = np.interp(q, np.maximum.accumulate(1 - self.survival(t)), t, right=np.inf)
+        return np.where((np.asarray(q) >= 0) & (np.asarray(q) <= 1), found, np.nan)[()]
+
     def probability(self, wall: str | None = None) -> Estimate:
         """Of ending at `wall`; left out, of ending at all."""
         return Estimate(np.clip(self.exits.shares[-1] @ self._chosen(wall), 0, 1), self.error)
@@ -53,13 +71,13 @@ class Passage(Solution):
 
     def times(self, count: int) -> Array:
         """Even times, over which nearly all paths end, or the bulk of them if the rest are very late."""
-        left = self.exits.shares.sum(1)
-        middle, late = np.interp([0.5, 0.995], np.maximum.accumulate(left) / left[-1], self.exits.times)
+        middle, late = self.ppf(np.array([0.5, 0.995]) * self.probability())
         return np.linspace(0, min(late, 20 * middle), count)
 
     def summary(self) -> Summary:
         shares = {wall: self.probability(wall) for wall in self.walls}
         table = [["quantity", "value"], ["mean time", f"{self.mean_time:.5g}"]]
+        table += [["sd of the time", f"{self.sd_time:.4g}"], ["median time", f"{self.ppf(0.5):.4g}"]]
         table += [[f"P({wall})", f"{share:.4f}"] for wall, share in shares.items()]
         kind = "First passage" + (f" until {self.until}" if self.until else "")
         return Summary.of(
@@ -69,6 +87,7 @@ class Passage(Solution):
             table,
             names=self.names,
             mean_time=self.mean_time,
+            sd_time=self.sd_time,
             probabilities=shares,
         )
 

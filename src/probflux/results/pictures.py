@@ -20,7 +20,7 @@ def density(p: Any, ax: Any) -> Any:
     figure, [panel] = panels_for(max(1, len(p.names) - 1), p.caption(), ax)
     drawn = draw(panel, p, p.names, p.lines(241 if len(p.names) == 1 else 81), 1024 // len(p.names) ** 2)
     if len(p.names) == 2:
-        figure.colorbar(drawn, label="density")
+        figure.colorbar(drawn, label="density").formatter.set_useMathText(True)
     return figure
 
 
@@ -42,6 +42,7 @@ def corner(p: Any, names: Sequence[str]) -> Any:
         )
         panel.set(xlabel=names[column] * (row == count - 1), ylabel=names[row] * (column == 0 < row))
         panel.tick_params(labelleft=column == 0 < row, left=row > column)
+        panel.locator_params(nbins=3)
         panel.yaxis.offsetText.set_visible(column == 0 < row)
     return figure
 
@@ -72,15 +73,14 @@ def landscape(p: Any, ax: Any) -> Any:
     return figure
 
 
-def evolution(e: Any, ax: Any) -> Any:
+def evolution(e: Any, times: Any, ax: Any) -> Any:
     from matplotlib import colormaps
 
+    densities = _densities(e, times, MOST_PANELS * 3)
     figure, axes = panels_for(min(len(e.names), MOST_PANELS), e.caption(), ax)
-    # From a point, the first curve would dwarf the rest.
-    times = e.times(7)[1:] if e.t_start else e.times(6)
-    for t, colour in zip(times, colormaps["viridis"](np.linspace(0, 0.9, 6)), strict=True):
-        for panel, name, line in zip(axes, e.names, e.at(t).lines(161), strict=False):
-            draw(panel, e.at(t), [name], [line], 512, label=f"t = {t:.3g}", color=colour)
+    for p, colour in zip(densities, colormaps["viridis"](np.linspace(0, 0.9, len(times))), strict=True):
+        for panel, name, line in zip(axes, e.names, p.lines(161), strict=False):
+            draw(panel, p, [name], [line], 512, label=f"t = {p.time:.3g}", color=colour)
     axes[0].legend(frameon=False, fontsize="small")
     return figure
 
@@ -116,7 +116,7 @@ def passage(result: Any, ax: Any) -> Any:
     figure, axes = panels_for(1 if ax else 2, result.caption(), ax)
     t = result.times(600)
     for wall in result.walls:
-        label = result.until or wall if wall == "until" else wall
+        label = (result.until or wall).replace(">=", "≥").replace("<=", "≤") if wall == "until" else wall
         axes[-1].plot(t, result.density(t, wall), label=f"{label} ({result.probability(wall):.1%})")
     axes[-1].set(xlabel="t", ylabel="exit-time density", ylim=(0, None))
     axes[-1].legend(frameon=False)
@@ -146,10 +146,10 @@ def sweep(result: Any, name: str, ax: Any) -> Any:
         mesh = panel.pcolormesh(edges, sides, shares, cmap=COLOURS, vmin=0, rasterized=True)
         figure.colorbar(mesh, label="density, as a share of its peak")
         means, missed = result.mean()[:, index], ~result.converged
-        panel.plot(result.values[order], means[order], ".-", color="tab:cyan", label="mean")
+        panel.plot(result.values[order], means[order], ".-", color="tab:orange", label="mean")
         if missed.any():
             panel.plot(result.values[missed], means[missed], "rx", label="not converged")
-        panel.legend(loc="upper left")
+        panel.legend(framealpha=0.9)
     panel.set(xlabel=result.parameter, ylabel=name)
     return figure
 
@@ -162,10 +162,17 @@ def _known(names: Sequence[str], known: Sequence[str], most: int) -> Sequence[st
     return names
 
 
-def _frames(e: Any, names: Sequence[str], times: Any, most: int) -> tuple[list[Any], Any]:
+def _densities(e: Any, times: Any, most: int) -> list[Any]:
     if not 1 <= len(times) <= most:
         raise ModelError(f"this picture takes from 1 to {most} times")
-    chosen, densities = [e.names.index(name) for name in _known(names, e.names, 2)], [e.at(t) for t in times]
+    return [e.at(t) for t in times]
+
+
+def _frames(e: Any, names: Sequence[str], times: Any, most: int) -> tuple[list[Any], Any]:
+    chosen, densities = (
+        [e.names.index(name) for name in _known(names, e.names, 2)],
+        _densities(e, times, most),
+    )
     # Each density's range costs a pool of points, so a long film asks only a few.
     return densities, common_lines(
         [*densities[:: len(times) // 8 + 1], densities[-1]], 241 // len(names) ** 2
