@@ -29,6 +29,8 @@ def test_a_file_as_windows_saves_it(tmp_path):
         (FILE.replace('"2"', '"2,5"'), "k must be a finite number"),
         (FILE.replace('"2"', '"2σ"'), "among the equations"),
         (FILE + 'calculus = "ito"', "Move it above"),
+        (FILE + "[labels]\nxx = 'a'", "did you mean 'x'"),
+        (FILE + "[labels]\nx = 1", "so is each label"),
         (FILE + "k = ", "not valid TOML"),
         (FILE + "[domain]\nx = { lower = 1, upper = 0 }", "must lie under"),
         (FILE + "[domain]\nxx = { lower = 0 }", "did you mean 'x'"),

@@ -71,9 +71,9 @@ def test_panels_and_a_film(evolution, tmp_path):
 
 
 def test_the_users_text_stays_text_in_a_page():
-    sde = pf.SDE.parse("dx = -x dt + dW")
-    sde.title = "<script>alert(1)</script> $\\oops$"
-    density = pf.steady(sde)
+    text = "<script>alert(1)</script> $\\oops$"
+    density = pf.steady(sde := pf.SDE.parse("dx = -x dt + dW", title=text, labels={"x": text}))
+    assert density.plot().axes[0].get_xlabel() == text
     for html in (page.whole_page(density), density._repr_html_(), sde._repr_html_()):
         assert "<script" not in html and "&lt;script" in html
     assert "with simulation" in page.whole_page(density)

@@ -64,6 +64,12 @@ def test_a_passage_and_a_sweep_of_format_1_open():
     np.testing.assert_allclose(pf.load(SAVED / "sweep-1.pflux").mean(), [[0], [2]], atol=1e-3)
 
 
+def test_labels_open_from_format_2_and_are_empty_before_it():
+    old, new = (pf.load(SAVED / f"density-grid-{version}.pflux") for version in (1, 2))
+    assert (old.label("x"), new.label("x")) == ("x", "position (µm)")
+    assert new.pdf(1.5) == pytest.approx(norm.pdf(0.5), rel=0.01)
+
+
 def test_a_flipped_bit_is_noticed(tmp_path):
     content = bytearray((SAVED / "density-grid-1.pflux").read_bytes())
     content[-20] ^= 1

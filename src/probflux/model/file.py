@@ -8,7 +8,8 @@ from typing import Any
 from probflux.errors import ModelError, unknown
 
 LARGEST = 1_000_000  # characters
-KEYS = {"title": str, "calculus": str, "equations": str, "parameters": dict, "domain": dict, "initial": dict}
+TABLES = ("parameters", "domain", "initial", "labels")
+KEYS = {"title": str, "calculus": str, "equations": str, **dict.fromkeys(TABLES, dict)}
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], int]:
@@ -37,7 +38,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], int]:
             raise ModelError(
                 f"{key} must be " + ("text in quotes" if KEYS[key] is str else f"a table: [{key}]")
             )
-    for table in ("parameters", "domain", "initial"):
+    for table in TABLES:
         for key, value in entries.get(table, {}).items():
             if key in ("title", "calculus", "equations") and isinstance(value, str):
                 raise ModelError(f"{key} stands under [{table}]. Move it above the first [table]")

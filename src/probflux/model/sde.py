@@ -34,7 +34,8 @@ class SDE:
     dynamics: Dynamics
     domain: Domain
     time_dependent: bool
-    title = ""
+    title: str
+    labels: Mapping[str, str]  # for the axes of pictures
     text: str | None = None  # None for a model made of functions
     equations: Equations | None = None
     parameters: Mapping[str, float] = {}
@@ -49,6 +50,9 @@ class SDE:
         domain: Mapping[str, Any] | None = None,
         calculus: str = "ito",
         initial: Any = None,
+        *,
+        title: str = "",
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         matrix = None if callable(noise) else _noise_matrix(noise)
         if dim is None and names is None and matrix is not None and matrix.ndim == 2:
@@ -71,6 +75,7 @@ class SDE:
             )
         self.time_dependent = varies or mu.depends_on(0)
         self._finish(Dynamics(mu, sigma, _is_stratonovich(calculus), additive), domain, initial)
+        self._entitle(title, labels or {})
 
     @classmethod
     def parse(
@@ -81,6 +86,8 @@ class SDE:
         calculus: str = "ito",
         initial: Any = None,
         *,
+        title: str = "",
+        labels: Mapping[str, str] | None = None,
         first_line: int = 1,
     ) -> Self:
         """Read equations such as `dx = -k*x dt + s dW`. Messages count lines from `first_line`."""
@@ -97,6 +104,7 @@ class SDE:
         self._finish(
             Dynamics(*fields, _is_stratonovich(calculus), in_noise.isdisjoint(self.names)), domain, initial
         )
+        self._entitle(title, labels or {})
         return self
 
     @classmethod
@@ -104,7 +112,7 @@ class SDE:
         """Read a TOML model file. `parameters` replace the values that it gives."""
         try:
             entries, first_line = read_model(Path(path))
-            title, text = entries.pop("title", ""), entries.pop("equations")
+            text = entries.pop("equations")
             changes = numbers_in(parameters or {})
             # The file may leave a parameter for the caller to give.
             stated = numbers_in(entries.pop("parameters", {}))
@@ -116,7 +124,6 @@ class SDE:
                 raise ModelError(unknown("parameter", name, stated))
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from None
-        self.title = title
         return self
 
     def with_parameters(self, /, **changes: float) -> Self:
@@ -168,6 +175,15 @@ class SDE:
         self.dynamics, self._stated = dynamics, copy.deepcopy(domain or {})
         self._initial = copy.deepcopy(initial) if isinstance(initial, Mapping) else initial
         self._place()
+
+    def _entitle(self, title: str, labels: Mapping[str, str]) -> None:
+        if not (
+            isinstance(labels, Mapping) and all(isinstance(text, str) for text in (title, *labels.values()))
+        ):
+            raise ModelError('the title is text, and so is each label, as in x = "position (m)"')
+        self.title, self.labels = title, {plain(str(name)): text for name, text in labels.items()}
+        for name in self.labels.keys() - set(known := [*self.names, *self.parameters, "t"]):
+            raise ModelError("in the labels: " + unknown("name", name, known))
 
     @float64
     def _place(self) -> None:

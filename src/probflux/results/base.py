@@ -41,6 +41,10 @@ class Result(ABC):
         parts = [self.sde.title if self.sde else "", *details, "NOT CONVERGED" * (not self.trusted)]
         return ", ".join(filter(None, parts))
 
+    def label(self, name: str) -> str:
+        """What the model calls a variable, a parameter or t, on an axis."""
+        return self.sde.labels.get(name, name) if self.sde else name
+
     def to_xarray(self, points: int = 101) -> Any:
         """A Dataset of this result on a grid."""
         return self.tables(points).dataset()

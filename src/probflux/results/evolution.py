@@ -49,7 +49,7 @@ class Evolution(Solution):
         return velocity.reshape(np.shape(x))[()]
 
     def times(self, count: int) -> Array:
-        """Round times (about `count`) that show the whole evolution: closer together early on, when it changes fastest."""
+        """Up to `count` round times that show the whole evolution: closer together early on."""
         inner = np.linspace(np.sqrt(self.t_start), np.sqrt(self.t_end), count)[1:-1] ** 2
         return np.unique(
             [self.t_start, *(float(f"{t:.{1 if count < 8 else 3}g}") for t in inner), self.t_end]

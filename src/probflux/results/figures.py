@@ -36,13 +36,19 @@ def panels_for(count: int, title: str, ax: Any, **sharing: Any) -> tuple[Any, li
     return figure, list(axes.flat[:count])
 
 
+def name_axes(panel: Any, across: str, up: str = "density") -> None:
+    """The user's text stays text."""
+    panel.set_xlabel(across, parse_math=False)
+    panel.set_ylabel(up, parse_math=False)
+
+
 def draw(
     panel: Any, density: Any, names: Sequence[str], lines: Sequence[Array], nodes: int, **style: Any
 ) -> Any:
     """A marginal on a panel: a curve of one variable, or filled contours of two."""
     grid = np.stack(np.meshgrid(*lines), -1)
     heights = density.sketch(tuple(names), grid.reshape(-1, len(names)), nodes).reshape(grid.shape[:-1])
-    panel.set(xlabel=names[0], ylabel=names[1] if len(names) == 2 else "density")
+    name_axes(panel, *map(density.label, names))
     if len(names) == 1:
         [curve] = panel.plot(lines[0], heights, **style)
         panel.set_ylim(bottom=0, auto=None)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probflux.errors import ModelError, unknown
-from probflux.results.figures import COLOURS, common_lines, draw, figure_of, panels_for
+from probflux.results.figures import COLOURS, common_lines, draw, figure_of, name_axes, panels_for
 from probflux.results.files import replacing
 
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
@@ -40,7 +40,9 @@ def corner(p: Any, names: Sequence[str]) -> Any:
             [lines[name][:: max(1, count - 1) if row > column else 1] for name in pair],
             128 if row > column else 1024,
         )
-        panel.set(xlabel=names[column] * (row == count - 1), ylabel=names[row] * (column == 0 < row))
+        name_axes(
+            panel, p.label(names[column]) * (row == count - 1), p.label(names[row]) * (column == 0 < row)
+        )
         panel.tick_params(labelleft=column == 0 < row, left=row > column)
         panel.locator_params(nbins=3)
         panel.yaxis.offsetText.set_visible(column == 0 < row)
@@ -57,10 +59,10 @@ def landscape(p: Any, ax: Any) -> Any:
     heights, label = np.minimum(heights - heights.min(), DEPTH), "−log p, above its least"
     if len(lines) == 1:
         panel.plot(lines[0], heights)
-        panel.set(xlabel=p.names[0], ylabel=label)
+        name_axes(panel, p.label(p.names[0]), label)
         return figure
     figure.colorbar(panel.contourf(*lines, heights, np.linspace(0, DEPTH, 21), cmap="viridis"), label=label)
-    panel.set(xlabel=p.names[0], ylabel=p.names[1])
+    name_axes(panel, *map(p.label, p.names))
     if p.sde and not p.given:
         current, cells = p.current(grid[::2, ::2]), np.ptp(lines, axis=1)
         strength = np.linalg.norm(current / cells, axis=-1)
@@ -118,11 +120,13 @@ def passage(result: Any, ax: Any) -> Any:
     for wall in result.walls:
         label = (result.until or wall).replace(">=", "≥").replace("<=", "≤") if wall == "until" else wall
         axes[-1].plot(t, result.density(t, wall), label=f"{label} ({result.probability(wall):.1%})")
-    axes[-1].set(xlabel="t", ylabel="exit-time density", ylim=(0, None))
+    name_axes(axes[-1], result.label("t"), "exit-time density")
+    axes[-1].set_ylim(bottom=0)
     axes[-1].legend(frameon=False)
     if not ax:
         axes[0].plot(t, result.survival(t), color="black")
-        axes[0].set(xlabel="t", ylabel="survival", ylim=(0, 1.02))
+        name_axes(axes[0], result.label("t"), "survival")
+        axes[0].set_ylim(0, 1.02)
     return figure
 
 
@@ -150,7 +154,7 @@ def sweep(result: Any, name: str, ax: Any) -> Any:
         if missed.any():
             panel.plot(result.values[missed], means[missed], "rx", label="not converged")
         panel.legend(framealpha=0.9)
-    panel.set(xlabel=result.parameter, ylabel=name)
+    name_axes(panel, result.label(result.parameter), result.label(name))
     return figure
 
 

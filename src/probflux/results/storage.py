@@ -47,7 +47,7 @@ from probflux.networks.velocity import Velocity
 from probflux.results.files import replacing
 from probflux.results.report import Check, Report
 
-VERSION = 1
+VERSION = 2
 
 # The only classes that a file can make. Their names and fields are part of the format.
 _RECORDS = (
@@ -127,6 +127,7 @@ def _encode(item: Any, arrays: dict[str, Array], laws: list[Any]) -> Any:
                 "calculus": item.calculus,
                 "initial": item.initial if isinstance(item.initial, Gaussian) else None,
                 "title": item.title,
+                "labels": item.labels,
             },
         )
     if is_dataclass(item):
@@ -182,9 +183,8 @@ class _Decoder:
                 raise ModelError("was solved for another model than the one passed as sde=")
         return self.sde
 
-    def _equations(self, title: str, **model: Any) -> SDE:
+    def _equations(self, **model: Any) -> SDE:
         sde = SDE.parse(**model)
-        sde.title = title
         if self.sde is not None:
             self._functions(_fingerprint(sde))
         return sde
