@@ -54,6 +54,17 @@ def long_evolution():
     row("duffing, to t = 60", *figures, f"{gap:.2%} from the steady state, which claims {steady.error:.2%}")
 
 
+def three_wells():
+    """Independent variables, so the truth is a product of solves on a grid."""
+    text = "dx[i] = (x[i] - x[i]^3) dt + 0.7 dW[i] for i in 1..{}"
+    e, figures = timed(pf.evolve, pf.SDE.parse(text.format(3)), 3, {"x": 0.2})
+    one, gaps = pf.evolve(pf.SDE.parse(text.format(1)), 3, {"x": 0.2}, tol=1e-4), []
+    for t in (0.03, 0.3, 1, 2, 3):
+        x = one.at(t).sample(60_000).reshape(-1, 3)
+        gaps.append(np.abs(e.at(t).pdf(x) / one.at(t).pdf(x).prod(1) - 1).mean())
+    row("three double wells, from a point", *figures, f"worst true L1 {max(gaps):.2%}")
+
+
 def against_long_paths():
     for name, span in [("van-der-pol", 60), ("toggle-switch", 600), ("fitzhugh-nagumo", 400)]:
         sde = example(name)
@@ -122,6 +133,7 @@ if __name__ == "__main__":
         sweep,
         known_values,
         long_evolution,
+        three_wells,
         against_long_paths,
         lorenz,
         lorenz_96,

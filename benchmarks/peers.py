@@ -16,45 +16,46 @@ from scipy import constants, interpolate, linalg, stats
 
 
 class Well(NamedTuple):
-    """With D = ½."""
+    """With D = ½. The drift is the potential's `pull`, plus a `swirl` that leaves the density as it is."""
 
     dim: int
     text: str
-    potential: Callable
     half_width: float
-    force: Callable | None = None  # if there is a current. Without one, fplanck is exact at its nodes
+    potential: Callable
+    pull: Callable
+    swirl: Callable = lambda *x: 0 * np.array(x)
 
 
-def ring(dim, spin):
+def ring(dim):
     """The score-loss paper's ring, in fewer dimensions."""
-
-    def force(*x):
-        pull = 4 * (1 - sum(a**2 for a in x))
-        return np.array([pull * a + spin * b for a, b in zip(x, (x[1], -x[0], 0), strict=False)])
-
-    text = "f = 4*(1" + "".join(f" - {x}^2" for x in "xyz"[:dim]) + ")\n"
-    lines = f"dx = (f*x + {spin}y) dt + dW1", f"dy = (f*y - {spin}x) dt + dW2", "dz = f*z dt + dW3"
+    lines = "dx = (f*x + y) dt + dW1", "dy = (f*y - x) dt + dW2", "dz = f*z dt + dW3"
     return Well(
         dim,
-        text + "\n".join(lines[:dim]),
-        lambda *x: (sum(a**2 for a in x) - 1) ** 2,
-        1.7,
-        force if spin else None,
+        "\n".join(["f = 4*(1" + "".join(f" - {x}^2" for x in "xyz"[:dim]) + ")", *lines[:dim]]),
+        1.6 if dim > 2 else 1.7,
+        lambda *x: (np.square(x).sum(0) - 1) ** 2,
+        lambda *x: 4 * (1 - np.square(x).sum(0)) * x,
+        lambda *x: np.array([x[1], -x[0], 0 * x[0]][:dim]),
     )
 
 
 WELLS = {
-    "double-well": Well(1, "dx = (x - x^3 + 0.1) dt + dW", lambda x: x**4 / 4 - x**2 / 2 - 0.1 * x, 2.8),
-    "ring-2": ring(2, 1),
-    "ring-3": ring(3, 1),
-    "still-ring-3": ring(3, 0),
+    "double-well": Well(
+        1,
+        "dx = (x - x^3 + 0.1) dt + dW",
+        2.8,
+        lambda x: x**4 / 4 - x**2 / 2 - 0.1 * x,
+        lambda x: x - x**3 + 0.1,
+    ),
+    "ring-2": ring(2),
+    "ring-3": ring(3),
 }
 # fpcross's own example: dx = −Ax dt + dW, from a standard normal, up to t = 5.
 PULL = np.diag([1.5, 1, 1, 1, 1]) + np.outer(np.eye(5)[4], [0.5, 0.3, 0.2, 0, 0])
 
 
 def well_error(pdf, name):
-    dim, _, potential, half, _ = WELLS[name]
+    dim, _, half, potential, *_ = WELLS[name]
     line = np.linspace(-1.2 * half, 1.2 * half, 601 if dim < 3 else 71)
     grid = np.meshgrid(*[line] * dim, indexing="ij")
     exact, cell = np.exp(-2 * potential(*grid)), (line[1] - line[0]) ** dim
@@ -80,15 +81,17 @@ def probflux(name, tol=0.01):
         yield time.perf_counter() - started, linear_error(density.pdf)
 
 
-def fplanck(name, tol=0.01):
+def fplanck(name, tol=0.01, given="drift"):
+    """Given the "drift", as probflux is; or the "potential", which is −log p, and the rest of the drift."""
     from fplanck import fokker_planck
 
-    dim, _, potential, half, force = WELLS[name]
-    for cells in np.round(10 * 1.15 ** np.arange(30)):
-        started, width = time.perf_counter(), 2 * half / cells
-        box = {"extent": [2 * half] * dim, "resolution": width * (1 + 1e-12)}
-        field = {"force": force} if force else {"potential": potential}
-        solver = fokker_planck(temperature=0.5 / constants.k, drag=1, **field, **box)
+    well = WELLS[name]
+    model = {"force": lambda *x: well.pull(*x) + well.swirl(*x), "temperature": 0.5 / constants.k}
+    if given == "potential":  # fplanck counts the diffusion once with each of the two
+        model = {"potential": well.potential, "force": well.swirl, "temperature": 0.25 / constants.k}
+    for cells in np.round(10 * 1.12 ** np.arange(40)):
+        started, width, dim = time.perf_counter(), 2 * well.half_width / cells, well.dim
+        solver = fokker_planck(drag=1, extent=[cells * width] * dim, resolution=width * (1 + 1e-12), **model)
         masses, seconds = solver.steady_state(), time.perf_counter() - started
         pdf = interpolate.RegularGridInterpolator(solver.axes, masses / width**dim, "cubic", False, 0)
         yield seconds, (error := well_error(pdf, name))

@@ -44,11 +44,19 @@ def rivals(options):
         for rival, (name, seconds) in TORCH.items()
     }
     races = {("ring, 4-D", PAPERS_BEST): ring}
-    for title, name, peer in (("ring, 3-D", "ring-3", "fplanck"), ("linear, 5-D", "linear", "fpcross")):
-        races[title, 0.01] = {
-            "probflux": run(HERE / "peers.py", "probflux", name),
-            peer: run(HERE / "peers.py", peer, name, python=PEERS),
-        }
+    races["ring, 3-D", 0.01] = {
+        "probflux": run(HERE / "peers.py", "probflux", "ring-3"),
+        **{
+            f"fplanck, given the {given}": run(
+                HERE / "peers.py", "fplanck", "ring-3", 0.01, given, python=PEERS
+            )
+            for given in ("drift", "potential")
+        },
+    }
+    races["linear, 5-D", 0.01] = {
+        "probflux": run(HERE / "peers.py", "probflux", "linear"),
+        "fpcross": run(HERE / "peers.py", "fpcross", "linear", python=PEERS),
+    }
     header("problem", "solver", "target", "seconds to it", "least error", "after, seconds")
     figure, panels = plt.subplots(1, 3, figsize=(12, 4), layout="constrained")
     for panel, ((title, target), curves) in zip(panels, races.items(), strict=True):
@@ -56,7 +64,7 @@ def rivals(options):
             first = next((f"{s:.1f}" for s, error in curve if error <= target), "never")
             best = min(curve, key=lambda p: p[1])
             row(title, name, f"{target:.2%}", first, f"{best[1]:.2%}", f"{best[0]:.1f}")
-            panel.loglog(*np.transpose(curve), "o-" if len(curve) < 9 else "-", label=name)
+            panel.loglog(*np.transpose(curve), "o-" if len(curve) < 14 else "-", label=name)
         panel.axhline(target, color="grey", linewidth=0.5)
         panel.set(title=title, xlabel="seconds", ylabel="true L1 error", xlim=(0.03, 100))
         panel.legend(fontsize="x-small", frameon=False, loc="lower left")

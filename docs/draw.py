@@ -22,8 +22,11 @@ pf.steady(example("duffing")).plot_landscape().savefig(PICTURES / "duffing.png",
 pf.sweep(example("genetic-model"), "s", np.linspace(1, 4, 31)).plot().savefig(
     PICTURES / "transition.png", dpi=90
 )
-figure, axes = plt.subplots(4, 3, figsize=(13, 12), layout="constrained")
-for name, panel in zip([*SHOWN, "double-well", "logistic"], axes.flat, strict=False):
-    pf.steady(example(name)).plot(panel)
-pf.first_passage(example("decision")).plot(axes[-1, -1])
+figure, axes = plt.subplots(5, 3, figsize=(13, 15), layout="constrained")
+panels = iter(axes.flat)
+for name in (*SHOWN, "double-well", "logistic"):
+    pf.steady(example(name)).plot(next(panels))
+pf.first_passage(example("decision")).plot(next(panels))
+for name, pair in (("ring", "x1 x2"), ("lorenz", "x z"), ("ginzburg-landau", "x1 x2")):
+    pf.steady(example(name), tol=0.05).marginal(*pair.split()).plot(next(panels))
 figure.savefig(PICTURES / "gallery.png", dpi=75)

@@ -1,6 +1,7 @@
 """Figures and panels, which all pictures share."""
 
 from collections.abc import Sequence
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,22 @@ def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing:
 
     inches = (3.2 + size * columns, 1.9 + 0.85 * size * rows)
     figure, axes = plt.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **sharing)
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(fill(title, int(10 * inches[0])), parse_math=False)
     for panel in axes.flat:
-        panel.ticklabel_format(scilimits=(-3, 4), useMathText=True)
-        panel.locator_params(axis="x", nbins=5)
+        set_ticks(panel)
     return figure, axes
+
+
+def set_ticks(panel: Any) -> None:
+    panel.ticklabel_format(scilimits=(-3, 4), useMathText=True)
+    panel.locator_params(axis="x", nbins=5)
 
 
 def panels_for(count: int, title: str, ax: Any, **sharing: Any) -> tuple[Any, list[Any]]:
     if ax is not None:
         if count > 1:
             raise ModelError("this picture has several panels: plot a marginal, or leave ax out")
-        ax.set_title(title, parse_math=False)
+        ax.set_title(fill(title, 45), parse_math=False)
         return ax.figure, [ax]
     columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
     figure, axes = figure_of(-(-count // columns), columns, title, **sharing)
@@ -54,7 +59,7 @@ def draw(
         panel.set_ylim(bottom=0, auto=None)
         return curve
     filled = panel.contourf(*lines, heights, 20, vmin=0, cmap=COLOURS, **style)
-    filled.set_facecolor(["white", *filled.get_facecolor()[1:]])  # as the paper is, where there is no mass
+    panel.set_facecolor(filled.get_facecolor()[0])  # beyond the lines there is next to no mass
     return filled
 
 

@@ -1,13 +1,14 @@
 """Pictures of results. Each function returns its figure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from probflux.errors import ModelError, unknown
-from probflux.results.figures import COLOURS, common_lines, draw, figure_of, name_axes, panels_for
+from probflux.results.figures import COLOURS, common_lines, draw, figure_of, name_axes, panels_for, set_ticks
 from probflux.results.files import replacing
 
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
@@ -32,6 +33,7 @@ def corner(p: Any, names: Sequence[str]) -> Any:
         if column > row:
             panel.remove()
             continue
+        panel.locator_params(nbins=4)
         pair = list(dict.fromkeys([names[column], names[row]]))
         draw(
             panel,
@@ -44,7 +46,6 @@ def corner(p: Any, names: Sequence[str]) -> Any:
             panel, p.label(names[column]) * (row == count - 1), p.label(names[row]) * (column == 0 < row)
         )
         panel.tick_params(labelleft=column == 0 < row, left=row > column)
-        panel.locator_params(nbins=3)
         panel.yaxis.offsetText.set_visible(column == 0 < row)
     return figure
 
@@ -88,26 +89,27 @@ def evolution(e: Any, times: Any, ax: Any) -> Any:
 
 
 def panels(e: Any, names: Sequence[str], times: Sequence[float]) -> Any:
-    densities, lines = _frames(e, names, times, MOST_PANELS * 3)
-    figure, axes = panels_for(len(densities), e.caption(), None, sharex=True, sharey=len(names) == 2)
-    for panel, p in zip(axes, densities, strict=True):
-        _draw_frame(panel, p, names, lines)
+    frames = _frames(e, names, times, MOST_PANELS * 3)
+    figure, axes = panels_for(len(frames), e.caption(), None, sharex=True, sharey=len(names) == 2)
+    for index, panel in enumerate(axes):
+        _draw_frame(panel, frames, index, names)
         panel.label_outer() if len(names) == 2 else None
     return figure
 
 
-def animate(e: Any, names: Sequence[str], frames: int, path: Path) -> None:
+def animate(e: Any, names: Sequence[str], count: int, path: Path) -> None:
     import matplotlib.pyplot as plt
     from matplotlib.animation import PillowWriter
 
-    densities, lines = _frames(e, names, np.linspace(e.t_start, e.t_end, min(frames, 1001)), 1000)
+    frames = _frames(e, names, np.linspace(e.t_start, e.t_end, min(count, 1001)), 1000)
     figure, [panel] = panels_for(1, e.caption(), None)
-    writer, later = PillowWriter(fps=8), densities[len(densities) // 10 :] if e.t_start else densities
-    top = 1.05 * max(p.sketch(tuple(names[:1]), lines[0][:, None], 64).max() for p in later)
+    writer, later = PillowWriter(fps=8), frames[(len(frames) + 8) // 10 :] if e.t_start else frames
+    top = 1.05 * max(p.sketch(tuple(names[:1]), lines[0][:, None], 64).max() for p, lines in later)
     with replacing(path) as scratch, writer.saving(figure, scratch, dpi=90):
-        for p in densities:
+        for index in range(len(frames)):
             panel.clear()
-            _draw_frame(panel, p, names, lines)
+            set_ticks(panel)
+            _draw_frame(panel, frames, index, names)
             if len(names) == 1:
                 panel.set_ylim(0, top)
             writer.grab_frame()
@@ -172,17 +174,16 @@ def _densities(e: Any, times: Any, most: int) -> list[Any]:
     return [e.at(t) for t in times]
 
 
-def _frames(e: Any, names: Sequence[str], times: Any, most: int) -> tuple[list[Any], Any]:
-    chosen, densities = (
-        [e.names.index(name) for name in _known(names, e.names, 2)],
-        _densities(e, times, most),
-    )
-    # Each density's range costs a pool of points, so a long film asks only a few.
-    return densities, common_lines(
-        [*densities[:: len(times) // 8 + 1], densities[-1]], 241 // len(names) ** 2
-    )[chosen]
+def _frames(e: Any, names: Sequence[str], times: Any, most: int) -> list[tuple[Any, Any]]:
+    """Each density, with lines of its own: common ones would step over a narrow one."""
+    chosen, count = [e.names.index(name) for name in _known(names, e.names, 2)], 241 // len(names) ** 2
+    # A copy finds the lines, so that a long film does not keep a pool of points for each frame.
+    return [(p, replace(p).lines(count)[chosen]) for p in _densities(e, times, most)]
 
 
-def _draw_frame(panel: Any, p: Any, names: Sequence[str], lines: Any) -> None:
+def _draw_frame(panel: Any, frames: list[tuple[Any, Any]], index: int, names: Sequence[str]) -> None:
+    p, lines = frames[index]
     draw(panel, p, names, lines, 512 // len(names) ** 2)
+    every = np.hstack([own for _, own in frames])
+    panel.set(**{key: (line.min(), line.max()) for key, line in zip(("xlim", "ylim"), every, strict=False)})
     panel.set_title(f"t = {p.time:.3g}" + f", mass {p.mass:.3g}" * (p.mass < 1), fontsize="medium")
