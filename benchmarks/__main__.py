@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 
+from benchmarks.bundled import PARTS
 from benchmarks.calibration import calibration
 from benchmarks.domains import DOMAINS
 from benchmarks.problems import PROBLEMS
@@ -64,9 +65,9 @@ def flow(options):
 
 
 def models(options):
-    subprocess.run(
-        [sys.executable, "-m", "benchmarks.bundled", *(options.only or ())], check=True, cwd=HERE.parent
-    )
+    header("model", "method", "claimed", "seconds", "finding")
+    for name in options.only or PARTS:
+        subprocess.run([sys.executable, "-m", "benchmarks.bundled", name], check=True, cwd=HERE.parent)
 
 
 def shares(options):

@@ -7,9 +7,8 @@ from importlib.resources import files
 import numpy as np
 
 import probflux as pf
-from benchmarks import problems
 from benchmarks.measure import peak_memory
-from benchmarks.tables import header, row
+from benchmarks.tables import row
 
 
 def example(name):
@@ -115,18 +114,27 @@ def many_points():
 
 
 def sweep():
-    sde = example("ring")
-    _, cold = timed(pf.steady, sde, method="score")
-    started = time.perf_counter()
-    found, exact = pf.sweep(sde, "s", np.linspace(0.8, 1.25, 10)), problems.ring()
-    seconds, x = time.perf_counter() - started, exact.sample(np.random.default_rng(0), 20_000)
-    true = np.abs(np.expm1(found[4].logpdf(x) - exact.exact(x))).mean()
-    finding = f"one cold solve takes {cold[-1]} s; the true L1 at s = 1 is {true:.2%}"
-    row("ring, a sweep of 10 points", "score", f"{found.errors.max():.2%}", f"{seconds:.0f}", finding)
+    """Its first point is a cold solve. The ring's density at any s is that at s = 1, to the power 1/s²."""
+    started, values = time.perf_counter(), np.linspace(0.8, 1.25, 10)
+    found = pf.sweep(example("ring"), "s", values)
+    seconds, radii, errors = time.perf_counter() - started, np.linspace(0, 3, 3001), []
+    for s, p in zip(values, found, strict=True):
+        total = 2 * np.pi**2 * np.trapezoid(radii**3 * np.exp(-2 * (radii**2 - 1) ** 2 / s**2), radii)
+        x = p.sample(20_000)
+        errors.append(np.abs(np.exp(-2 * ((x**2).sum(1) - 1) ** 2 / s**2) / total / p.pdf(x) - 1).mean())
+    cost = f"{seconds / found[0].report.seconds:.1f} cold solves"
+    truth = f"true L1 up to {max(errors):.2%}, and at most {max(errors / found.errors):.1f} of its claim"
+    row(
+        "ring, a sweep of 10 points",
+        "score",
+        f"{found.errors.max():.2%}",
+        f"{seconds:.0f}",
+        f"{cost}; {truth}",
+    )
 
 
-if __name__ == "__main__":
-    header("model", "method", "claimed", "seconds", "finding")
+PARTS = {
+    part.__name__: part
     for part in (
         many_points,
         ginzburg_landau,
@@ -137,6 +145,8 @@ if __name__ == "__main__":
         against_long_paths,
         lorenz,
         lorenz_96,
-    ):
-        if part.__name__ in (sys.argv[1:] or [part.__name__]):
-            part()
+    )
+}
+
+if __name__ == "__main__":
+    PARTS[sys.argv[1]]()

@@ -92,7 +92,10 @@ def fplanck(name, tol=0.01, given="drift"):
     for cells in np.round(10 * 1.12 ** np.arange(40)):
         started, width, dim = time.perf_counter(), 2 * well.half_width / cells, well.dim
         solver = fokker_planck(drag=1, extent=[cells * width] * dim, resolution=width * (1 + 1e-12), **model)
-        masses, seconds = solver.steady_state(), time.perf_counter() - started
+        try:
+            masses, seconds = solver.steady_state(), time.perf_counter() - started
+        except RuntimeError:  # it factorises a singular matrix, which now and then is exactly so
+            continue
         pdf = interpolate.RegularGridInterpolator(solver.axes, masses / width**dim, "cubic", False, 0)
         yield seconds, (error := well_error(pdf, name))
         if error < float(tol):

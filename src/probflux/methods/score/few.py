@@ -35,6 +35,11 @@ class FewVariables(Survey):
     def examine(self, network: Network, aim: float) -> Verdict:
         """If slow modes alone keep a network from `aim`, take their error off and judge it again."""
         examiner = self._examiner
+        if self.warm and not self._drawn:
+            # Fewer points only raise the estimate's noise, which counts as error. Rare crossings need all.
+            examiner.judge_at(*self.proposal.draw(POINTS // 4, self._rng))
+            if (error := examiner.examine(self.guard(network))).total <= aim and error.crossing is None:
+                return Verdict(network, error.total)
         if not self._drawn:
             examiner.judge_at(*self.proposal.draw(POINTS // (2 if aim > ROUGH else 1), self._rng))
         self._drawn, best, error, heights = True, network, examiner.examine(self.guard(network)), 0.0

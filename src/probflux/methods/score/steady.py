@@ -56,10 +56,10 @@ def solve(
     if adam is None and chosen is not None and len(chosen.parameters) > MOST_PARAMETERS:
         adam = Adam()
     warm = None if chosen else _warm_start(earlier, survey)
-    start = chosen or warm or survey.fresh(rng)
+    start, survey.warm = chosen or warm or survey.fresh(rng), warm is not None
     if adam is None:
         verdict, steps = refine(
-            survey, start, MARGIN * tol, rng, budget, warm is not None,
+            survey, start, MARGIN * tol, rng, budget, survey.warm,
             # With numbers of its own, a checkpoint leaves the result as it would have been.
             lambda best: keep(lambda: normalised(best, 0, np.random.default_rng(0))),
         )  # fmt: skip

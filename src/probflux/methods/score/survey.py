@@ -29,6 +29,8 @@ from probflux.simulation.cloud import simulate
 class Survey(ScoreProblem):
     """What is the same in few dimensions and in many."""
 
+    warm = False  # whether the fit starts from an earlier one, and so is likely to pass at once
+
     def __init__(self, sde: SDE, whiten: bool, rng: np.random.Generator, budget: Budget) -> None:
         budget.stage("simulating")
         self.cloud = cloud = simulate(sde, rng, budget.on_time)
