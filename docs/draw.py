@@ -27,6 +27,10 @@ panels = iter(axes.flat)
 for name in (*SHOWN, "double-well", "logistic"):
     pf.steady(example(name)).plot(next(panels))
 pf.first_passage(example("decision")).plot(next(panels))
-for name, pair in (("ring", "x1 x2"), ("lorenz", "x z"), ("ginzburg-landau", "x1 x2")):
-    pf.steady(example(name), tol=0.05).marginal(*pair.split()).plot(next(panels))
+for name, pair, method in (
+    ("ring", "x1 x2", "auto"),
+    ("lorenz", "x z", "paths"),
+    ("ginzburg-landau", "x1 x2", "auto"),
+):
+    pf.steady(example(name), 0.08, method).marginal(*pair.split()).plot(next(panels))
 figure.savefig(PICTURES / "gallery.png", dpi=75)

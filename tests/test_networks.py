@@ -10,9 +10,11 @@ import probflux as pf
 from probflux.arrays import eliminated
 from probflux.estimation.constants import by_importance, by_quadrature, by_uniform_points
 from probflux.estimation.proposal import Proposal
+from probflux.methods.score.losses import Ceiling, ScoreLoss, Upwind
 from probflux.model.chart import Chart
 from probflux.model.domain import Domain
 from probflux.model.frame import Frame
+from probflux.model.operator import Coefficients
 from probflux.networks.adaptive import Adaptive
 from probflux.networks.base import Network, derivatives, sensitivities, values
 from probflux.networks.evolving import Anchored, InFrame
@@ -78,6 +80,25 @@ def test_forward_derivatives_over_a_window(rng, parted):
     automatic = jax.jit(jax.vmap(lambda y, d: Network.derivatives(network, y, d)))(y, diffusion)
     for found, expected in zip(derivatives(network, y, diffusion), automatic, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["upwind", "ceiling"])
+def test_the_jacobians_of_one_sided_losses_against_finite_differences(rng, kind):
+    (z, diffusion), network = points_and_diffusions(rng), adaptive(3, rng)
+    coefficients = Coefficients(-9 * z**3, np.zeros(20), 0 * z, diffusion + np.eye(3) / 9)
+    plain = ScoreLoss.at(z, coefficients, np.ones(20), rng)
+    loss = Upwind(**vars(plain), normals=-z) if kind == "upwind" else Ceiling(z, np.full(20, -1.0))
+    step, changed = (
+        rng.standard_normal(len(network.parameters)),
+        loss.residuals(network) != (plain.residuals(network) if kind == "upwind" else 0),
+    )
+    expected = (
+        loss.residuals(network.moved(1e-6 * step)) - loss.residuals(network.moved(-1e-6 * step))
+    ) / 2e-6
+    np.testing.assert_allclose(
+        loss.jacobian(network).times(step), expected, atol=1e-4 * np.abs(expected).max()
+    )
+    assert 0 < changed.sum() < 20
 
 
 def test_elimination_against_lapack(rng):

@@ -1,6 +1,7 @@
 """What a network offers to a solver, and the compiled kernels that serve all networks."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -109,8 +110,19 @@ def derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Ar
 
 
 def sensitivities(network: Network, z: Array, weights: Array, advection: Array, diffusion: Array) -> Jacobian:
-    """weights × ∂(w·∇u − D:∇²u)/∂θ. The Jacobian of every loss here has this form."""
+    """weights × ∂(w·∇u − D:∇²u)/∂θ. The Jacobian of a loss on the score has this form."""
     return Jacobian.of(partial(_sensitivities, network), z, weights, advection, diffusion)
+
+
+def value_sensitivities(network: Network, z: Array, weights: Array) -> Jacobian:
+    """weights × ∂u/∂θ."""
+    return Jacobian.of(partial(_value_sensitivities, network), z, weights)
+
+
+def _by_parameters(network: Network, form: Callable[[Network], Array]) -> Array:
+    free, fixed = eqx.partition(network, network.trainable())
+    slopes = jax.grad(lambda free: form(eqx.combine(free, fixed)))(free)
+    return jnp.concatenate([jnp.ravel(a).astype(np.float32) for a in jax.tree.leaves(slopes)])
 
 
 def _over_points(function: Any, diffusion: Array, *arrays: Array) -> Any:
@@ -131,15 +143,18 @@ def _derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, A
 
 @compiled
 def _sensitivities(network: Network, z: Array, weights: Array, advection: Array, diffusion: Array) -> Array:
-    free, fixed = eqx.partition(network, network.trainable())
-
     def row(d: Array, y: Array, weight: Array, w: Array) -> Array:
-        def form(free: Network) -> Array:
-            score, laplacian = eqx.combine(free, fixed).derivatives(y, d)
+        def form(varied: Network) -> Array:
+            score, laplacian = varied.derivatives(y, d)
             return weight * (w @ score - laplacian)
 
-        return jnp.concatenate(
-            [jnp.ravel(a).astype(np.float32) for a in jax.tree.leaves(jax.grad(form)(free))]
-        )
+        return _by_parameters(network, form)
 
     return _over_points(row, diffusion, z, weights, advection)
+
+
+@compiled
+def _value_sensitivities(network: Network, z: Array, weights: Array) -> Array:
+    return over_points(
+        lambda y, weight: _by_parameters(network, lambda varied: weight * varied(y)), z, weights
+    )

@@ -84,10 +84,12 @@ class Anchored(Growing):
     change: Sum  # its first term is the one that grows
 
     @classmethod
-    def fresh(cls, start: Network, y: Array, axes: Array, rng: np.random.Generator) -> Self:
+    def fresh(
+        cls, start: Network, y: Array, axes: Array, rng: np.random.Generator, quartic: bool = True
+    ) -> Self:
         body = Adaptive.standard_normal(y, axes, rng)
         z, space = y[:, :-1], axes[:-1, :-1]
-        linear = Sum((*linear_terms(z, space), *polynomials(z, space)))
+        linear = Sum((*linear_terms(z, space), *(polynomials(z, space) if quartic else ())))
         stacked = jax.tree.map(
             lambda leaf, free: np.zeros((DEGREE, len(leaf))) if free else leaf, linear, linear.trainable()
         )

@@ -65,7 +65,8 @@ def solve(
 
 def _fresh(leg: Leg, rng: np.random.Generator) -> Anchored:
     start = leg.start
-    plain = Anchored.fresh(start, leg.training.z, leg.axes, rng)
+    # A warp makes tails exponential, and they are trained so far out that a polynomial would swamp the rest.
+    plain = Anchored.fresh(start, leg.training.z, leg.axes, rng, quartic=not leg.operator.chart.bent)
     if not (isinstance(start, InFrame) and isinstance(start.law, Mixture) and len(start.law.weights) > 1):
         return plain
     parts = tuple(replace(start, law=part) for part in start.law.components)

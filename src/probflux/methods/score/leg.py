@@ -1,19 +1,22 @@
 """One window of an evolution, posed as a problem for `refine`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
 from probflux.arrays import CHUNK, Array, apply, dot
+from probflux.devices import BLOCK
 from probflux.estimation.collocation import Collocation
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.path_error import explained, regressors
 from probflux.estimation.proposal import Proposal
 from probflux.estimation.walls import Witnesses, deeper, flux_rows
+from probflux.fitting.gauss_newton import Batch
 from probflux.methods.refinement import Verdict
-from probflux.methods.score.losses import Projection, levelling
+from probflux.methods.score.losses import Ceiling, Joint, Projection, ScoreLoss, Upwind, levelling
 from probflux.methods.score.problem import ScoreProblem
 from probflux.model.frame import Frame
 from probflux.model.window import EDGE, WindowOperator
@@ -23,6 +26,8 @@ from probflux.networks.guard import Guarded, Region
 from probflux.simulation.history import History
 
 TRAINING = 24 * CHUNK
+DEEPEST = 25.0  # e-folds: a lower ceiling would gain nothing
+TAIL, VOID = 2.5, 8.0  # e-folds under the usual density, from which on a place is in a tail, or empty
 
 
 class Findings(NamedTuple):
@@ -33,6 +38,8 @@ class Findings(NamedTuple):
 
 
 class Leg(ScoreProblem):
+    _fresh = False  # the network is a first guess, whose tails may go either way
+
     def __init__(
         self, operator: WindowOperator, start: Network, history: History, rng: np.random.Generator
     ) -> None:
@@ -71,6 +78,20 @@ class Leg(ScoreProblem):
         self.clusters = GaussianMixture.blend([(0.8, rough[0]), (0.2, rough[1])])
         self._looks = np.linspace(0, looks - 1, 9).round().astype(int)
         self._nodes = [self._quadrature(frames[k], history.points[k], rng) for k in self._looks]
+        z = self.thickened(rng.choice(self._paths.points.z, 16 * CHUNK), rng)
+        self._guess = GaussianMixture.fit(z, 96 // (dim + 1) + 2, rng)
+        self._usual = np.median(self._guess.logpdf(self.training.z[:CHUNK]))
+        self._voids, self._ceilings = self._empty_places(rng)
+
+    def batches(self, network: Network, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """The residual alone lets mass lie where no path went, or flow in from there."""
+        importance = self.importance(network)
+        fresh, self._fresh = self._fresh, False
+        while True:
+            loss, rows = self.score_loss(importance, size, rng), rng.integers(len(self._voids), size=BLOCK)
+            yield Joint(
+                self._upwind(loss) if fresh else loss, Ceiling(self._voids[rows], self._ceilings[rows])
+            )
 
     def starts(self, rng: np.random.Generator) -> Iterator[Projection]:
         """Start from the likelier of two guesses: a mixture fitted to the paths, or no change of shape.
@@ -79,7 +100,7 @@ class Leg(ScoreProblem):
         A mixture is no guide at a wall, where it fades.
         """
         dim, z, bounded = len(self.axes), self._paths.points.z, self.operator.chart.box.bounded
-        mixture = GaussianMixture.fit(self.thickened(rng.choice(z, 16 * CHUNK), rng), 96 // dim + 2, rng)
+        mixture, self._fresh = self._guess, True
         late = rng.choice(z[3 * len(z) // 4 :], 2 * CHUNK)
         fitted = mixture.logpdf(late) - mixture.marginal([dim - 1]).logpdf(late[:, -1:])
         unchanged = values(self.start, late[:, :-1]) - self._log_mass(self.start, 0)[0]
@@ -128,6 +149,38 @@ class Leg(ScoreProblem):
         ]
         return Findings(history.times[looks], np.fmin(shapes + 2 * strays, 2.0), drifts, integrals[-1])
 
+    def _upwind(self, loss: ScoreLoss) -> Upwind:
+        """In the tails, where the drift points straight in and the noise opposes it."""
+        normals = self._guess.score(loss.z)[:, :-1]
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
+        transport, diffusion = loss.coefficients.transport[:, :-1], loss.coefficients.diffusion[:, :-1, :-1]
+        chosen = (
+            (self._guess.logpdf(loss.z) < self._usual - TAIL)
+            & (dot(normals, transport) > np.linalg.norm(transport, axis=1) / 2)
+            & (
+                dot(normals, apply(diffusion, normals))
+                > np.trace(diffusion, axis1=1, axis2=2) / (4 * normals.shape[1])
+            )
+        )
+        return Upwind(**vars(loss), normals=np.pad(normals * chosen[:, None], ((0, 0), (0, 1))))
+
+    def _empty_places(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Points all over the region, and the most that u may be at each."""
+        operator, y = self.operator, rng.choice(self.training.z[:TRAINING], 8 * CHUNK)
+        y[:, :-1] *= (rng.uniform(0.3, 1, len(y)) / self.region.gauge(y[:, :-1]))[:, None]
+        if operator.chart.domain.bounded:
+            y = operator.place(y, operator.chart.box.fold(operator.locate(y)))
+        depths = self._usual - self._guess.logpdf(y)
+        # The guess may be too narrow, so half its depth is trusted; but nearly all of it where the drift
+        # would sweep mass in. There a quartic well's depth is a quarter of the Péclet number.
+        (transport, _, _, diffusion), z = operator.at(y), y[:, :-1]
+        peclet = -dot(transport[:, :-1], z) * dot(z, z) / (dot(z, apply(diffusion[:, :-1, :-1], z)) + 1e-100)
+        trusted = np.fmax(depths / 2, np.minimum(peclet / 4, depths - VOID / 2))
+        ceilings = np.median(values(self.start, self.z[0])) - np.minimum(trusted, DEEPEST)
+        # The start's own tail may be heavier, and fades over the window.
+        ceilings += (1 - y[:, -1] / EDGE) / 2 * np.maximum(values(self.start, z) - ceilings, 0)
+        return y, np.where(depths > VOID, ceilings, np.inf)
+
     def _residuals(self, network: Network) -> Array:
         """On the paths, by look. The last network's are kept, since they are asked for twice."""
         if self._last[0] is not network:
@@ -139,10 +192,14 @@ class Leg(ScoreProblem):
         chart = self.operator.chart
         y = chart.warp(x)
         close = GaussianMixture.fit(y, 8, rng, steps=10)
-        wide = GaussianMixture(
-            close.weights, close.means, close.covariances + 1.5 * np.atleast_2d(np.cov(y.T))
+        # The widest part reaches the region's corners, where a false peak could outweigh all the rest.
+        spread, vast = np.atleast_2d(np.cov(y.T)), (0.8 * self.region.radius) ** 2 / y.shape[1]
+        mixture = GaussianMixture.blend(
+            [
+                (share, replace(close, covariances=close.covariances + widening * spread))
+                for share, widening in ((0.68, 0), (0.22, 1.5), (0.1, vast))
+            ]
         )
-        mixture = GaussianMixture.blend([(0.75, close), (0.25, wide)])
         y, log_proposal = Proposal.plain(mixture).draw(8 * CHUNK, rng)
         logs = chart.log_fading(chart.unwarp(y)) - chart.log_volume(frame) - log_proposal - np.log(len(y))
         return frame.to_frame(chart.embed(chart.box.fold(y))), np.where(chart.box.contains(y), logs, -np.inf)

@@ -1,4 +1,4 @@
-"""The two least-squares problems of the score method, on batches of points."""
+"""The least-squares problems of the score method, on batches of points."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,8 +9,11 @@ import numpy as np
 from probflux.arrays import Array, apply, dot
 from probflux.devices import Jacobian
 from probflux.estimation.mixture import GaussianMixture
+from probflux.fitting.gauss_newton import Batch
 from probflux.model.operator import Coefficients
-from probflux.networks.base import Network, derivatives, sensitivities
+from probflux.networks.base import Network, derivatives, sensitivities, value_sensitivities, values
+
+STIFFNESS = 0.3  # of a ceiling, beside the score residual
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,34 @@ class ScoreLoss(Loss):
 
 
 @dataclass(frozen=True)
+class Upwind(ScoreLoss):
+    """Under a steep drift the residual is a parabola in the tail's slope, with a false root near 0.
+
+    There, characteristics run inwards. Mirroring the parabola on that side leaves only the true root.
+    """
+
+    normals: Array  # pointing inwards; 0 where the residual is left as it is
+
+    def residuals(self, network: Network) -> Array:
+        score, laplacian = derivatives(network, self.z, self.coefficients.diffusion)
+        speed, shortfall = self._inflow(score)
+        return self.weights * (self.coefficients.residual(score, laplacian) + speed * shortfall)
+
+    def linearised(self, network: Network) -> tuple[Array, Array]:
+        diffusion = self.coefficients.diffusion
+        score = derivatives(network, self.z, diffusion)[0]
+        mirrored = 4 * self._inflow(score)[1][:, None] * apply(diffusion, self.normals)
+        return self.coefficients.advection(score) - mirrored, diffusion
+
+    def _inflow(self, score: Array) -> tuple[Array, Array]:
+        """The characteristics' inward speed, and how much steeper u must be to stop them."""
+        speed = np.maximum(dot(self.normals, self.coefficients.advection(score)), 0)
+        return speed, speed / (
+            2 * dot(self.normals, apply(self.coefficients.diffusion, self.normals)) + 1e-300
+        )
+
+
+@dataclass(frozen=True)
 class Projection(Loss):
     """|b − D∇u| in the D⁻¹ norm, seen along one random direction at each point.
 
@@ -103,19 +134,34 @@ class Projection(Loss):
 
 
 @dataclass(frozen=True)
-class Joint:
-    """Several losses, fitted at once."""
+class Ceiling:
+    """How far u rises above `heights`, at the points `z`."""
 
-    parts: tuple[Loss, ...]
+    z: Array
+    heights: Array
 
     def residuals(self, network: Network) -> Array:
-        return np.concatenate([part.residuals(network) for part in self.parts])
+        return STIFFNESS * np.maximum(values(network, self.z) - self.heights, 0)
 
     def jacobian(self, network: Network) -> Jacobian:
-        return Jacobian.stack([part.jacobian(network) for part in self.parts])
+        return value_sensitivities(network, self.z, STIFFNESS * (self.residuals(network) > 0))
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Two losses, fitted at once."""
+
+    main: Batch
+    other: Loss | Ceiling
+
+    def residuals(self, network: Network) -> Array:
+        return np.concatenate([self.main.residuals(network), self.other.residuals(network)])
+
+    def jacobian(self, network: Network) -> Jacobian:
+        return Jacobian.stack([self.main.jacobian(network), self.other.jacobian(network)])
 
     def metric(self, network: Network) -> Jacobian:
-        return self.parts[0].metric(network)
+        return self.main.metric(network)
 
 
 def levelling(scores: Array) -> Array:

@@ -88,7 +88,7 @@ class Survey(ScoreProblem):
             rows = rng.integers(self._interior, size=CHUNK)
             points = self.training.take(rows)
             flux = Projection.exact(points.z, points.coefficients, importance[rows], rng)
-            yield Joint((self.score_loss(importance, size - CHUNK, rng), flux))
+            yield Joint(self.score_loss(importance, size - CHUNK, rng), flux)
 
     def glance(self, network: Network) -> float:
         return self._examiner.fast_error(network)
