@@ -22,6 +22,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a solve go to one worker."""
+    for item in items:
+        shared = {"ring", "solved"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("solved" if shared else item.path.stem))
+
+
 @pytest.fixture
 def x64():
     """For tests of the inner pieces. Tests of public calls run in float32, as users do."""

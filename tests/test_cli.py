@@ -6,17 +6,23 @@ import subprocess
 import sys
 import time
 
+import jax
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import probflux as pf
+from probflux.cli import app
 
 MODEL = 'title = "Decay $\\\\x$"\nequations = """\ndx = -k*(x - 1) dt + dW\n"""\n[parameters]\nk = 1\n'
 
 
 @pytest.fixture
-def probflux(python):
-    return lambda *arguments: python("-m", "probflux", *arguments)
+def probflux():
+    """In this process, which saves its import. An empty cache folder keeps the command from setting one."""
+    jax.config.update("jax_compilation_cache_dir", "")
+    yield lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    jax.config.update("jax_compilation_cache_dir", None)
 
 
 @pytest.fixture
@@ -25,22 +31,22 @@ def model(tmp_path):
     return tmp_path / "my model.toml"
 
 
-def test_solve_show_and_plot(probflux, model, tmp_path):
+def test_solve_show_and_plot(python, probflux, model, tmp_path):
     result, picture = tmp_path / "r.pflux", tmp_path / "r.png"
-    run = probflux("steady", model, "--set", "k=2", "--json", "-o", result)
+    run = python("-m", "probflux", "steady", model, "--set", "k=2", "--json", "-o", result)
     summary = json.loads(run.stdout)
     assert (run.returncode, run.stderr, summary["names"], summary["converged"]) == (0, "", ["x"], True)
     assert summary["mean"] + summary["sd"] == pytest.approx([1, 0.5], rel=0.01) and summary["error"] < 0.01
     assert "Itô" in probflux("show", result, "-o", tmp_path / "r.html").stdout
-    assert probflux("sample", result, "-o", tmp_path / "r.csv").returncode == 0
+    assert probflux("sample", result, "-o", tmp_path / "r.csv").exit_code == 0
     header, *rows = (tmp_path / "r.csv").read_text().splitlines()
     assert header == "x" and np.mean(list(map(float, rows))) == pytest.approx(1, abs=0.02)
-    assert probflux("plot", result, "-o", picture).returncode == 0 and picture.read_bytes()[1:4] == b"PNG"
+    assert probflux("plot", result, "-o", picture).exit_code == 0 and picture.read_bytes()[1:4] == b"PNG"
 
 
 def test_a_missed_tol_is_saved_and_marked(probflux, model, tmp_path):
     run = probflux("steady", model, "--tol", "1e-9", "--max-seconds", "0.01", "-o", tmp_path / "r.pflux")
-    assert run.returncode == 3 and "NOT CONVERGED" in run.stdout
+    assert run.exit_code == 3 and "NOT CONVERGED" in run.stdout
     assert not pf.load(tmp_path / "r.pflux").report.converged
 
 
@@ -59,18 +65,22 @@ def test_a_refusal_is_one_message_and_loses_nothing(
     model.write_text(text)
     (old := tmp_path / "old.pflux").write_text("old")
     run = probflux("steady", model, "-o", old, *options)
-    assert (run.returncode, run.stdout, old.read_text()) == (status, "", "old")
+    assert (run.exit_code, run.stdout, old.read_text()) == (status, "", "old")
     assert message in run.stderr and "Traceback" not in run.stderr
 
 
 def test_evolve(probflux, model, tmp_path):
-    assert probflux("evolve", model, "--until", "1").returncode == 2
+    assert probflux("evolve", model, "--until", "1").exit_code == 2
     model.write_text(MODEL + "[initial]\nx = { mean = 3, sd = 0.5 }\n")
     run = probflux("evolve", model, "--until", "0.5", "--json", "-o", tmp_path / "r.pflux")
     summary = json.loads(run.stdout)
     exact = [1 + 2 * math.exp(-0.5), math.sqrt(0.5 - 0.25 / math.e)]
     assert summary["t"] == 0.5 and summary["mean"] + summary["sd"] == pytest.approx(exact, rel=0.005)
     assert pf.load(tmp_path / "r.pflux").t_end == 0.5
+    assert (
+        probflux("plot", tmp_path / "r.pflux", "--times", "0.1,0.2", "-o", tmp_path / "r.svg").exit_code == 0
+    )
+    assert "t = 0.2" in (tmp_path / "r.svg").read_text("utf-8")
 
 
 def test_examples(probflux, tmp_path):
@@ -83,7 +93,7 @@ def test_check_prints_the_model_as_understood(probflux, model):
     assert "dx = -k*(x - 1) dt + dW" in probflux("check", model).stdout
     model.write_text(MODEL.replace("+ dW", "+ sqrt(x) dW"))
     run = probflux("check", model)
-    assert run.returncode == 2 and "line 3: the noise of x is not finite" in run.stderr
+    assert run.exit_code == 2 and "line 3: the noise of x is not finite" in run.stderr
 
 
 def test_passage(probflux, model):
@@ -94,7 +104,7 @@ def test_passage(probflux, model):
 
 def test_a_sweep_keeps_the_points_that_worked(probflux, model, tmp_path):
     run = probflux("sweep", model, "--over", "k=-1,2", "--json", "-o", tmp_path / "s.pflux")
-    assert run.returncode == 3 and json.loads(run.stdout)["sd"] == [[None], [pytest.approx(0.5, rel=0.01)]]
+    assert run.exit_code == 3 and json.loads(run.stdout)["sd"] == [[None], [pytest.approx(0.5, rel=0.01)]]
     assert pf.load(tmp_path / "s.pflux")[0] is None
 
 
@@ -106,7 +116,8 @@ def test_a_solve_that_is_stopped_loses_nothing(probflux, model, home, tmp_path, 
     checkpoint = tmp_path / "r.checkpoint.pflux"
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "from probflux.methods import checkpoint; checkpoint.INTERVAL = 0;"
+        "from probflux.methods import checkpoint, refinement;"
+        "checkpoint.INTERVAL = 0; refinement.ROUND_STEPS = 5;"
         "from probflux.cli import app; app()"
     )
     if in_a_save:  # the second save dies half written
@@ -128,5 +139,5 @@ def test_a_solve_that_is_stopped_loses_nothing(probflux, model, home, tmp_path, 
         assert solve.returncode == 3 and not pf.load(output).report.converged
     else:
         assert output.read_text() == "old"
-        assert probflux(*options).returncode == 0 and not checkpoint.exists()
+        assert probflux(*options).exit_code == 0 and not checkpoint.exists()
         assert pf.load(output).report.steps <= 5

@@ -56,7 +56,7 @@ def test_expect(duffing, f):
     ],
 )
 def test_probability(duffing, condition, exact):
-    found = duffing.probability(condition, rtol=0.3)
+    found = duffing.probability(condition, rtol=0.3 if exact > 1e-6 else None)
     assert abs(found.value - exact) <= found.error < 0.01
 
 

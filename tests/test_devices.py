@@ -12,7 +12,7 @@ import json, sys, jax
 if len(sys.argv) > 1:
     jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
 import probflux as pf
-p = pf.steady(pf.SDE.parse("dx = (1 - 2tanh(x) - x/4) dt + dW"), method="score")
+p = pf.steady(pf.SDE.parse("dx = (1 - 2tanh(x) - x/4) dt + dW"), 0.03, "score")
 print(json.dumps([jax.device_count(), p.error, p.pdf([k / 10 for k in range(-40, 80)]).tolist()]))
 """
 

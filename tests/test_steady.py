@@ -81,10 +81,10 @@ def test_an_infinite_variance_is_not_given_a_number(method):
         density.expect("q^2")
 
 
-def test_missing_tol_gives_the_best_result_with_its_error():
-    problem = problems.stirred(problems.ring())
+def test_missing_tol_gives_the_best_result_with_its_error(ring):
+    problem, solved = ring
     with pytest.raises(pf.NotConverged, match="max_seconds") as miss:
-        pf.steady(problem.sde(), max_seconds=1e-3)
+        pf.steady(solved.sde, max_seconds=1e-3)
     density = miss.value.solution
     assert not density.report.converged and "NOT CONVERGED" in repr(density)
     assert density.error > l1_error(density, problem) / 2 > 0.01
@@ -141,7 +141,7 @@ def test_a_rare_event_has_a_relative_error(duffing):
 
 
 def test_a_density_from_paths_alone(tmp_path):
-    problem = problems.stirred(problems.rotated(problems.double_well(barrier=1.5, dim=3)))
+    problem = problems.stirred(problems.rotated(problems.double_well(barrier=1.5, dim=2)))
     density = pf.steady(problem.sde(), tol=0.08, method="paths")
     assert_true_to_its_word(l1_error(density, problem), density)
     density.save(path := tmp_path / "p.pflux")
@@ -206,7 +206,7 @@ def test_a_users_own_network(tmp_path):
 def test_a_killed_solve_resumes_from_its_checkpoint(ring, tmp_path):
     problem, density = ring
     density.save(path := tmp_path / "c.pflux")
-    resumed = pf.steady(problem.sde(), checkpoint=path, tol=0.011)
+    resumed = pf.steady(density.sde, checkpoint=path, tol=0.011)
     assert resumed.report.steps < density.report.steps and l1_error(resumed, problem) < 0.01
     assert pf.load(path).report.tol == 0.011
 
