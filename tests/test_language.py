@@ -29,7 +29,6 @@ def terms(sde, x, t=0.0):
         "# a model\nλ = 2  # rate\ndx = λ*(3 -\n   x^2) dt + x/4 dW + x/4 dW",
         "lambda = 2; gamma = 0.5; E = 3; pi = 1; dx = lambda*(E - pi*x^2) dt + gamma*x dW",
         "n = 2; dx = 2(3 - xⁿ) dt + x/2 dW(t)",
-        "dx = 2(3 - x^2)*tan(x)*cot(x) dt + x/2 dW",
         "dx = -(2*x^2 dt - (6 dt + x/2 dW))",
     ],
 )
@@ -37,7 +36,11 @@ def test_spellings_of_one_model(text):
     sde = pf.SDE.parse(text)
     drift, noise = terms(sde, [-1.5])
     assert sde.names == ("x",)
-    assert [drift.item(), noise.item()] == pytest.approx([1.5, -0.75], rel=1e-15)
+    assert (drift.tolist(), noise.tolist()) == ([1.5], [[-0.75]])
+
+
+def test_a_reciprocal_function():
+    assert terms(pf.SDE.parse("dx = cot(x) dt"), [-1.5])[0] == pytest.approx(1 / np.tan(-1.5), rel=1e-14)
 
 
 def test_the_same_name_is_the_same_noise():
@@ -65,6 +68,7 @@ def test_the_same_name_is_the_same_noise():
         ("dx = sin(dt)", "plain factor"),
         ("dx = 1/dt", "plain factor"),
         ("dx = (x dt\ndy = dW", "line 1: a '\\(' is never closed"),
+        ("dx/dt = -x", "expected an equation"),
         ("2 dx/dt = -x", "expected an equation.*alone on the left"),
         ("dx = (x > 0) dt", "comparison"),
         ("dx = 0,5 dt", "unexpected ','"),
