@@ -2,6 +2,8 @@ import json
 from dataclasses import fields
 from pathlib import Path
 
+import equinox as eqx
+import jax
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -104,3 +106,20 @@ def test_the_stored_classes_keep_their_fields():
     records = (*storage._RECORDS, pf.Density, pf.Evolution, pf.Passage, pf.Sweep)
     found = {record.__name__: " ".join(field.name for field in fields(record)) for record in records}
     assert found == json.loads((SAVED / "fields-1.json").read_text())
+
+
+def own_law():
+    return pf.Law(lambda x: jax.scipy.stats.norm.logpdf(x[0], 1.0), lambda n, seed: norm(1.0).rvs(n, seed))
+
+
+@pytest.mark.parametrize(("name", "kept"), json.loads((SAVED / "numbers.json").read_text()).items())
+def test_a_saved_file_gives_the_numbers_that_it_gave_when_it_was_made(name, kept):
+    network = eqx.nn.MLP(1, "scalar", 8, 2, jax.nn.silu, key=jax.random.key(1))
+    result = pf.load(SAVED / f"{name}.pflux", network=network, initial=own_law())
+    density = result.at(kept["t"]) if "t" in kept else result
+    integrated = "t" in kept or name.startswith("marginal")  # on demand, so only within its error
+    assert result.error == kept["error"]
+    np.testing.assert_allclose(
+        density.logpdf(kept["x"]), kept["logpdf"], 0, result.error if integrated else 1e-9
+    )
+    np.testing.assert_allclose(density.mean(), kept["mean"], 0, max(result.error, 1e-3))
