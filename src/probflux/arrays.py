@@ -1,33 +1,95 @@
 """How NumPy arrays go through compiled code: in float64, and in chunks of one fixed size."""
 
+import itertools
+import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.xla_bridge import backends_are_initialized  # the public calls would start a backend
+
+from probflux.errors import ModelError
 
 # A NumPy array on the host, or a JAX array inside compiled code.
 Array = Any
 
 CHUNK = 2048
-_FIRST_USE = threading.Lock()
+# Executables kept for each compiled function once the calls that used them have ended. Each takes megabytes,
+# and every new model brings its own. This many let a program go to and fro between four models.
+KEPT_EXECUTABLES = 12
+
+# JAX settings that our code is written for: it broadcasts, mixes precisions and probes for NaN on purpose.
+_REQUIRED_SETTINGS = {
+    "enable_x64": True,
+    "numpy_rank_promotion": "allow",
+    "numpy_dtype_promotion": "standard",
+    "debug_nans": False,
+    "debug_infs": False,
+    "transfer_guard": "allow",
+}
+# JAX settings that are the caller's to choose. They are per thread, so our workers must be handed them.
+_INHERITED_SETTINGS = (
+    *("default_device", "default_prng_impl", "threefry_partitionable"),
+    *("disable_jit", "log_compiles", "explain_cache_misses"),
+)
+# On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold, and its newer emitters take
+# twice as long to compile.
+_COMPILER_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
+    "xla_cpu_use_fusion_emitters": False,
+}
+
+_LOOKUP = threading.Lock()  # so that threads which want the same kernel get the same one
+_clock = itertools.count()  # orders the starts of public calls and the uses of kernels
+_running: set[int] = set()  # when each public call that is under way started
+_jax_was_running = False  # at the last fork
+_lost_threads = False  # whether this process was forked from one in which JAX was running
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def _before_fork() -> None:
+    global _jax_was_running
+    _jax_was_running = backends_are_initialized()  # it takes a lock, which the child might find held
+
+
+def _after_fork_in_child() -> None:
+    global _lost_threads
+    _lost_threads = _jax_was_running
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+
+
 def float64(function: Callable[P, R]) -> Callable[P, R]:
     """Run a public call in double precision, leaving the user's JAX settings as they were."""
+    return _with_settings(_REQUIRED_SETTINGS, function)
 
+
+def _with_settings(settings: dict[str, Any], function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True):
+        if _lost_threads:
+            raise ModelError(
+                "this process was forked from one that had used JAX, and JAX would hang in it. "
+                'Start workers with multiprocessing.get_context("spawn")'
+            )
+        with ExitStack() as stack:
+            _running.add(start := next(_clock))
+            stack.callback(_running.discard, start)
+            for name, value in settings.items():
+                stack.enter_context(getattr(jax, name)(value))
             return function(*args, **kwargs)
 
     return wrapped
@@ -35,31 +97,85 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
 
 @cache
 def _compiler_options() -> dict[str, Any]:
-    """On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold, and its newer emitters
-    take twice as long to compile. Turn both off, in the versions of XLA that have them.
-    """
-    options: dict[str, Any] = {
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
-        "xla_cpu_use_fusion_emitters": False,
-    }
-    try:
-        jax.jit(lambda: 0).lower().compile(options)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+    """Return those of our compiler options that the installed XLA knows."""
+    known = {}
+    for name, value in _COMPILER_OPTIONS.items():
+        with suppress(jax.errors.JaxRuntimeError), jax.disable_jit(False):
+            jax.jit(lambda: 0).lower().compile({name: value})  # type: ignore[dict-item]
+            known[name] = value
+    return known
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Signature:
+    """Everything about a pytree but the values in its arrays. Each signature needs its own executable."""
+
+    structure: Any
+    others: tuple[Any, ...]  # the leaves that are not arrays, with None in the place of each array
+    shapes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def split(cls, tree: Any) -> tuple[Self, list[Array]]:
+        leaves, structure = jax.tree.flatten(tree)
+        arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
+        others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
+        return cls(structure, others, tuple(array.shape for array in arrays)), arrays
+
+    def filled(self, arrays: Sequence[Array]) -> Any:
+        rest = iter(arrays)
+        return self.structure.unflatten([next(rest) if leaf is None else leaf for leaf in self.others])
+
+
+_Kernel = Callable[[list[Array]], tuple[_Signature, list[Array]]]
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """`equinox.filter_jit`, with our compiler options. Don't call the result from compiled code."""
-    jitted = cache(lambda: eqx.filter_jit(function, compiler_options=_compiler_options()))  # type: ignore[call-overload]
+    """Compile a function of pytrees: arrays are traced, and all else is static, as in `equinox.filter_jit`.
+
+    JAX keeps an executable for as long as the jitted function lives. So each signature gets a function of
+    its own, and the least recently used are dropped. One that a call under way has used is never dropped,
+    so a solve compiles nothing twice. Don't call the result from compiled code.
+    """
+    kept: dict[_Signature, tuple[int, _Kernel]] = {}  # each with the time of its last use, the oldest first
+
+    def drop_old() -> None:
+        earliest_start = min(_running.copy(), default=math.inf)
+        for signature, (used, _) in list(kept.items())[:-KEPT_EXECUTABLES]:
+            if used < earliest_start:
+                del kept[signature]
+
+    def new_kernel(signature: _Signature) -> _Kernel:
+        def kernel(arrays: list[Array]) -> tuple[_Signature, list[Array]]:
+            args, kwargs = signature.filled(arrays)
+            # Left to itself, a GPU would round the operands of a float32 product to ten bits.
+            with jax.default_matmul_precision("highest"):
+                return _Signature.split(function(*args, **kwargs))
+
+        kernel.__name__ = function.__name__  # for profiles, and for the files of the compilation cache
+        return jax.jit(kernel, compiler_options=_compiler_options())
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with _FIRST_USE:
-            kernel = jitted()
-        return kernel(*args, **kwargs)
+        signature, arrays = _Signature.split((args, kwargs))
+        with _LOOKUP:
+            known = kept.pop(signature, None)
+            kept[signature] = next(_clock), (kernel := known[1] if known else new_kernel(signature))
+            if not known:
+                drop_old()
+        signature, arrays = kernel(arrays)
+        return signature.filled(jax.block_until_ready(arrays))
 
     return wrapped
+
+
+def require_real(value: Any, what: str) -> None:
+    """Refuse complex numbers, in any nest of lists and arrays: a cast would drop their imaginary parts."""
+    if any(map(np.iscomplexobj, jax.tree.leaves(value))):
+        raise ModelError(
+            f"{what} is complex, and probflux works in real numbers. If the real part is meant, take .real; "
+            "if a complex variable is, write its real and imaginary parts as two variables"
+        )
 
 
 def chunks(points: Array, *others: Array, size: int) -> Iterator[list[Array]]:
@@ -88,12 +204,13 @@ def on_all_cores(
     kernel: Callable[..., Any], calls: Iterator[list[Array]], fetch: Callable[[Array], Array]
 ) -> list[Any]:
     """Each call's results, fetched. XLA gives a small batch one core, so several run side by side."""
-    return list(_threads(os.getpid()).map(float64(lambda call: jax.tree.map(fetch, kernel(*call))), calls))
+    inherited = {name: getattr(jax.config, f"jax_{name}") for name in _INHERITED_SETTINGS}
+    run = _with_settings(_REQUIRED_SETTINGS | inherited, lambda call: jax.tree.map(fetch, kernel(*call)))
+    return list(_threads().map(run, calls))
 
 
 @cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """A forked process needs its own."""
+def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
 

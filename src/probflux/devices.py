@@ -79,8 +79,7 @@ def _everywhere(array: Array) -> Array:
 
 
 def _product(a: Array, b: Array) -> Array:
-    # Left to itself, a GPU would round the operands to ten bits.
-    return _everywhere(jnp.matmul(a, b, precision="highest"))
+    return _everywhere(a @ b)
 
 
 @compiled

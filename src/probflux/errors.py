@@ -1,7 +1,9 @@
-"""The three ways in which a solve declines to answer."""
+"""The three ways in which a solve declines to answer, and refusals that many calls share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from os import PathLike, fsdecode
+from pathlib import Path
 from typing import Any
 
 
@@ -19,6 +21,13 @@ class NotConverged(RuntimeError):
     def __init__(self, message: str, solution: Any = None, interrupted: bool = False) -> None:
         super().__init__(message)
         self.solution, self.interrupted = solution, interrupted
+
+
+def as_path(path: object) -> Path:
+    """Return a public call's argument as a path, or refuse it."""
+    if not isinstance(path, str | PathLike) or "\0" in (name := fsdecode(path)) or not name:
+        raise ModelError(f"expected the path of a file, not {path!r:.80}")
+    return Path(name)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

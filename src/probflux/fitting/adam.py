@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -31,9 +32,12 @@ class Adam:
     alpha: float = 1.0
 
     def __post_init__(self) -> None:
-        if not 0 < self.alpha <= 1:
+        if not all(isinstance(count, Integral) for count in (self.steps, self.batch, self.points)):
+            raise ModelError("Adam's steps, batch and points are whole numbers")
+        if not (isinstance(self.alpha, Real) and 0 < self.alpha <= 1):
             raise ModelError(f"alpha must lie in (0, 1], not {self.alpha}")
-        if self.steps < 1 or not 2 <= self.batch <= self.points or not self.learning_rate > 0:
+        positive_rate = isinstance(self.learning_rate, Real) and self.learning_rate > 0
+        if self.steps < 1 or not 2 <= self.batch <= self.points or not positive_rate:
             raise ModelError("Adam needs steps ≥ 1, 2 ≤ batch ≤ points and a positive learning rate")
 
     def minimise(

@@ -1,12 +1,10 @@
 """Levenberg-Marquardt on mini-batches, with a robust loss."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
-from threadpoolctl import ThreadpoolController
 
 from probflux.arrays import Array
 from probflux.devices import Jacobian
@@ -92,10 +90,5 @@ def gauss_newton(
 
 def _solver(matrix: Array) -> Callable[[Array], Array]:
     matrix[np.diag_indices_from(matrix)] *= 1 + ROUNDING
-    # After a small job, idle BLAS threads would spin for longer than they had worked, in XLA's way.
-    with _blas().limit(limits=1 if len(matrix) < 2000 else None):
-        factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+    factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
     return lambda vector: cho_solve(factor, vector.astype(np.float32), check_finite=False).astype(float)
-
-
-_blas = cache(ThreadpoolController)
