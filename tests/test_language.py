@@ -63,6 +63,15 @@ def test_the_same_name_is_the_same_noise():
         ("D = 1; dx = √2D dW", "under the √"),
         ("dx = 1/2 x dt", "above or below"),
         ("dx = -x(t) dt", "not a function"),
+        ("dE = (3E-2E^2) dt + dW", r"is 3E-2E 0.03\*E, or 3\*E - 2\*E"),
+        ("de = (1.5e+2e) dt + dW", r"150\*e, or 1.5\*e \+ 2\*e"),
+        ("dE = (2E-3I) dt + dW; dI = E dt", r"0.002\*I, or 2\*E - 3\*I"),
+        ("dE1 = -2E1 dt + dW", r"the number 20, or 2\*E1"),
+        ("dx[e] = (3e-2e) dt for e in 1..2", r"0.03\*e, or 3\*e - 2\*e"),
+        ("tau = 1; dx = -x(t - tau) dt + dW", "a delay.*or a product"),
+        ("dx = -x(t-τ) dt + dW", "a delay.*or a product"),
+        ("dx = y(t + 1) dt; dy = dW", "a delay.*or a product"),
+        ("dx[i] = x[i](t − 1) dt for i in 1..2", "a delay.*or a product"),
         ("b = x^2\ndx = -b(x + 1) dt", "not a function"),
         ("dx = dt*dW", "plain factor"),
         ("dx = sin(dt)", "plain factor"),
@@ -97,6 +106,25 @@ def test_the_same_name_is_the_same_noise():
 def test_bad_text_is_refused_with_its_cause(text, message):
     with pytest.raises(pf.ModelError, match=message):
         pf.SDE.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "drift"),
+    [
+        ("dE = 1E-3*S dt; dS = 1E-3dt", [0.003, 0.001]),
+        ("dx = 1e-3x dt; dy = 1E-3y dt", [0.002, 0.003]),
+        ("dE[i] = -2E[i] dt for i in 1..2", [-4, -6]),
+        ("dx[e] = (1e-3 + 2e + 1e−1x[e]) dt for e in 1..2", [2.201, 4.301]),
+        ("dx = k(t - 1) dt; dy = y(1 - y) dt + x*(t - 1) dt", [12, 2]),
+    ],
+)
+def test_text_that_only_looks_ambiguous(text, drift):
+    assert terms(pf.SDE.parse(text, {"k": 3}), [2, 3], t=5.0)[0] == pytest.approx(drift)
+
+
+def test_a_number_as_python_spells_it():
+    sde = pf.SDE.parse("dx = k dt", {"k": "1_000"}, {"x": (0, "2_000")}, initial={"x": "1_500"})
+    assert (sde.parameters["k"], sde.domain.bounds[0, 1], sde.initial.mean[0]) == (1000, 2000, 1500)
 
 
 def test_dependence_is_seen_through_definitions():

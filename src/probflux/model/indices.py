@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from probflux.errors import ModelError
-from probflux.model.parser import is_differential, plain, tokens
+from probflux.model.parser import is_differential, plain, require_clear_numbers, tokens
 
 LONGEST_RANGE = 100
+_NO_EXPONENT = r"(?!(?<=[0-9.][eE])[-+−–][0-9])"  # the e of 1e-3 is not an index
 _CLAUSE = re.compile(r",?\s+for\s+([^\W\d]\w*)\s+in\s+(ring\s+)?([0-9]{1,9})\s*\.\.\s*([0-9]{1,9})$")
 
 
@@ -25,6 +26,7 @@ def expanded(statement: str, taken: Collection[str]) -> list[str]:
 
     if index in taken:
         raise ModelError(f"{index} already has a meaning, so it can't be an index")
+    require_clear_numbers(plain(body), {index})
     shared = set(filter(is_differential, tokens(plain(re.sub(r"\w+\[[^\]]*\]", " ", body)))))
     for name in shared & {f"dW{index}", f"dW_{index}"}:
         raise ModelError(f"{name} would be one noise for all. Write dW[{index}], or dWc for a common one")
@@ -44,7 +46,7 @@ def expanded(statement: str, taken: Collection[str]) -> list[str]:
             return f"[{first + (place - first) % count if ring else place}]"
 
         text = re.sub(rf"\[ ?{index} ?([-+−] ?[0-9]{{1,9}})? ?\]", site, body)
-        return re.sub(rf"(?<![\w.])([0-9.]*){index}(?!\w)", rf"\1({value})", text)
+        return re.sub(rf"(?<![\w.])([0-9.]*){index}(?!\w){_NO_EXPONENT}", rf"\1({value})", text)
 
     return [at(value) for value in range(first, last + 1)]
 

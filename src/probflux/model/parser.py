@@ -4,7 +4,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 from probflux.arrays import float64
 from probflux.errors import ModelError, unknown
@@ -13,6 +15,7 @@ from probflux.model.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Express
 DEEPEST = 40  # brackets, signs, powers and divisions within each other
 
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
+_SCIENTIFIC = re.compile(r"([0-9.]+)([eE])([-+]?[0-9]+)")
 _TYPESET = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "*", "∗": "*", "≤": "<=", "≥": ">="})
 
 
@@ -24,13 +27,31 @@ def plain(text: str) -> str:
 
 
 def _site(match: re.Match[str]) -> str:
-    """x1[1] must not become x11, nor x[1]y become x1y."""
+    """x1[1] must not become x11, nor x[1]y become x1y, nor 2E[1] become the number 2E1."""
     name, place, after = match.groups()
+    if name in ("e", "E") and re.fullmatch("[0-9.]", match.string[match.start() - 1 : match.start()]):
+        name = " " + name
     return name + "_" * name[-1].isdigit() + place + " " * bool(after)
 
 
 def tokens(text: str) -> list[str]:
     return _TOKEN.findall(text)
+
+
+def require_clear_numbers(text: str, names: Collection[str]) -> None:
+    """Refuse a number whose exponent may be one of `names`, as in 3E-2E or 2E1. 1E-3*S is a number."""
+    for word, following in pairwise([*_TOKEN.finditer(text), None]):
+        if not (word and (number := _SCIENTIFIC.fullmatch(word[0]))):
+            continue
+        digits, letter, power = number.groups()
+        name = following[0] if following and following.start() == word.end() else ""
+        if letter + power in names:
+            readings = f"the number {float(word[0]):g}", f"{digits}*{letter}{power}"
+        elif letter in names and name in names and power[0] in "+-":
+            readings = f"{float(word[0]):g}*{name}", f"{digits}*{letter} {power[0]} {power[1:]}*{name}"
+        else:
+            continue
+        raise ModelError(f"is {word[0]}{name} {readings[0]}, or {readings[1]}? Write the one that you mean")
 
 
 def is_differential(name: str) -> bool:
@@ -48,7 +69,8 @@ class Scope:
 
 
 def parse(text: str, scope: Scope) -> Expression:
-    parser = _Parser(tokens(plain(text)), scope)
+    require_clear_numbers(text := plain(text), {*scope.names, *FUNCTIONS, *CONSTANTS})
+    parser = _Parser(tokens(text), scope)
     expression = parser.joined("or", "|")
     if parser.ahead:
         hint = ". A condition is a region: use >= or <=" * (
@@ -61,6 +83,9 @@ def parse(text: str, scope: Scope) -> Expression:
 @float64
 def constant(text: str, parameters: Mapping[str, float]) -> float:
     """The value of text such as "2*pi*L"."""
+    with suppress(ValueError):  # Python's own spellings, such as 1_000. But inf and nan may be names
+        if math.isfinite(number := float(text)):
+            return number
     return float(evaluate(as_number(parse(text, Scope(parameters))), parameters))
 
 
@@ -170,6 +195,12 @@ class _Parser:
             if self.ahead == "(" and (lone or word in scope.definitions):
                 raise ModelError(
                     f"{word} is not a function: write {word} alone, or {word}*(...) for a product"
+                )
+            if word in scope.variables and self.words[-3:] in (["-", "t", "("], ["+", "t", "("]):
+                shifted = f"(t {self.words[-3]} ...)"
+                raise ModelError(
+                    f"is {word}{shifted} a delay, {word} at another time, or a product? "
+                    f"Equations with delays can't be solved. For a product, write {word}*{shifted}"
                 )
             return word
         if scope.differentials and is_differential(word):
