@@ -7,7 +7,7 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 
-from probflux.arrays import Array
+from probflux.arrays import Array, require_real
 from probflux.errors import ModelError, unknown
 from probflux.model.indices import by_variable
 from probflux.model.parser import constant
@@ -131,6 +131,7 @@ def _bound(value: Any, sign: int, parameters: Mapping[str, float]) -> float:
         return sign * math.inf
     if isinstance(value, str):
         value = constant(value, {"inf": math.inf, **parameters})
+    require_real(value, "a bound")
     try:
         bound = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):

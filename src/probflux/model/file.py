@@ -25,11 +25,14 @@ def read_model(path: Path) -> tuple[dict[str, Any], int]:
             _quote_greek_keys(re.sub("[\u00a0\u2000-\u200a\u202f]", " ", text))
         )  # pasted spaces
     except OSError as error:
-        hint = ". For a bundled model, run: probflux example NAME > NAME.toml" * (not path.suffix)
+        hint = ". For a bundled model, run: probflux example NAME -o NAME.toml" * (not path.suffix)
         raise ModelError(f"can't be read: {error.strerror}{hint}") from None
     except UnicodeDecodeError:
-        raise ModelError("is not UTF-8 text. Save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ModelError(
+            "is not UTF-8 text. Save it as UTF-8. PowerShell's > writes UTF-16, so for a bundled model "
+            "run: probflux example NAME -o NAME.toml"
+        ) from None
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"is not valid TOML: {error}") from None
     for key, value in entries.items():
         if key not in KEYS:

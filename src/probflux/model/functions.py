@@ -1,16 +1,20 @@
 """Drift and noise given as Python functions."""
 
 import contextlib
+import hashlib
+import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
+import cloudpickle
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, Literal
 
-from probflux.arrays import Array
+from probflux.arrays import Array, require_real
 from probflux.errors import ModelError
 
 FLOAT32_REMEDY = (
@@ -25,14 +29,15 @@ class TracedField(eqx.Module):
 
     jaxpr: Jaxpr = eqx.field(static=True)
     constants: list[Array]
+    source: bytes | None = eqx.field(static=True, default=None)  # the function, pickled when it was recorded
 
     @classmethod
     def of(cls, function: Callable[[Array, Array], Any], dim: int, what: str) -> Self:
+        """Record `function`, and refuse one that can't be used. `what` names it in messages."""
+        if not callable(function):
+            raise ModelError(f"the {what} must be a function of (t, x), not {function!r:.80}")
         try:
-            with jax.disable_jit():  # so that no constant hides in an inner jit
-                closed = jax.make_jaxpr(lambda t, x: jnp.asarray(function(t, x), float))(
-                    np.zeros(()), np.zeros(dim)
-                )
+            field = cls(*_recorded(function, dim, what))
             # JAX clamps an index that is out of range. NumPy says so.
             with (
                 contextlib.suppress(AttributeError, TypeError, jax.errors.JAXIndexError),
@@ -44,13 +49,33 @@ class TracedField(eqx.Module):
                 f"the {what} can't be differentiated. Write it with jax.numpy, not NumPy or math, "
                 "and with jnp.where in place of if"
             ) from error
-        except (TypeError, ValueError, IndexError) as error:
+        except ModelError:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise ModelError(f"the {what} failed for an x of shape ({dim},): {error}") from error
-        jaxpr, constants = closed.jaxpr, [np.asarray(constant) for constant in closed.consts]
-        field = cls(jaxpr, constants)
         for value in field._float32_values():
             require_range(value, what)
         return field
+
+    @classmethod
+    def picklable(cls, function: Callable[[Array, Array], Any], dim: int, what: str) -> Self:
+        """Record `function` as `of` does, in a field that can be sent to another process.
+
+        A recording can't be pickled, so the function is. That is done now, since what it captured may change.
+        """
+        field = cls.of(function, dim, what)
+        try:
+            return replace(field, source=cloudpickle.dumps(function))
+        except Exception:  # any object may object, and it matters only if the field is pickled
+            return field
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.source is None:
+            raise ModelError(
+                "the model can't be pickled, since its functions hold something that can't, such as an open "
+                "file or a lock. Make the model in the worker process"
+            )
+        return _recorded_again, (self.source, self.jaxpr.invars[1].aval.shape[0], self._digest())  # type: ignore[attr-defined]
 
     def __call__(self, t: Array, x: Array) -> Array:
         return jax.core.eval_jaxpr(self.jaxpr, self.constants, t, x)[0]
@@ -93,6 +118,14 @@ class TracedField(eqx.Module):
         steps = [step.replace(invars=list(map(nudge_operand, step.invars))) for step in self.jaxpr.eqns]
         return type(self)(self.jaxpr.replace(eqns=steps), list(map(nudge, self.constants)))
 
+    def _digest(self) -> str:
+        """Return a hash of the recording's operations and numbers."""
+        digest = hashlib.sha256(" ".join(step.primitive.name for step in self.jaxpr.eqns).encode())
+        operands = [*(v for step in self.jaxpr.eqns for v in step.invars), *self.jaxpr.outvars]
+        for value in (*(v.val for v in operands if isinstance(v, Literal)), *self.constants):
+            digest.update(np.asarray(value).tobytes())
+        return digest.hexdigest()
+
     def _float32_values(self) -> list[Array]:
         """The float32 constants, and what the function computes from them in float32."""
         steps = self.jaxpr.eqns
@@ -115,6 +148,28 @@ class ConstantField(eqx.Module):
 
     def __call__(self, t: Array, x: Array) -> Array:
         return jnp.asarray(self.value)
+
+
+def _recorded(function: Callable[[Array, Array], Any], dim: int, what: str) -> tuple[Jaxpr, list[Array]]:
+    def in_floats(t: Array, x: Array) -> Array:
+        require_real(value := function(t, x), f"the {what}")
+        return jnp.asarray(value, float)
+
+    with jax.disable_jit():  # so that no constant hides in an inner jit
+        closed = jax.make_jaxpr(in_floats)(np.zeros(()), np.zeros(dim))
+    return closed.jaxpr, [np.array(constant) for constant in closed.consts]
+
+
+def _recorded_again(source: bytes, dim: int, digest: str) -> TracedField:
+    """Unpickle a field. A function of an imported module travels by name, so its globals may differ here."""
+    with jax.enable_x64(True):
+        field = TracedField(*_recorded(pickle.loads(source), dim, "function"), source)
+    if field._digest() != digest:
+        raise ModelError(
+            "the model's functions give other values here than when the model was made: they read a global "
+            "variable that has changed. Bind it, as with functools.partial"
+        )
+    return field
 
 
 def require_range(value: Array, what: str) -> None:

@@ -1,7 +1,7 @@
 """Where an evolution starts."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, compiled, in_chunks, over_points
+from probflux.arrays import Array, compiled, in_chunks, over_points, require_real
 from probflux.errors import ModelError, unknown
 from probflux.model.functions import TracedField
 from probflux.model.indices import by_variable
@@ -48,7 +48,7 @@ class Gaussian(InitialLaw):
     def __init__(self, mean: Any, cov: Any) -> None:
         self.mean, cov = np.atleast_1d(_numbers(mean, "start")), _numbers(cov, "start's covariance")
         dim = len(self.mean)
-        if self.mean.ndim != 1 or cov.shape not in ((), (dim,), (dim, dim)):
+        if self.mean.ndim != 1 or not dim or cov.shape not in ((), (dim,), (dim, dim)):
             raise ModelError(
                 f"a mean of shape {self.mean.shape} does not go with a covariance of shape {cov.shape}"
             )
@@ -90,6 +90,8 @@ class Mixture(InitialLaw):
     components: tuple[InitialLaw, ...]
 
     def __init__(self, weights: Any, components: Sequence[Any]) -> None:
+        if not isinstance(components, Iterable):
+            raise ModelError(f"a mixture's components are a list of laws, not {components!r:.80}")
         weights, self.components = _numbers(weights, "weights"), tuple(map(as_law, components))
         if weights.shape != (len(self.components),) or not weights.size or not (weights > 0).all():
             raise ModelError("a mixture needs one positive weight for each component")
@@ -117,6 +119,10 @@ class Law(InitialLaw):
 
     logpdf: Callable[[Array], Array]
     sample: Callable[[int, int], Array]
+
+    def __check_init__(self) -> None:
+        if not (callable(self.logpdf) and callable(self.sample)):
+            raise ModelError("a Law takes two functions: logpdf(x) and sample(n, seed)")
 
     def log_density(self, x: Array) -> Array:
         return jnp.reshape(self.logpdf(x), ())
@@ -189,9 +195,10 @@ def _from_mapping(
 
 
 def _numbers(value: Any, what: str) -> Array:
+    require_real(value, f"the {what}")
     try:
         numbers = np.array(plain(value) if isinstance(value, str) else value, float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         numbers = np.array(np.nan)
     if not np.isfinite(numbers).all():
         raise ModelError(f"the {what} must be given in finite numbers, not {value!r:.80}")

@@ -3,7 +3,7 @@
 import copy
 import html
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -11,8 +11,8 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 
-from probflux.arrays import Array, float64
-from probflux.errors import ModelError, unknown
+from probflux.arrays import Array, float64, require_real
+from probflux.errors import ModelError, as_path, unknown
 from probflux.model.description import describe, printable
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics
@@ -21,9 +21,10 @@ from probflux.model.file import read_model
 from probflux.model.functions import ConstantField, TracedField, require_range
 from probflux.model.initial import as_law
 from probflux.model.parser import constant, is_differential, plain, tokens
+from probflux.model.pickling import Picklable
 
 
-class SDE:
+class SDE(Picklable):
     """dX = drift(t, X) dt + noise(t, X) dW, in Itô's calculus unless `calculus="stratonovich"`.
 
     `drift(t, x)` is a JAX function of one point, of shape (d,). `noise` is σ: a number (times the identity),
@@ -39,6 +40,9 @@ class SDE:
     text: str | None = None  # None for a model made of functions
     equations: Equations | None = None
     parameters: Mapping[str, float] = {}
+    # As the user gave them, so that they follow the parameters which they name.
+    stated_domain: Mapping[str, Any]
+    stated_initial: Any
 
     @float64
     def __init__(
@@ -58,12 +62,12 @@ class SDE:
         if dim is None and names is None and matrix is not None and matrix.ndim == 2:
             dim = len(matrix)
         self.names = _names(dim, names)
-        mu = TracedField.of(drift, self.dim, "drift")
+        mu = TracedField.picklable(drift, self.dim, "drift")
         if mu.shape != (self.dim,):
             raise ModelError(f"drift(t, x) must return shape ({self.dim},), not {mu.shape}")
         sigma: ConstantField | TracedField
         if matrix is None:
-            sigma = TracedField.of(noise, self.dim, "noise")
+            sigma = TracedField.picklable(noise, self.dim, "noise")
             shape, additive, varies = sigma.shape, not sigma.depends_on(1), sigma.depends_on(0)
         else:
             sigma = ConstantField(matrix * np.eye(self.dim) if matrix.ndim == 0 else matrix)
@@ -75,7 +79,7 @@ class SDE:
             )
         self.time_dependent = varies or mu.depends_on(0)
         self._finish(Dynamics(mu, sigma, _is_stratonovich(calculus), additive), domain, initial)
-        self._entitle(title, labels or {})
+        self._entitle(title, labels)
 
     @classmethod
     def parse(
@@ -93,8 +97,10 @@ class SDE:
         """Read equations such as `dx = -k*x dt + s dW`. Messages count lines from `first_line`."""
         if not isinstance(text, str):
             raise ModelError(f"the equations must be text, not {type(text).__name__}")
+        if not isinstance(first_line, int):
+            raise ModelError(f"first_line must be a whole number, not {first_line!r:.80}")
         self = cls.__new__(cls)
-        self.text, self.parameters = text, numbers_in(parameters or {})
+        self.text, self.parameters = text, numbers_in(parameters)
         self.equations = equations = Equations.parse(text, self.parameters, first_line)
         self.names = _names(None, equations.variables)
         in_noise = equations.needs(*equations.noise_entries)
@@ -104,16 +110,17 @@ class SDE:
         self._finish(
             Dynamics(*fields, _is_stratonovich(calculus), in_noise.isdisjoint(self.names)), domain, initial
         )
-        self._entitle(title, labels or {})
+        self._entitle(title, labels)
         return self
 
     @classmethod
     def from_file(cls, path: str | Path, parameters: Mapping[str, float] | None = None) -> Self:
         """Read a TOML model file. `parameters` replace the values that it gives."""
+        path = as_path(path)
         try:
-            entries, first_line = read_model(Path(path))
+            entries, first_line = read_model(path)
             text = entries.pop("equations")
-            changes = numbers_in(parameters or {})
+            changes = numbers_in(parameters)
             # The file may leave a parameter for the caller to give.
             stated = numbers_in(entries.pop("parameters", {}))
             self = cls.parse(text, stated | changes, **entries, first_line=first_line)
@@ -172,11 +179,14 @@ class SDE:
         return import_module("probflux.methods.simulate").simulate(self, t_end, paths, initial, times, seed)
 
     def _finish(self, dynamics: Dynamics, domain: Mapping[str, Any] | None, initial: Any) -> None:
-        self.dynamics, self._stated = dynamics, copy.deepcopy(domain or {})
-        self._initial = copy.deepcopy(initial) if isinstance(initial, Mapping) else initial
+        self.dynamics = dynamics
+        self.stated_domain, self.stated_initial = {} if domain is None else domain, initial
         self._place()
+        self.stated_domain = _copied(self.stated_domain)
+        self.stated_initial = _copied(initial) if isinstance(initial, Mapping) else initial
 
-    def _entitle(self, title: str, labels: Mapping[str, str]) -> None:
+    def _entitle(self, title: str, labels: Mapping[str, str] | None) -> None:
+        labels = {} if labels is None else labels
         if not (
             isinstance(labels, Mapping) and all(isinstance(text, str) for text in (title, *labels.values()))
         ):
@@ -188,12 +198,26 @@ class SDE:
     @float64
     def _place(self) -> None:
         """Work out the domain and the start, which may name parameters."""
-        self.domain = Domain.read(self._stated, self.names, self.parameters)
-        self.initial = None if self._initial is None else as_law(self._initial, self.names, self.parameters)
+        self.domain, start = Domain.read(self.stated_domain, self.names, self.parameters), self.stated_initial
+        self.initial = None if start is None else as_law(start, self.names, self.parameters)
+
+
+def _copied(entry: Any) -> Any:
+    """Copy a domain or a start that has been checked, in the plain types that a saved file holds."""
+    if isinstance(entry, Mapping):
+        return {str(key): _copied(value) for key, value in entry.items()}
+    if isinstance(entry, tuple | list):
+        return tuple(map(_copied, entry))
+    if entry is None or isinstance(entry, str | bool):
+        return entry
+    return None if math.isinf(entry := float(entry)) else entry  # an infinite bound is no bound
 
 
 def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
     names = names.replace(",", " ").split() if isinstance(names, str) else names
+    if not isinstance(names, Iterable | None) or isinstance(names, set | frozenset):
+        raise ModelError(f'names must be a list such as ["x", "v"], not {names!r:.80}')
+    names = None if names is None else list(names)
     if dim is None and names is None:
         raise ModelError("give the number of variables as dim=, or their names as names=")
     count = checked_dimension(len(names) if dim is None and names is not None else dim)
@@ -204,10 +228,13 @@ def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _noise_matrix(noise: Any) -> Array:
+    require_real(noise, "the noise")
     try:
         matrix = np.array(noise, float)
-    except (TypeError, ValueError):
-        raise ModelError("the noise must be a number, a (d, m) matrix or a function noise(t, x)") from None
+    except (TypeError, ValueError, OverflowError):
+        matrix = np.array(np.nan)
+    if np.isnan(matrix).any():
+        raise ModelError("the noise must be a number, a (d, m) matrix or a function noise(t, x)")
     require_range(np.asarray(noise), "noise")
     return matrix
 
@@ -219,17 +246,23 @@ def _is_stratonovich(calculus: str) -> bool:
     return name == "stratonovich"
 
 
-def numbers_in(parameters: Mapping[str, Any]) -> dict[str, float]:
+def numbers_in(parameters: Mapping[str, Any] | None) -> dict[str, float]:
+    """Return parameters as finite floats under plain names, or refuse them. A value may be text."""
+    if parameters is None:
+        return {}
+    if not hasattr(parameters, "items"):
+        raise ModelError(f"the parameters are a mapping such as {{'k': 1}}, not {parameters!r:.80}")
     numbers = {}
     for key, value in parameters.items():
         name = plain(str(key))
         if not name.isidentifier() or is_differential(name):
             raise ModelError(f"{key!r} can't name a parameter")
+        require_real(value, name)
         try:
             number = constant(value, {}) if isinstance(value, str) else float(value)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
-        if isinstance(value, bool) or not math.isfinite(number):
+        if isinstance(value, bool | np.bool_) or not math.isfinite(number):
             hint = ". Define one that depends on others among the equations" * any(
                 word.isidentifier() for word in tokens(value if isinstance(value, str) else "")
             )
