@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from probflux.arrays import float64
+from probflux.errors import as_path
+from probflux.model.pickling import Picklable
 from probflux.model.sde import SDE
 from probflux.results import page, storage
 from probflux.results.exports import Tables
@@ -13,7 +15,7 @@ from probflux.results.report import Report
 from probflux.results.summary import Summary
 
 
-class Result(ABC):
+class Result(Picklable, ABC):
     names: tuple[str, ...]
     sde: SDE | None
 
@@ -52,7 +54,7 @@ class Result(ABC):
     @float64
     def save(self, path: str | Path) -> None:
         """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
-        storage.write(Path(path), self)
+        storage.write(as_path(path), self)
 
     def __repr__(self) -> str:
         return str(self.summary())
