@@ -1,5 +1,7 @@
 import csv
 import sys
+import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from scipy.stats import norm
 
 import probflux as pf
 from probflux.results import page
+from probflux.results.exports import Tables
 
 OU = pf.SDE.parse("dx = -k*(x - 1) dt + sqrt(2) dW", {"k": 1}, initial={"x": {"mean": 3, "sd": 1}})
 
@@ -93,3 +96,37 @@ def test_paths(example):
     np.testing.assert_allclose(x[..., 0].std(0), 1, atol=0.05)
     left = np.isfinite(example("decision").simulate(0.3, paths=3000, times=4).x[:, -1]).mean()
     assert left == pytest.approx(0.6394, abs=0.03)
+
+
+def test_every_name_has_its_own_array_in_an_export(tmp_path):
+    names = ["ẋ", "ẏ", "λ", "θ", "theta", "file", "allow_pickle"]
+    tables = Tables({name: ((name,), np.array([float(k)])) for k, name in enumerate(names)}, {})
+    for suffix in ("nc", "npz"):
+        tables.write(tmp_path / f"p.{suffix}")
+    dataset, arrays = xarray.load_dataset(tmp_path / "p.nc"), np.load(tmp_path / "p.npz")
+    assert [dataset[name].item() for name in ("xdot", "ydot", "lambda", "theta_", "theta")] == [0, 1, 2, 3, 4]
+    assert [arrays[name].item() for name in names] == list(range(7))
+
+
+@pytest.mark.parametrize("ask", [pf.Sweep.mean, pf.Sweep.sd, pf.Sweep.plot, lambda sweep: sweep.tables(5)])
+def test_a_sweep_keeps_no_pool_for_each_point(ask):
+    sweep = pf.load(Path(__file__).parent / "saved/sweep-1.pflux")
+    ask(sweep)  # compiles and imports
+
+    def peak(count):
+        densities = tuple(replace(sweep[0]) for _ in range(count))
+        longer = replace(sweep, values=np.arange(count * 1.0), densities=densities, failures=(None,) * count)
+        tracemalloc.start()
+        try:
+            ask(longer)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(5) - peak(2) < 4e6  # bytes: less than one pool
+
+
+@pytest.mark.parametrize("t", ["soon", None, [0.1, 0.2], np.complex128(0.5 + 1j)])
+def test_a_time_that_is_no_number_is_refused(evolution, t):
+    with pytest.raises(pf.ModelError):
+        evolution.at(t)

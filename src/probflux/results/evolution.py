@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, float64
-from probflux.errors import ModelError
+from probflux.arrays import Array, float64, require_real
+from probflux.errors import ModelError, as_path
 from probflux.estimation.course import Course
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
@@ -50,6 +51,10 @@ class Evolution(Solution):
 
     def times(self, count: int) -> Array:
         """Up to `count` round times that show the whole evolution: closer together early on."""
+        if not (isinstance(count, Integral) and 0 <= count <= MOST_POINTS):
+            raise ModelError(
+                f"the number of times is a whole number up to {MOST_POINTS:,}, not {count!r:.80}"
+            )
         inner = np.linspace(np.sqrt(self.t_start), np.sqrt(self.t_end), count)[1:-1] ** 2
         return np.unique(
             [self.t_start, *(float(f"{t:.{1 if count < 8 else 3}g}") for t in inner), self.t_end]
@@ -59,15 +64,17 @@ class Evolution(Solution):
         """Draw each variable's marginal density at several times. Returns the figure."""
         if times is None:  # from a point, the first curve would dwarf the rest
             times = self.times(7)[1:] if self.t_start else self.times(6)
-        return pictures.evolution(self, np.ravel(times), ax)
+        return pictures.evolution(self, _times(times), ax)
 
     def plot_panels(self, *names: str, times: Any = None) -> Any:
         """Draw the marginal of one or two variables, in a small panel for each time."""
-        return pictures.panels(self, names or self.names[:2], self.times(6) if times is None else times)
+        return pictures.panels(
+            self, names or self.names[:2], self.times(6) if times is None else _times(times)
+        )
 
     def animate(self, path: str | Path, *names: str, frames: int = 30) -> None:
         """Write a GIF of the marginal of one or two variables."""
-        pictures.animate(self, names or self.names[:2], frames, Path(path))
+        pictures.animate(self, names or self.names[:2], frames, as_path(path))
 
     def to_xarray(self, points: int = 101, times: Any = None) -> Any:
         """As for a `Density`, with time as one more dimension."""
@@ -81,7 +88,7 @@ class Evolution(Solution):
         return replace(self.at(self.t_end).summary(), verdict=str(self.report).splitlines())
 
     def tables(self, points: int, names: Sequence[str] = (), times: Any = None) -> Marginals:
-        times = np.linspace(self.t_start, self.t_end, 11) if times is None else np.ravel(times)
+        times = np.linspace(self.t_start, self.t_end, 11) if times is None else _times(times)
         if len(times) > MOST_POINTS:
             raise ModelError(f"a grid has at most {MOST_POINTS:,} times")
         return Marginals.of([self.at(t) for t in times], names, points, notes_on(self.report), {"t": times})
@@ -90,7 +97,9 @@ class Evolution(Solution):
         return f"Evolution of {', '.join(self.names)} up to t = {self.t_end:g}\n{self.report}"
 
     def _time(self, t: float) -> float:
-        t, slack = float(t), 1e-9  # for times that were added up or rounded
+        if len(times := _times(t)) != 1:
+            raise ModelError(f"this takes one time, not {len(times)}")
+        t, slack = float(times[0]), 1e-9  # for times that were added up or rounded
         if not self.t_start * (1 - slack) <= t <= self.t_end * (1 + slack):
             why = ": a point has no density, so the first hundredth is left out" * (0 <= t < self.t_start)
             raise ModelError(
@@ -109,3 +118,11 @@ class Evolution(Solution):
             t, max(report.tol, report.error / 4), np.random.default_rng(report.seed)
         )
         return Density(self.names, report.with_parts(parts), self.names, shape, self.sde, time=t, mass=mass)
+
+
+def _times(times: Any) -> Array:
+    require_real(times, "the time")
+    try:
+        return np.asarray(times, float).ravel()
+    except (TypeError, ValueError, OverflowError):
+        raise ModelError(f"a time must be a number, not {times!r:.80}") from None

@@ -2,8 +2,10 @@
 
 import importlib
 import unicodedata
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import ModelError, unknown
-from probflux.results.figures import common_lines
+from probflux.results.figures import common_lines, in_turn
 from probflux.results.files import replacing
 from probflux.results.report import Report
 
@@ -42,11 +44,13 @@ class Tables:
         with replacing(path) as scratch:
             if path.suffix.lower() == ".nc":
                 data = self.dataset()
-                data = data.rename({name: _in_ascii(name) for name in data.variables})
-                data.to_netcdf(scratch, engine="scipy")
+                data.rename(_ascii_names(list(data.variables))).to_netcdf(scratch, engine="scipy")
             elif path.suffix.lower() == ".npz":
-                with scratch.open("wb") as file:
-                    np.savez(file, **{name: values for name, (_, values) in self.arrays.items()})
+                # np.savez would take an array named "file" for its own argument.
+                with zipfile.ZipFile(scratch, "w") as archive:
+                    for name, (_, values) in self.arrays.items():
+                        with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                            np.save(file, values)
             else:
                 scratch.write_text("".join(",".join(map(str, row)) + "\n" for row in self.rows()), "utf-8")
 
@@ -74,16 +78,24 @@ class Marginals(Tables):
         for name in set(names) - set(found[0].names):
             raise ModelError(unknown("variable", name, found[0].names))
         lines = dict(zip(found[0].names, common_lines(found, points), strict=True))
+        along = {_unused(name, names): values for name, values in along.items()}
         arrays: Arrays = {
             name: ((name,), line) for name, line in (along | {n: lines[n] for n in names}).items()
         }
-        for axes in [(name,) for name in names] + [tuple(names)] * (len(names) == 2):
-            grid = np.stack(np.meshgrid(*(lines[name] for name in axes), indexing="ij"), -1)
-            values = np.array(
-                [p.marginal(*axes).pdf(grid) if p else np.nan * grid[..., 0] for p in densities]
-            )
-            key = "_".join(["p", *axes])
-            arrays[key + "_" * (key in arrays)] = (*along, *axes), values if along else values[0]
+        grids = {
+            axes: np.stack(np.meshgrid(*(lines[name] for name in axes), indexing="ij"), -1)
+            for axes in [(name,) for name in names] + [tuple(names)] * (len(names) == 2)
+        }
+        heights = [
+            {
+                axes: p.marginal(*axes).pdf(grid) if p else np.nan * grid[..., 0]
+                for axes, grid in grids.items()
+            }
+            for p in in_turn(densities)
+        ]
+        for axes in grids:
+            values = np.array([own[axes] for own in heights])
+            arrays[_unused("_".join(["p", *axes]), arrays)] = (*along, *axes), values if along else values[0]
         return cls(arrays, notes, tuple(along))
 
     def rows(self) -> Iterator[Sequence[Any]]:
@@ -101,7 +113,7 @@ def notes_on(report: Report) -> dict[str, Any]:
 
 
 def require_size(points: int) -> None:
-    if not 2 <= points <= MOST_POINTS:
+    if not (isinstance(points, Integral) and 2 <= points <= MOST_POINTS):
         raise ModelError(f"a grid has from 2 to {MOST_POINTS:,} points on each axis")
 
 
@@ -114,7 +126,27 @@ def write_samples(x: Array, names: tuple[str, ...], path: Path) -> None:
             np.savetxt(file, x, "%.17g", ",", header=",".join(names), comments="", encoding="utf-8")
 
 
-def _in_ascii(name: str) -> str:
-    """θ as theta, since SciPy's netCDF writer takes no other letters."""
-    spelled = (c if c.isascii() else unicodedata.name(c, "u").split()[-1] for c in name)
-    return "".join(word if own.isupper() else word.lower() for own, word in zip(name, spelled, strict=True))
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _ascii_names(names: Sequence[str]) -> dict[str, str]:
+    """Return a distinct spelling for each name, since SciPy's netCDF writer takes only ASCII."""
+    spellings = {name: name for name in names if name.isascii()}
+    for name in names:
+        if name not in spellings:
+            spelled = "".join(map(_spelled, unicodedata.normalize("NFD", name)))
+            spellings[name] = _unused(spelled, spellings.values())
+    return spellings
+
+
+def _spelled(character: str) -> str:
+    """Return theta for θ, THETA for Θ, and dot for the dot of ẋ."""
+    if character.isascii():
+        return character
+    # Unicode's own spelling of λ has no b.
+    words = unicodedata.name(character, "U").replace("LAMDA", "LAMBDA").replace("-", "").split()
+    word = words[1 if words[0] == "COMBINING" else -1]
+    return word if character.isupper() else word.lower()

@@ -1,6 +1,7 @@
 """Figures and panels, which all pictures share."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from textwrap import fill
 from typing import Any
 
@@ -30,6 +31,8 @@ def set_ticks(panel: Any) -> None:
 
 def panels_for(count: int, title: str, ax: Any, **sharing: Any) -> tuple[Any, list[Any]]:
     if ax is not None:
+        if not hasattr(ax, "set_title"):
+            raise ModelError(f"ax must be one matplotlib Axes, not {ax!r:.80}")
         if count > 1:
             raise ModelError("this picture has several panels: plot a marginal, or leave ax out")
         ax.set_title(fill(title, 45), parse_math=False)
@@ -63,7 +66,16 @@ def draw(
     return filled
 
 
+def in_turn(densities: Sequence[Any]) -> Iterator[Any]:
+    """Yield a copy of each density, to be used and dropped.
+
+    A density keeps the pool of points that its first mean or quantile draws, which takes megabytes.
+    The copies take their pools with them, so memory does not grow with the number of densities.
+    """
+    return iter(densities) if len(densities) == 1 else map(copy.copy, densities)
+
+
 def common_lines(densities: Sequence[Any], count: int) -> Array:
     """For each variable, values that cover it in all of the densities."""
-    ends = np.array([density.lines(count)[:, [0, -1]] for density in densities])
+    ends = np.array([density.lines(count)[:, [0, -1]] for density in in_turn(densities)])
     return np.linspace(ends[..., 0].min(0), ends[..., 1].max(0), count, axis=1)

@@ -1,14 +1,23 @@
 """Pictures of results. Each function returns its figure."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from probflux.errors import ModelError, unknown
-from probflux.results.figures import COLOURS, common_lines, draw, figure_of, name_axes, panels_for, set_ticks
+from probflux.results.figures import (
+    COLOURS,
+    common_lines,
+    draw,
+    figure_of,
+    in_turn,
+    name_axes,
+    panels_for,
+    set_ticks,
+)
 from probflux.results.files import replacing
 
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
@@ -81,7 +90,8 @@ def evolution(e: Any, times: Any, ax: Any) -> Any:
 
     densities = _densities(e, times, MOST_PANELS * 3)
     figure, axes = panels_for(min(len(e.names), MOST_PANELS), e.caption(), ax)
-    for p, colour in zip(densities, colormaps["viridis"](np.linspace(0, 0.9, len(times))), strict=True):
+    colours = colormaps["viridis"](np.linspace(0, 0.9, len(times)))
+    for p, colour in zip(in_turn(densities), colours, strict=True):
         for panel, name, line in zip(axes, e.names, p.lines(161), strict=False):
             draw(panel, p, [name], [line], 512, label=f"t = {p.time:.3g}", color=colour)
     axes[0].legend(frameon=False, fontsize="small")
@@ -101,6 +111,8 @@ def animate(e: Any, names: Sequence[str], count: int, path: Path) -> None:
     import matplotlib.pyplot as plt
     from matplotlib.animation import PillowWriter
 
+    if not isinstance(count, Integral) or count < 1 or path.suffix.lower() != ".gif":
+        raise ModelError("a film needs a whole number of frames from 1 up, and a path that ends in .gif")
     frames = _frames(e, names, np.linspace(e.t_start, e.t_end, min(count, 1001)), 1000)
     figure, [panel] = panels_for(1, e.caption(), None)
     writer, later = PillowWriter(fps=8), frames[(len(frames) + 8) // 10 :] if e.t_start else frames
@@ -161,8 +173,9 @@ def sweep(result: Any, name: str, ax: Any) -> Any:
 
 
 def _known(names: Sequence[str], known: Sequence[str], most: int) -> Sequence[str]:
-    for name in set(names) - set(known):
-        raise ModelError(unknown("variable", name, known))
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise ModelError(unknown("variable", name, known))
     if len(names) > most:
         raise ModelError(f"this picture takes at most {most} variable(s)")
     return names
@@ -177,8 +190,8 @@ def _densities(e: Any, times: Any, most: int) -> list[Any]:
 def _frames(e: Any, names: Sequence[str], times: Any, most: int) -> list[tuple[Any, Any]]:
     """Each density, with lines of its own: common ones would step over a narrow one."""
     chosen, count = [e.names.index(name) for name in _known(names, e.names, 2)], 241 // len(names) ** 2
-    # A copy finds the lines, so that a long film does not keep a pool of points for each frame.
-    return [(p, replace(p).lines(count)[chosen]) for p in _densities(e, times, most)]
+    densities = _densities(e, times, most)
+    return list(zip(densities, [p.lines(count)[chosen] for p in in_turn(densities)], strict=True))
 
 
 def _draw_frame(panel: Any, frames: list[tuple[Any, Any]], index: int, names: Sequence[str]) -> None:

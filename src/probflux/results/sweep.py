@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from probflux.results import pictures
 from probflux.results.base import Result
 from probflux.results.density import Density
 from probflux.results.exports import Marginals
+from probflux.results.figures import in_turn
 from probflux.results.summary import Summary, moment_cells
 
 TABULATED = 4  # variables
@@ -44,15 +46,15 @@ class Sweep(Result):
 
     def mean(self) -> Array:
         """Shape (values, d)."""
-        return np.array([density.mean() if density else [np.nan] * len(self.names) for density in self])
+        return self._moments[:, 0].copy()
 
     def sd(self) -> Array:
         """Shape (values, d)."""
-        return np.array([np.diag(p.cov()) ** 0.5 if p else [np.nan] * len(self.names) for p in self])
+        return self._moments[:, 1].copy()
 
     def plot(self, name: str | None = None, ax: Any = None) -> Any:
         """Draw one variable's marginal against the parameter, with its mean. Returns the figure."""
-        return pictures.sweep(self, name or self.names[0], ax)
+        return pictures.sweep(self, self.names[0] if name is None else name, ax)
 
     def summary(self) -> Summary:
         means, sds, reports = self.mean(), self.sd(), [p.report for p in self if p]
@@ -86,6 +88,14 @@ class Sweep(Result):
             "calculus": self.sde.calculus,
         }
         return Marginals.of(self.densities, names, points, notes, {self.parameter: self.values})
+
+    @cached_property
+    def _moments(self) -> Array:
+        """The means and standard deviations, in shape (values, 2, d). One pool of points gives both."""
+        missing = np.full((2, len(self.names)), np.nan)
+        return np.array(
+            [(p.mean(), np.diag(p.cov()) ** 0.5) if p else missing for p in in_turn(self.densities)]
+        )
 
     def __len__(self) -> int:
         return len(self.values)
