@@ -158,3 +158,55 @@ def test_generated_models_keep_their_density_and_are_sampled_rightly(x64, rng, s
     assert np.abs(exact_residual(problem.sde(), problem.logpdf, x[:200])).max() < 1e-9
     narrow = problems.gaussians([1.0], [x.mean(0)], [np.atleast_2d(np.cov(x.T)) / 3], None)
     assert np.exp(narrow.exact(x) - problem.exact(x)).mean() == pytest.approx(1, abs=0.06)
+
+
+OU = "dx = -k*x dt + dW"
+COMPLEX = np.complex128(1 + 2j)
+
+
+def decay(t, x):
+    return -x
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: pf.SDE(decay, np.array([[COMPLEX]])),
+        lambda: pf.SDE(decay, lambda t, x: [[1j * x[0]]], dim=1),
+        lambda: pf.SDE(lambda t, x: 1j * x, 1, dim=1),
+        lambda: pf.SDE.parse(OU, {"k": COMPLEX}),
+        lambda: pf.SDE.parse(OU, {"k": 1}, {"x": {"lower": COMPLEX}}),
+        lambda: pf.SDE.parse(OU, {"k": 1}, initial={"x": COMPLEX}),
+        lambda: pf.SDE(decay, 1, 1, initial=pf.Law(jnp.sum, lambda n, seed: np.full(n, COMPLEX))),
+        lambda: pf.Gaussian([0], np.array([[COMPLEX]])),
+        lambda: pf.sweep(pf.SDE.parse(OU, {"k": 1}), "k", np.array([COMPLEX])),
+    ],
+)
+def test_complex_values_are_refused_and_not_cast(call):
+    with pytest.raises(pf.ModelError, match="is complex.*real part.*two variables"):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pf.SDE("-x", 1, 1), "must be a function"),
+        (lambda: pf.SDE(lambda t, x: x.position, 1, 1), "the drift failed"),
+        (lambda: pf.SDE(decay, None, 1), "the noise must be"),
+        (lambda: pf.SDE(decay, 1, names=2), "names must be a list"),
+        (lambda: pf.SDE.parse(OU, [1]), "a mapping"),
+        (lambda: pf.SDE.parse(OU, {"k": 1}, np.zeros(2)), "a mapping"),
+        (lambda: pf.SDE.from_file(None), "the path of a file"),
+        (lambda: pf.Gaussian([], 1), "does not go with"),
+        (lambda: pf.Mixture([1], pf.Gaussian(0, 1)), "a list of laws"),
+        (lambda: pf.Law(1, 2), "two functions"),
+        (lambda: pf.Adam(steps="many"), "whole numbers"),
+        (lambda: pf.load(3), "the path of a file"),
+        (lambda: pf.load("p.pflux", sde=OU), "sde= takes"),
+        (lambda: pf.sweep(pf.SDE.parse(OU, {"k": 1}), ["k"], [1]), "one parameter"),
+        (lambda: pf.steady(pf.SDE.parse(OU, {"k": 1}), checkpoint=True), "the path of a file"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(call, message):
+    with pytest.raises(pf.ModelError, match=message):
+        call()

@@ -1,5 +1,7 @@
 import json
-from dataclasses import fields
+import os
+import stat
+from dataclasses import fields, replace
 from pathlib import Path
 
 import equinox as eqx
@@ -123,3 +125,111 @@ def test_a_saved_file_gives_the_numbers_that_it_gave_when_it_was_made(name, kept
         density.logpdf(kept["x"]), kept["logpdf"], 0, result.error if integrated else 1e-9
     )
     np.testing.assert_allclose(density.mean(), kept["mean"], 0, max(result.error, 1e-3))
+
+
+WALLED = {"text": "dx = -k*x dt + (2 + sin(x)) dW", "parameters": {"k": 1, "L": 2}}
+
+
+def saved_with(sde, path):
+    """Any density will do where only the model that is stored beside it matters."""
+    replace(pf.load(SAVED / "density-grid-2.pflux"), sde=sde).save(path)
+    return path
+
+
+def functions(**options):
+    return pf.SDE(lambda t, x: -x, lambda t, x: 2 + jax.numpy.sin(x)[None], names=["x"], **options)
+
+
+@pytest.mark.parametrize("model", [functions, lambda **options: pf.SDE.parse(**WALLED, **options)])
+def test_a_model_of_another_calculus_or_domain_is_refused(model, tmp_path):
+    path = saved_with(model(domain={"x": (-5, 5)}), tmp_path / "p.pflux")
+    assert pf.load(path, sde=model(domain={"x": ("-5", 5.0)})).sde
+    for options, message in [
+        ({"domain": {"x": (-5, 5)}, "calculus": "stratonovich"}, "Itô, not Stratonovich"),
+        ({"domain": {"x": (-5, 6)}}, r"to 5 \(reflecting\), not .* to 6"),
+        ({"domain": {"x": {"lower": -5, "upper": 5, "upper_wall": "absorbing"}}}, "absorbing"),
+    ]:
+        with pytest.raises(pf.ModelError, match=f"another model.*{message}"):
+            pf.load(path, sde=model(**options))
+
+
+def test_the_calculus_and_domain_of_functions_are_checked_in_format_2(tmp_path, monkeypatch):
+    with monkeypatch.context() as past:
+        past.setattr(storage, "VERSION", 2)
+        past.setattr(storage, "_traits", lambda sde: {"fingerprint": storage._fingerprint(sde)})
+        path = saved_with(functions(), tmp_path / "p.pflux")
+    assert pf.load(path, sde=functions()).sde
+    for other in (functions(calculus="stratonovich"), functions(domain={"x": (-5, 5)})):
+        with pytest.raises(pf.ModelError, match="another model"):
+            pf.load(path, sde=other)
+
+
+def test_a_sweep_takes_its_own_model():
+    sweep = pf.load(SAVED / "sweep-1.pflux")
+    assert pf.load(SAVED / "sweep-1.pflux", sde=sweep.sde).values.tolist() == sweep.values.tolist()
+
+
+def test_walls_and_starts_of_format_3_follow_their_parameters(tmp_path):
+    sde = pf.SDE.parse(
+        **WALLED, domain={"x": (-np.inf, "2*L")}, initial={"x": {"mean": "L", "sd": np.int8(1)}}
+    )
+    for path in (saved_with(sde, tmp_path / "p.pflux"), SAVED / "density-grid-3.pflux"):
+        changed = pf.load(path).sde.with_parameters(L=3)
+        assert (changed.domain.bounds.tolist(), changed.initial.mean.tolist()) == ([[-np.inf, 6]], [3])
+
+
+def test_text_that_is_now_refused_opens_from_format_2_as_it_was_read(x64, tmp_path, monkeypatch):
+    sde = pf.SDE.parse("dx = dW", {"E": 2, "E1": 7})
+    sde.text = "dx = (3E-2E + 2E1 - x(t - 1) + cos(t - 5)) dt + dW"
+    with monkeypatch.context() as past:
+        past.setattr(storage, "VERSION", 2)
+        path = saved_with(sde, tmp_path / "p.pflux")
+    assert pf.load(path).sde.dynamics.drift(5.0, np.ones(1)) == pytest.approx(0.06 + 20 - 4 + 1)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_mode(tmp_path, mode):
+    (path := tmp_path / "p.pflux").touch()
+    path.chmod(mode)
+    with files.replacing(path) as scratch:
+        scratch.write_text("new")
+        assert stat.S_IMODE(scratch.stat().st_mode) == 0o600
+    assert (stat.S_IMODE(path.stat().st_mode), path.read_text()) == (mode, "new")
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "message"),
+    [
+        (WALLED, WALLED | {"parameters": {"k": 1.0000001, "L": 2}}, "its k is 1, not 1.0000001"),
+        (WALLED, WALLED | {"text": WALLED["text"] + " + exp(-(x - 30)^2) dt"}, "the equations differ"),
+        (WALLED, WALLED | {"domain": {"x": (0, 1)}}, "x runs from"),
+        (None, WALLED | {"calculus": "stratonovich"}, "calculus"),
+    ],
+)
+def test_a_checkpoint_of_another_model_is_kept(stored, given, message, tmp_path):
+    path = saved_with(pf.SDE.parse(**stored) if stored else functions(), tmp_path / "c.pflux")
+    before = path.read_bytes()
+    with pytest.raises(pf.ModelError, match=f"another model.*{message}.*Move or delete"):
+        pf.steady(pf.SDE.parse(**given), checkpoint=path)
+    assert path.read_bytes() == before
+
+
+def test_an_evolution_resumes_only_from_the_same_start(tmp_path):
+    def model(centre, title=""):
+        return pf.SDE.parse("dx = -x dt + dW", initial=pf.Mixture([1], [pf.Gaussian(centre, 1)]), title=title)
+
+    pf.evolve(model(1), 0.1, checkpoint=(path := tmp_path / "c.pflux"))
+    assert pf.evolve(model(1, "renamed"), 0.1, checkpoint=path).trusted
+    with pytest.raises(pf.ModelError, match="the start differs"):
+        pf.evolve(model(2), 0.1, checkpoint=path)
+
+
+def test_a_sweep_loses_nothing_from_its_checkpoint(tmp_path):
+    sde, path = pf.SDE.parse("dx = -k*x dt + s dW", {"k": 1, "s": 1}), tmp_path / "c.pflux"
+    pf.sweep(sde, "k", [1], checkpoint=path)
+    assert len(pf.sweep(sde.with_parameters(k=9), "k", [2], checkpoint=path)) == 1
+    for other, name in ((sde, "s"), (sde.with_parameters(s=2), "k")):
+        with pytest.raises(pf.ModelError, match="another model"):
+            pf.sweep(other, name, [1], checkpoint=path)
+    assert pf.load(path).sd()[:, 0] == pytest.approx([0.5, 0.5**0.5], rel=0.01)

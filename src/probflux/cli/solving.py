@@ -82,7 +82,9 @@ def passage(
     with exit_statuses():
         sde = read(model, settings)
         options: dict[str, Any] = {"method": method, "max_seconds": max_seconds}
-        _solve(lambda _: pf.first_passage(sde, None, until, tol, seed, **options), output, as_json)
+        _solve(
+            lambda _: pf.first_passage(sde, None, until, tol, seed, **options), output, as_json, resumes=False
+        )
 
 
 def sweep(
@@ -125,21 +127,23 @@ def _range(text: str) -> tuple[str, Any]:
         raise pf.ModelError(f"--over takes NAME=FROM:TO:COUNT or NAME=1,2,5, not {text!r}") from None
 
 
-def _solve(solver: Callable[[Path | None], Any], output: Path | None, as_json: bool) -> None:
+def _solve(
+    solver: Callable[[Path | None], Any], output: Path | None, as_json: bool, resumes: bool = True
+) -> None:
     """The output is replaced only at the end. Until then the work is kept beside it, to resume from."""
-    checkpoint = output and output.with_suffix(".checkpoint.pflux")
     if output:
         require_writable(output, [".pflux"])
+    checkpoint = output.with_suffix(".checkpoint.pflux") if output and resumes else None
     miss = None
     try:
         result = solver(checkpoint)
     except pf.NotConverged as error:
         result, miss = error.solution, error
     if result is not None:
-        if output and checkpoint:
+        if output:
             result.save(output)
-            if not miss:
-                checkpoint.unlink(missing_ok=True)
+        if checkpoint and not miss:
+            checkpoint.unlink(missing_ok=True)
         tell(result, as_json)
     if miss:
         raise miss
