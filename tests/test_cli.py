@@ -141,3 +141,23 @@ def test_a_solve_that_is_stopped_loses_nothing(probflux, model, home, tmp_path, 
         assert output.read_text() == "old"
         assert probflux(*options).exit_code == 0 and not checkpoint.exists()
         assert pf.load(output).report.steps <= 5
+
+
+def test_an_example_is_written_to_a_file_and_utf_16_is_explained(probflux, tmp_path):
+    assert probflux("example", "duffing", "-o", path := tmp_path / "m.toml").exit_code == 0
+    assert pf.SDE.from_file(path).names == ("x", "v")
+    path.write_text(path.read_text("utf-8"), "utf-16")
+    run = probflux("check", path)
+    assert run.exit_code == 2 and "PowerShell's > writes UTF-16" in run.stderr
+
+
+def test_another_solve_with_the_same_output_leaves_the_checkpoint(probflux, model, tmp_path):
+    output, checkpoint = tmp_path / "r.pflux", tmp_path / "r.checkpoint.pflux"
+    assert probflux("sweep", model, "--over", "k=-1,2", "-o", output).exit_code == 3
+    before = checkpoint.read_bytes()
+    model.write_text(MODEL.replace("x - 1", "x - 2"))
+    run = probflux("sweep", model, "--over", "k=2", "-o", output)
+    assert run.exit_code == 2 and "r.checkpoint.pflux: holds the work on another model" in run.stderr
+    model.write_text(probflux("example", "decision").stdout)
+    assert probflux("passage", model, "-o", output).exit_code == 0
+    assert checkpoint.read_bytes() == before

@@ -2,12 +2,11 @@
 
 import os
 import sys
-from pathlib import Path
 
-import jax
 import typer
 
 from probflux.cli import models, saved, solving
+from probflux.cli.cache import use_compilation_cache
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -22,10 +21,7 @@ def main() -> None:
     """
     os.environ["MPLBACKEND"] = "agg"
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "probflux"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    use_compilation_cache()
 
 
 for command in (

@@ -10,6 +10,7 @@ import probflux as pf
 from probflux.cli.common import Model, Settings, exit_statuses, read
 from probflux.errors import unknown
 from probflux.methods.trial import try_out
+from probflux.results.files import replacing, require_writable
 
 
 def check(model: Model, settings: Settings = None) -> None:
@@ -22,16 +23,25 @@ def check(model: Model, settings: Settings = None) -> None:
         typer.echo(f"{sde}\n\nNo fault was found.")
 
 
-def example(name: Annotated[str | None, typer.Argument(help="Left out: list them all.")] = None) -> None:
-    """List the bundled models, or print one.
+def example(
+    name: Annotated[str | None, typer.Argument(help="Left out: list them all.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write it to FILE.toml.")] = None,
+) -> None:
+    """List the bundled models, or print one, or write one to a file.
 
-    Example: probflux example duffing > duffing.toml
+    Example: probflux example duffing -o duffing.toml
     """
     paths = {path.stem: path for path in sorted(Path(str(files("probflux") / "examples")).glob("*.toml"))}
     with exit_statuses():
+        if name is None and output:
+            raise pf.ModelError(f"-o needs the name of an example: choose from {', '.join(paths)}")
         if name is None:
             typer.echo("\n".join(f"{name:<18}{pf.SDE.from_file(path).title}" for name, path in paths.items()))
-        elif name in paths:
-            typer.echo(paths[name].read_bytes(), nl=False)
-        else:
+        elif name not in paths:
             raise pf.ModelError(unknown("example", name, paths))
+        elif output:
+            require_writable(output, [".toml"])
+            with replacing(output) as scratch:
+                scratch.write_bytes(paths[name].read_bytes())
+        else:
+            typer.echo(paths[name].read_bytes(), nl=False)
