@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/ready
 	mkdir -p demo
-	$(BIN)/probflux example duffing > demo/duffing.toml
+	$(BIN)/probflux example duffing -o demo/duffing.toml
 	$(BIN)/probflux steady demo/duffing.toml -o demo/duffing.pflux
 	$(BIN)/probflux plot demo/duffing.pflux --kind landscape -o demo/duffing.png
 	@echo "The picture is in demo/duffing.png"

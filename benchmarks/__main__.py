@@ -4,9 +4,11 @@ import argparse
 import subprocess
 import sys
 
+from benchmarks.awkward import awkward
 from benchmarks.bundled import PARTS
 from benchmarks.calibration import calibration
 from benchmarks.domains import DOMAINS
+from benchmarks.limits import limits
 from benchmarks.problems import PROBLEMS
 from benchmarks.races import grid, rivals
 from benchmarks.scaling import dimension, tolerance
@@ -115,6 +117,8 @@ if __name__ == "__main__":
             models,
             grid,
             calibration,
+            awkward,
+            limits,
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)

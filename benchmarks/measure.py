@@ -56,7 +56,7 @@ def l1_error(density, problem, count=50_000):
     excess = np.expm1(density.logpdf(x) - problem.exact(x))
     # Mass that is missing here lies where no sample landed.
     unseen = max(0.0, -excess.mean() - 3 * excess.std() / count**0.5) * (density.mass == 1)
-    return min(float(np.abs(excess).mean() + unseen * (unseen > density.report.tol)), 2.0)
+    return min(float(np.abs(excess).mean() + unseen), 2.0)
 
 
 def paper_test_points(problem):

@@ -16,6 +16,7 @@ from hypothesis import settings
 
 import probflux as pf
 from benchmarks import problems
+from probflux.fitting import budget
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -42,6 +43,12 @@ def closed_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def no_deadline(monkeypatch):
+    """Let a solve whose time has run out finish its first, poor result."""
+    monkeypatch.setattr(budget, "GRACE_SECONDS", np.inf)
 
 
 @pytest.fixture

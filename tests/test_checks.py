@@ -5,7 +5,6 @@ import pytest
 import probflux as pf
 from probflux.methods.cross_check import ends_alike, keeps_up, stays_put
 from probflux.methods.journey import Journey
-from probflux.simulation.burn_in import burn_in
 
 pytestmark = pytest.mark.usefixtures("x64")
 TEXT, START = "dx = -x dt + s dW", {"x": {"mean": 1, "sd": 0.1}}
@@ -14,8 +13,8 @@ WRONG = RIGHT.with_parameters(s=2)
 
 
 def test_a_steady_state(rng):
-    density, ensemble = pf.steady(RIGHT), burn_in(WRONG, rng, lambda: True)[0]
-    assert density.report.check.passed and not stays_put(WRONG, density.shape, 0.0, ensemble, 4, rng).passed
+    density = pf.steady(RIGHT)
+    assert density.report.check.passed and not stays_put(WRONG, density.shape, 0.0, rng).passed
 
 
 def test_an_evolution(rng):

@@ -134,7 +134,9 @@ def test_bounds_follow_their_parameters():
             "needs a bounce",
         ),
         (
-            lambda: pf.steady(pf.SDE.parse("dx = -x dt + dW", domain={"x": {"periodic": True}})),
+            lambda: pf.steady(
+                pf.SDE.parse("dx = -x dt + dW", domain={"x": {"periodic": True}}), method="score"
+            ),
             "does not repeat",
         ),
         (lambda: pf.evolve(pf.SDE.parse("dx = dW", domain=HALF_LINE), 1, {"x": -1}), "outside the domain"),

@@ -132,7 +132,7 @@ def test_the_plot_has_a_curve_for_each_time():
     assert [line.get_label() for line in lines][-2:] == ["t = 3", "t = 4"]
 
 
-def test_a_fit_cut_short_says_how_wrong_it_is():
+def test_a_fit_cut_short_says_how_wrong_it_is(no_deadline):
     problem = evolutions.point_start()
     with pytest.raises(pf.NotConverged) as miss:
         pf.evolve(problem.sde, problem.t_end, method="score", max_seconds=1e-3)

@@ -8,7 +8,7 @@ import probflux as pf
 from probflux.estimation.table import Table
 from probflux.grid.axis import Axis
 from probflux.grid.balance import Balance
-from probflux.grid.stationary import stationary
+from probflux.grid.stationary import Wells
 from probflux.grid.stepper import Stepper
 
 ENDS = st.sampled_from(["reflecting", "absorbing", "periodic"])
@@ -29,7 +29,7 @@ def test_the_order_in_space_is_at_least_four(x64):
     errors = []
     for cells in (40, 80):
         axis = Axis(3 * np.sinh(np.linspace(-1.6, 1.7, cells + 1)), ("reflecting",) * 2)
-        found = stationary(Balance(OU, (axis,)), np.zeros((1, 1))).density
+        found = Wells(Balance(OU, (axis,)), np.zeros((1, 1))).steady()
         found /= (axis.integral @ found).sum()
         errors.append(np.abs(found - norm.pdf(axis.centres)) @ axis.widths)
     assert np.log2(errors[0] / errors[1]) > 3.7

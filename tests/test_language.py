@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probflux as pf
+from probflux.model.coefficients import linearised
 from probflux.model.expression import evaluate
 from probflux.model.parser import Scope, parse
-from probflux.simulation.wells import linearised
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -81,7 +81,7 @@ def test_an_infinite_variance_is_not_given_a_number(method):
         density.expect("q^2")
 
 
-def test_missing_tol_gives_the_best_result_with_its_error(ring):
+def test_missing_tol_gives_the_best_result_with_its_error(ring, no_deadline):
     problem, solved = ring
     with pytest.raises(pf.NotConverged, match="max_seconds") as miss:
         pf.steady(solved.sde, max_seconds=1e-3)
@@ -91,8 +91,10 @@ def test_missing_tol_gives_the_best_result_with_its_error(ring):
 
 
 def test_a_well_that_no_path_reaches_is_not_overlooked():
-    with pytest.raises(pf.NotConverged, match="well at x = 130"):
-        pf.steady(pf.SDE.parse("dx = -x*(x - 60)*(x - 130)/7800 dt + dW"), method="score")
+    sde = pf.SDE.parse("dx = -x*(x - top)*(x - 130)/7800 dt + dW", {"top": 60})
+    assert pf.steady(sde, 0.05, "score").mean() == pytest.approx(130, abs=0.1)
+    with pytest.raises(pf.NotConverged, match="well at x = .* cut off"):
+        pf.steady(sde.with_parameters(top=65), method="score")
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_the_stored_classes_keep_their_fields():
     records = (*storage._RECORDS, pf.Density, pf.Evolution, pf.Passage, pf.Sweep)
     found = {record.__name__: " ".join(field.name for field in fields(record)) for record in records}
-    assert found == json.loads((SAVED / "fields-1.json").read_text())
+    assert found == json.loads((SAVED / "fields-3.json").read_text())
 
 
 def own_law():

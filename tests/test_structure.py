@@ -5,7 +5,7 @@ from pathlib import Path
 import probflux
 
 ORDER = """
-    errors arrays devices model simulation grid networks fitting estimation results methods
+    errors deadline arrays devices model simulation grid networks fitting estimation results methods
     __init__ cli __main__
 """.split()
 ROOT = Path(probflux.__file__).parent

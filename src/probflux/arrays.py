@@ -1,5 +1,6 @@
 """How NumPy arrays go through compiled code: in float64, and in chunks of one fixed size."""
 
+import contextvars
 import itertools
 import math
 import os
@@ -17,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src.xla_bridge import backends_are_initialized  # the public calls would start a backend
 
+from probflux.deadline import check_deadline
 from probflux.errors import ModelError
 
 # A NumPy array on the host, or a JAX array inside compiled code.
@@ -157,6 +159,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        check_deadline()
         signature, arrays = _Signature.split((args, kwargs))
         with _LOOKUP:
             known = kept.pop(signature, None)
@@ -176,6 +179,15 @@ def require_real(value: Any, what: str) -> None:
             f"{what} is complex, and probflux works in real numbers. If the real part is meant, take .real; "
             "if a complex variable is, write its real and imaginary parts as two variables"
         )
+
+
+def as_numbers(value: Any, what: str) -> Array:
+    """Return a user's number, or nest of numbers, as an array of floats."""
+    require_real(value, what)
+    try:
+        return np.asarray(value if value is not None else "", float)
+    except (TypeError, ValueError, OverflowError):
+        raise ModelError(f"{what} must be given in numbers, not {value!r:.80}") from None
 
 
 def chunks(points: Array, *others: Array, size: int) -> Iterator[list[Array]]:
@@ -206,7 +218,8 @@ def on_all_cores(
     """Each call's results, fetched. XLA gives a small batch one core, so several run side by side."""
     inherited = {name: getattr(jax.config, f"jax_{name}") for name in _INHERITED_SETTINGS}
     run = _with_settings(_REQUIRED_SETTINGS | inherited, lambda call: jax.tree.map(fetch, kernel(*call)))
-    return list(_threads().map(run, calls))
+    context = contextvars.copy_context()  # which holds the deadline
+    return list(_threads().map(lambda call: context.copy().run(run, call), calls))
 
 
 @cache

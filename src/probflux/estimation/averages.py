@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -11,6 +11,8 @@ from probflux.arrays import Array
 from probflux.estimation.constants import MOST_POINTS
 
 BLOCKS, BLOCK = 16, 2**14  # a pool is so many independent blocks, each of so many quasi-random points
+RAREST = 1e-190  # weights under this count as 0, so that a huge value times a tiny weight stays a number
+STANDARD_ERRORS = 3  # of sampling, in an error bar. Each is itself estimated, from only 16 blocks
 
 
 class Estimate(float):
@@ -58,45 +60,70 @@ class Pool:
         return bool(shares.max() > 0.1 * shares.sum())
 
     def diverges(self, values: Array) -> bool:
-        """Whether a mean may be infinite: its tail is carried by ever rarer points, or by a guess."""
+        """Whether a mean may be infinite."""
+        return self.remainder(values) == np.inf
+
+    def remainder(self, values: Array) -> float:
+        """Return what the mean may gain from beyond the range that was solved, by extrapolating the tail.
+
+        It is infinite if the mean is carried by ever rarer points, or by a guess.
+        """
         plain, (low, middle, high) = np.ptp(self.weights) == 0, np.quantile(values[::64], [0.25, 0.5, 0.75])
         sizes = np.abs(values - (middle if plain else self.quantiles(values, 0.5)))
-        shares, outside = self.weights * sizes, self.mean(self.beyond)
+        shares, outside = self.weights * sizes, max(self.mean(self.beyond), RAREST * self.beyond.any())
         if shares[self.beyond].sum() > (0.1 + 10 * outside) * shares.sum():
-            return True
+            return np.inf
         if plain and np.ptp(values) < 30 * (high - low):  # no outliers, so no need to sort
-            return False
+            return 0.0
         # With a tail like 1/y, each tenfold rarer quantile is ten times larger.
         falling, tail = self.cumulative(-sizes)
-        levels = 10.0 ** -np.arange(1, 11)
-        quantiles = -np.interp(levels[levels > max(tail[:8].max(), 10 * outside)], tail, falling)
-        quantiles, limit = (quantiles, 6) if self.rough_tails else (quantiles[-3:], 8)
-        steep = (quantiles[1:] > limit * quantiles[:-1]) & (quantiles[:-1] > 0)
-        return bool((steep[1:] & steep[:-1]).any())
+        levels = 10.0 ** -np.arange(1, 200)
+        levels = levels[levels > max(tail[:8].max(), 10 * outside, 1e8 * RAREST)]
+        quantiles = -np.interp(np.log(levels), np.log(tail), falling)
+        if len(levels) < 2 or not quantiles[-2] > 0:
+            return 0.0
+        deepest, limit = (quantiles, 6) if self.rough_tails else (quantiles[-3:], 8)
+        steep = (deepest[1:] > limit * deepest[:-1]) & (deepest[:-1] > 0)
+        last = levels[-1] * quantiles[-1]
+        if (steep[1:] & steep[:-1]).any() and (self.rough_tails or last > 1e-4 * self.mean(sizes)):
+            return np.inf
+        power = 1 - np.log10(min(quantiles[-1] / quantiles[-2], 9.5))  # of the level, by which shares fall
+        return float(last * (outside / levels[-1]) ** power / power)
+
+
+class Doubts(NamedTuple):
+    """The errors of a density that are not known point by point, by how they move a mean."""
+
+    shape: float  # a relative error that varies from place to place, by its standard deviation
+    relative: float  # one that is about as large everywhere
+    missing: float  # mass that lies beyond the range
 
 
 def average(
-    function: Callable[[Pool], Array], source: Iterator[Pool], density_error: float, rtol: float | None
+    function: Callable[[Pool], Array], source: Iterator[Pool], doubts: Doubts, rtol: float | None
 ) -> Estimate:
     """The mean of `function`, from as many pools as bring its sampling error under `rtol`."""
-    sums, shift, met = np.zeros((4, 0)), 0.0, 0
+    sums, shift, met, rim = np.zeros((4, 0)), 0.0, 0, 0.0
     for pool in source:
         values = function(pool)
         shift = shift if sums.size else pool.mean(values)  # so that squares keep their precision
         met += int(np.count_nonzero(values != np.median(values)))
         values = values - shift
-        doubt = pool.beyond + (0 if pool.doubt is None else pool.doubt)
-        parts = np.stack([np.ones_like(values), values, values**2, np.abs(values) * doubt])
-        sums = np.hstack([sums, (parts * pool.weights).reshape(4, -1, BLOCK).sum(2)])
+        rim = max(rim, np.abs(values[pool.beyond & (pool.weights > RAREST)]).max(initial=0))
+        doubt = pool.beyond + doubts.relative + (0 if pool.doubt is None else pool.doubt)
+        weighted = pool.weights * values  # first, since a value's square may overflow
+        parts = np.stack([pool.weights, weighted, weighted * values, np.abs(weighted) * doubt])
+        sums = np.hstack([sums, parts.reshape(4, -1, BLOCK).sum(2)])
         _, mean, square, doubted = sums.sum(1) / sums[0].sum()
         noise = (sums[1] - mean * sums[0]).std() / sums[0].mean() / np.sqrt(sums.shape[1] - 1)
         if rtol is None or 2 * noise < rtol * abs(shift + mean) or sums.shape[1] * BLOCK >= MOST_POINTS:
             break
-    spread = np.sqrt(max(square - mean**2, 0))
     # A relative error g in the density moves the mean by at most sd(f)·sd(g).
-    moved = spread * density_error if pool.doubt is None else 0
-    unseen = 3 / (sums.shape[1] * BLOCK) * (met < 30)  # an event that few points met
-    return Estimate(shift + mean, np.hypot(2 * noise, moved) + doubted + unseen)
+    moved = np.sqrt(max(square - mean**2, 0)) * doubts.shape if doubts.shape else 0
+    unseen = (3 / (sums.shape[1] * BLOCK) + doubts.missing) * (met < 30)  # an event that few points met
+    return Estimate(
+        shift + mean, np.hypot(STANDARD_ERRORS * noise, moved) + doubted + unseen + doubts.missing * rim
+    )
 
 
 def resampled(log_weights: Array, rng: np.random.Generator, groups: int = 1) -> Array:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy.special import logsumexp
 
-from probflux.arrays import CHUNK, Array
+from probflux.arrays import CHUNK, Array, compiled
 from probflux.networks.paper import TensorProduct
 
 MOST_POINTS = 2**23
@@ -45,6 +45,11 @@ def by_quadrature(network: TensorProduct, lower: Array, upper: Array) -> float:
     """log ∫exp(network) over a box, as products of piecewise Gauss-Legendre sums (the paper's Theorem 2)."""
     nodes, weights = np.polynomial.legendre.leggauss(ORDER)
     fractions = ((np.arange(PIECES)[:, None] + (nodes + 1) / 2) / PIECES).ravel()
-    factors = np.asarray(jax.jit(jax.vmap(network.log_factors))(lower + fractions[:, None] * (upper - lower)))
+    factors = np.asarray(_log_factors(network, lower + fractions[:, None] * (upper - lower)))
     means = logsumexp(factors + np.log(np.tile(weights, PIECES) / (2 * PIECES))[:, None, None], 0)
     return float(logsumexp(means.sum(0)) + np.log(upper - lower).sum())
+
+
+@compiled
+def _log_factors(network: TensorProduct, z: Array) -> Array:
+    return jax.vmap(network.log_factors)(z)

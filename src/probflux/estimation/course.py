@@ -28,6 +28,11 @@ class Course(eqx.Module):
     @abstractmethod
     def at(self, t: float, tol: float, rng: np.random.Generator) -> Still: ...
 
+    def distance(self, other: "Course") -> float:
+        """Return the L1 distance between the shapes of two evolutions, at their end."""
+        one, two = (course.at(self.end, 0.01, np.random.default_rng(0)).shape for course in (self, other))
+        return Shape.distance(one, two)
+
     def velocity(self, t: float, x: Array) -> Array | None:
         """The velocity field, if it is the thing that was fitted."""
         return None

@@ -12,6 +12,7 @@ class Exits(eqx.Module):
     shares: Array  # (times, ways out): the probability of having left by each
     rates: Array  # their derivatives
     mean_time: float  # inf if some paths never leave, or leave too late to have a mean
+    mean_square: float | None = None  # of the time, where that is known apart from the curves
 
     @property
     def dense_times(self) -> Array:
@@ -30,9 +31,9 @@ class Exits(eqx.Module):
     def distance(self, other: "Exits") -> float:
         """The largest difference in any probability, or relative one in the mean time."""
         gap = np.abs(self.shares - other.left(self.times)).max()
-        return float(
-            gap if self.mean_time == other.mean_time else max(gap, abs(other.mean_time / self.mean_time - 1))
-        )
+        if self.mean_time == other.mean_time:
+            return float(gap)
+        return float(np.fmin(np.maximum(gap, abs(other.mean_time / self.mean_time - 1)), 2.0))
 
     def _within(self, t: Array) -> Array:
         return np.clip(t, self.times[0], self.times[-1])

@@ -14,9 +14,9 @@ from probflux.estimation.averages import Estimate, resampled
 from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.mixture import GaussianMixture
 from probflux.estimation.shape import Shape
-from probflux.model.checks import field_at
-from probflux.model.dynamics import Dynamics
+from probflux.model.coefficients import noise_at
 from probflux.model.operator import Operator
+from probflux.model.sde import SDE
 from probflux.networks.base import derivatives, values
 
 DRAWS = 2**16
@@ -28,7 +28,7 @@ LOCAL = 4.0  # how many times its L1 error a fit may be off at the edge of the b
 
 def rare_probability(
     shape: Shape,
-    dynamics: Dynamics,
+    sde: SDE,
     event: Callable[[Array], Array],
     error: float,
     rng: np.random.Generator,
@@ -46,7 +46,7 @@ def rare_probability(
     if (sampled := _within(fit, usual, holds, rng)) is None:
         return None
     z, own, noise = sampled
-    if (found := _correction(fit, dynamics, usual, z, holds, rng)) is None:
+    if (found := _correction(fit, sde, usual, z, holds, rng)) is None:
         return None
     return Estimate(own * found[0], own * found[0] * np.linalg.norm([noise, found[1], LOCAL * error]))
 
@@ -82,14 +82,14 @@ def _within(
 
 def _correction(
     fit: Fit,
-    dynamics: Dynamics,
+    sde: SDE,
     usual: Array,
     z: Array,
     holds: Callable[[Array], Array],
     rng: np.random.Generator,
 ) -> tuple[float, float] | None:
     """The mean of h over the points `z`, and its relative error. None if their paths stay away."""
-    frame, network, operator = fit.frame, fit.network.network, Operator(dynamics, fit.chart, fit.frame)
+    frame, network, operator = fit.frame, fit.network.network, Operator(sde.dynamics, fit.chart, fit.frame)
     level, radius = np.quantile(values(network, usual), 0.1), np.quantile(np.linalg.norm(usual, axis=1), 0.9)
 
     def drift_and_residual(z: Array) -> tuple[Array, Array]:
@@ -113,7 +113,7 @@ def _correction(
             rows = resampled(logs, rng, GROUPS)
             z, away, doubts, logs = z[rows], away[rows], doubts[rows], levels.repeat(PATHS // GROUPS)
         drift, residual = drift_and_residual(z)
-        noise = frame.jacobian @ field_at(dynamics.noise, frame.from_frame(z))
+        noise = frame.jacobian @ noise_at(sde, frame.from_frame(z))
         pace = (
             np.linalg.norm(drift, axis=1) / STEP + (noise**2).sum(2).max(1) / STEP**2 + 3 * np.abs(residual)
         )

@@ -8,7 +8,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.estimation.averages import BLOCK, BLOCKS, Pool
 from probflux.estimation.proposal import sobol
-from probflux.model.domain import Domain
+from probflux.model.domain import Domain, Face
 from probflux.model.initial import InitialLaw
 
 FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
@@ -50,6 +50,16 @@ class Shape(InitialLaw):
         """Whether a network stands in for a power law."""
         return False
 
+    @property
+    def continuous(self) -> "Shape":
+        """The density of the paths that have not died out at a wall."""
+        return self
+
+    @property
+    def wall_shares(self) -> dict[Face, float]:
+        """The share of the paths that has died out at each wall."""
+        return {}
+
     def pools(self, rng: np.random.Generator) -> Iterator[Pool]:
         while True:
             size = len(self.domain.ends) + 1
@@ -71,6 +81,13 @@ class Shape(InitialLaw):
             )
             kept.append(rng.permutation(x.repeat(copies.astype(int), 0)))
         return np.concatenate(kept)[:count]
+
+    def distance(self, other: "Shape") -> float:
+        """Return the L1 distance to another density, from samples of both."""
+        rng = np.random.default_rng(0)
+        x = np.concatenate([shape.draw(4096, rng) for shape in (self, other)])
+        with np.errstate(invalid="ignore"):
+            return float(2 * np.nanmean(np.abs(np.tanh((self.logpdf(x) - other.logpdf(x)) / 2))))
 
     def axes_first(self, axes: Sequence[int]) -> list[int]:
         return [*axes, *np.setdiff1d(np.arange(len(self.domain.ends)), axes)]

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from probflux.arrays import Array
 from probflux.estimation.course import Course, Still
+from probflux.estimation.extinction import Extinction
 from probflux.estimation.table import Table
 from probflux.grid.axis import Axis, Mesh, lagrange, transfer
 from probflux.grid.march import Moment
-from probflux.model.domain import ABSORBING, Domain
+from probflux.model.domain import ABSORBING, OPEN, STICKY, Domain
 
 NODES = 5
+AMPLIFICATION = 6.0  # the most by which interpolating in time may magnify the errors of the steps
 
 
 class Snapshots(Course):
@@ -44,21 +46,52 @@ class Snapshots(Course):
         return float(self.times[-1])
 
     def at(self, t: float, tol: float, rng: np.random.Generator) -> Still:
-        table, mass = self.table(t)
-        return Still(replace(table, coarse=self.coarse.table(t)[0] if self.coarse else None), mass, {})
+        shape, mass = self.table(t)
+        coarse: Any = self.coarse.table(t)[0] if self.coarse else None
+        return Still(replace(shape, coarse=coarse), mass, {})
 
-    def table(self, t: float) -> tuple[Table, float]:
+    def table(self, t: float) -> tuple[Table | Extinction, float]:
+        """Return the density at one time, and the mass that has not been absorbed."""
         after = min(int(np.searchsorted(self.times, t)), len(self.times) - 1)
-        first = max(0, min(after - NODES // 2, len(self.times) - NODES))
-        near = np.arange(len(self.times))[first : first + NODES]
-        mesh, [weights] = self._mesh(after), lagrange(self.times[near][None] - t)
-        heights = weights * np.exp(self.log_peaks[near] - self.log_peaks[after])
+        near, weights = self._stencil(t, after)
+        mesh, heights = self._mesh(after), weights * np.exp(self.log_peaks[near] - self.log_peaks[after])
         p = sum(
             h * transfer(self.values[k].astype(float), self._mesh(k), mesh)
             for h, k in zip(heights, near, strict=True)
         )
         mass = np.exp(weights @ np.log(self.masses[near])) if self.domain.faces(ABSORBING) else 1.0
-        return Table.of(self.domain, mesh, p), float(min(mass, 1))
+        kind = Extinction if self.domain.faces(STICKY) else Table
+        return kind.of(self.domain, mesh, p), float(min(mass, 1))
+
+    def _stencil(self, t: float, after: int) -> tuple[Array, Array]:
+        """Choose the steps between which to interpolate, and their weights.
+
+        They lie on both sides of `t`, unless the steps shrink sharply on one, as they do at a pulse.
+        """
+        # A time that stands twice is a jump in the model.
+        seams = np.flatnonzero(np.diff(self.times) == 0) + 1
+        lowest, highest = (
+            seams[seams <= after].max(initial=0),
+            seams[seams > after].min(initial=len(self.times)),
+        )
+        for size, shift in ((n, k) for n in range(NODES, 1, -1) for k in (n // 2, *range(1, n))):
+            first = max(lowest, min(after - shift, highest - size))
+            near = np.arange(first, min(first + size, highest))
+            if np.abs(weights := lagrange(self.times[near][None] - t)[0]).sum() < AMPLIFICATION:
+                break
+        return near, weights
 
     def _mesh(self, k: int) -> Mesh:
-        return tuple(map(Axis, self.faces[self.meshes[k]], self.domain.ends))
+        """An end is sticky only where the range has reached the wall."""
+        return tuple(
+            Axis(
+                faces,
+                tuple(
+                    OPEN if end == STICKY and at != wall else end
+                    for end, at, wall in zip(ends, faces[[0, -1]], walls, strict=True)
+                ),
+            )
+            for faces, ends, walls in zip(
+                self.faces[self.meshes[k]], self.domain.ends, self.domain.bounds, strict=True
+            )
+        )

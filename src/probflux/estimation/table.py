@@ -29,12 +29,22 @@ class Table(Shape):
 
     @classmethod
     def of(cls, domain: Domain, mesh: Mesh, p: Array) -> Self:
-        logs, knots = _trusted_logs(p, volumes(mesh)), list[Array]()
-        for axis in mesh:
+        """Make a table from a scheme's values at the cells' centres. Cells at sticky ends are left out."""
+        living = tuple(axis.living for axis in mesh)
+        return cls.of_logs(domain, mesh, _trusted_logs(p[living], volumes(mesh)[living]))
+
+    @classmethod
+    def of_logs(cls, domain: Domain, mesh: Mesh, logs: Array) -> Self:
+        """Make a table from log p, up to a constant, at the centres of the living cells."""
+        knots, faces = (
+            list[Array](),
+            tuple(np.r_[a.faces[0], a.interior.faces[1:-1], a.faces[-1]] for a in mesh),
+        )
+        for axis in (mesh := tuple(axis.interior for axis in mesh)):
             centres, cells = axis.padded(PADDING)
             spline = make_interp_spline(centres, logs[cells])
             logs, knots = spline.c.T, [*knots, spline.t]
-        table = cls(domain, tuple(axis.faces for axis in mesh), tuple(knots), logs, ())
+        table = cls(domain, faces, tuple(knots), logs, ())
         x, weights = table.quadrature()
         masses = (weights * np.exp(table.logpdf(x))).reshape([n for axis in mesh for n in (len(axis), 2)])
         levels = []
@@ -47,13 +57,17 @@ class Table(Shape):
     def domain(self) -> Domain:
         return self.space
 
+    @property
+    def cells(self) -> int:
+        return int(np.prod([len(faces) - 1 for faces in self.faces]))
+
     def quadrature(self) -> tuple[Array, Array]:
         """Two Gauss-Legendre nodes along each axis of each cell, and their weights."""
         offsets = (1 + np.array([-1, 1]) / np.sqrt(3)) / 2
         lines = [(faces[:-1, None] + np.diff(faces)[:, None] * offsets).ravel() for faces in self.faces]
         return points(lines), points([np.diff(faces).repeat(2) / 2 for faces in self.faces]).prod(1)
 
-    def distance(self, other: "Table", mass: float = 1.0, other_mass: float = 1.0) -> float:
+    def distance(self, other: Shape, mass: float = 1.0, other_mass: float = 1.0) -> float:
         """In L1. The last term is what the other holds outside this range."""
         x, weights = self.quadrature()
         own, theirs = mass * np.exp(self.logpdf(x)), other_mass * np.exp(other.logpdf(x))
@@ -86,6 +100,10 @@ class Table(Shape):
             quantile = PchipInterpolator(self.levels[i] / self.levels[i][-1], self.faces[i])
             x[..., i], logs = quantile(column), logs + np.log(quantile(column, 1) + 1e-300)
         return x, self.logpdf(x.reshape(-1, len(self.faces))).reshape(x.shape[:2]) + logs
+
+    def cover(self, count: int, rng: np.random.Generator) -> Array:
+        [x], [logs] = self.complete([], np.zeros((1, 0)), rng.random((2 * count, len(self.faces))))
+        return x[logs > np.log(1e-12)]
 
     def beyond(self, x: Array) -> Array:
         """The last cells before a cut end stand in for what was cut off."""

@@ -5,17 +5,23 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Self, TypeVar
 
+import jax
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from probflux.arrays import Array
+from probflux.deadline import deadline_at
 from probflux.devices import latest
+from probflux.errors import ModelError, NoSteadyState, NotConverged
 
 T = TypeVar("T")
+
+# Work is abandoned this long after `max_seconds`, which leaves time for a step that can't be stopped.
+GRACE_SECONDS, GRACE_SHARE = 1.8, 0.1
 
 
 class Budget:
@@ -52,11 +58,16 @@ class Budget:
             self._bar.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._catches:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         if self._shown:
             self._bar.stop()
+        # A loop over many solves must learn of Ctrl-C, whatever else became of this one.
+        if self._signalled and isinstance(error, NotConverged):
+            error.interrupted = True
+        elif self._signalled and isinstance(error, ModelError | NoSteadyState):
+            raise NotConverged(f"the solve was interrupted, and {error}", interrupted=True) from None
 
     def _interrupt(self, *_: object) -> None:
         self._signalled, self.prefix = True, "stopping: "
@@ -70,23 +81,29 @@ class Budget:
     def interrupted(self) -> bool:
         return bool(self._state()[1])
 
-    def on_time(self) -> bool:
+    def on_time(self, needed: float = 0.0) -> bool:
+        """Whether there is time for work that takes `needed` seconds."""
         seconds, interrupted = self._state()
-        return bool(seconds < self.max_seconds and not interrupted)
+        self.ran_out |= (late := bool(seconds + needed >= self.max_seconds))
+        return not (late or interrupted)
+
+    def enforced(self) -> AbstractContextManager[None]:
+        """Abandon work that runs well past the time. Processes that solve together must keep in step."""
+        grace = max(GRACE_SECONDS, GRACE_SHARE * self.max_seconds) if jax.process_count() == 1 else math.inf
+        return deadline_at(self._start + self.max_seconds + grace)
 
     def _state(self) -> Array:
         """The same in all processes of a distributed solve, which must all ask together."""
         return latest(np.array([time.monotonic() - self._start, self._signalled]))
 
     @contextmanager
-    def limited(self, share: float) -> Iterator[None]:
-        """Allow only a share of the time that is left."""
+    def limited(self, share: float, reserve: float = 0.0) -> Iterator[None]:
+        """Allow only a share of the time that is left, after keeping `reserve` seconds for what follows."""
         whole = self.max_seconds
-        self.max_seconds = min(whole, (1 - share) * self.elapsed + share * whole)
+        self.max_seconds = min(whole, (1 - share) * self.elapsed + share * (whole - reserve))
         try:
             yield
         finally:
-            self.ran_out |= not self.on_time()
             self.max_seconds = whole
 
     def stage(self, name: str) -> None:
@@ -98,8 +115,10 @@ class Budget:
 
     def run(self, name: str, steps: Iterable[T], most: int) -> Iterator[T]:
         """Pass on an optimiser's steps: at least one, and then until `most` are done or time is up."""
+        before = self.elapsed
         for count, step in enumerate(steps, 1):
             self.stage(f"{name} {count}/{most}")
             yield step
-            if count >= most or not self.on_time():
+            took, before = (now := self.elapsed) - before, now
+            if count >= most or not self.on_time(took * (count > 1)):  # the first step compiles too
                 return

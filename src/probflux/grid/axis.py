@@ -8,14 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from probflux.arrays import Array
-from probflux.model.domain import ABSORBING, PERIODIC
+from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, STICKY
 
 REACH = 3  # nodes on each side of a face: fifth order upwind, and sixth for derivatives
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """Stencils shrink towards the ends and stay centred, since one-sided ones can be unstable."""
+    """Stencils shrink towards the ends and stay centred, since one-sided ones can be unstable.
+
+    The cell at a sticky end holds the paths that have died out. Its neighbours see it as an absorbing wall.
+    """
 
     faces: Array
     ends: tuple[str, ...]
@@ -30,6 +33,17 @@ class Axis:
 
     def __len__(self) -> int:
         return len(self.widths)
+
+    @cached_property
+    def living(self) -> slice:
+        """The cells that are not at a sticky end."""
+        return slice(int(self.ends[0] == STICKY), len(self) - (self.ends[1] == STICKY))
+
+    @cached_property
+    def interior(self) -> "Axis":
+        """The axis of the living cells."""
+        ends = tuple(REFLECTING if end == STICKY else end for end in self.ends)
+        return Axis(self.faces[self.living.start : self.living.stop + 1], ends)
 
     def padded(self, count: int) -> tuple[Array, Array]:
         """The centres and their cells, with `count` more at each end of a periodic axis."""
@@ -65,7 +79,7 @@ class Axis:
     def integral(self) -> Array:
         """Over each cell."""
         own, half = np.arange(len(self)), np.ones(len(self), int)
-        half[[0, -1]] = self.ends[0] == PERIODIC
+        half[[0, self.living.start, self.living.stop - 1, -1]] = self.ends[0] == PERIODIC
         bend = self._stencil(self.centres, own + self._nodes[2] - half, 2 * half + 1, 2)
         return sparse.diags_array(self.widths) + sparse.diags_array(self.widths**3 / 24) @ bend
 
@@ -78,6 +92,19 @@ class Axis:
         half = np.minimum(REACH, np.minimum(after, len(nodes) - after))
         return self._stencil(x, after - half, 2 * half * inside, 0)
 
+    def onto(self, other: "Axis") -> Array:
+        """The matrix that takes values to another axis's cells. What has died out keeps its mass."""
+        if STICKY not in (*self.ends, *other.ends):
+            return self.interpolation(other.centres)
+        matrix, x = sparse.lil_array((len(other), len(self))), other.interior.centres
+        ends = np.where(np.array(self.ends) == STICKY, self.interior.faces[[0, -1]], [-np.inf, np.inf])
+        matrix[other.living, self.living] = self.interior.interpolation(np.clip(x, *ends))
+        for end, next_to in ((0, 1), (-1, -2)):
+            if self.ends[end] == other.ends[end] == STICKY:
+                share = self.widths[end] / other.widths[end]
+                matrix[end, end], matrix[end, next_to] = share, 1 - share
+        return matrix.tocsr()
+
     @cached_property
     def _nodes(self) -> tuple[Array, Array, int]:
         """Where values are known, the cell of each (−1 for a wall's zero), and the place of cell 0."""
@@ -85,6 +112,9 @@ class Axis:
             return *self.padded(REACH), REACH
         kept = slice(int(self.ends[0] != ABSORBING), len(self) + 1 + (self.ends[1] == ABSORBING))
         nodes, cells = np.r_[self.faces[0], self.centres, self.faces[-1]], np.r_[-1, : len(self), -1]
+        for cell, wall in ((1, 0), (-2, -1)):
+            if self.ends[wall] == STICKY:
+                nodes[cell], cells[cell] = nodes[wall], -1
         return nodes[kept], cells[kept], 1 - kept.start
 
     def _stencil(self, x: Array, first: Array, count: Array, derivative: int) -> Array:
@@ -127,4 +157,4 @@ def volumes(mesh: Mesh) -> Array:
 
 
 def transfer(values: Array, old: Mesh, new: Mesh) -> Array:
-    return along([a.interpolation(b.centres) for a, b in zip(old, new, strict=True)], values)
+    return along([a.onto(b) for a, b in zip(old, new, strict=True)], values)

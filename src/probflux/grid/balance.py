@@ -1,5 +1,6 @@
 """The equation on a mesh: each cell's mass changes by the fluxes μp − ∇·(Dp) through its faces."""
 
+import time
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -7,17 +8,26 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from probflux.arrays import Array
+from probflux.deadline import check_deadline
 from probflux.grid.axis import REACH, Mesh, Region, points
-from probflux.model.checks import field_at, require_finite
+from probflux.model.checks import require_finite
+from probflux.model.coefficients import diffusion_at, drift_at
 from probflux.model.domain import ABSORBING, PERIODIC
 from probflux.model.sde import SDE
 
+# A Fibonacci lattice in a cell, which has few points on any one line. It is symmetric about the centre.
+LATTICE = (np.outer(np.arange(34) + 0.5, [1, 21]) / 34) % 1 - 0.5
+ROUGH = 0.02  # of the drift's range round a face: a smooth drift's mean is nearer than this to its value
+
 
 class Balance:
-    """mass @ dp/dt = change(t, p), for the values p at the centres. Cells in `region` absorb."""
+    """mass @ dp/dt = change(t, p), for the values p at the centres. Cells in `region` absorb.
 
-    def __init__(self, sde: SDE, mesh: Mesh, region: Region | None = None) -> None:
-        self.sde, self.mesh, self._region = sde, mesh, region
+    A `rough` drift is one that jumps, or changes within a cell.
+    """
+
+    def __init__(self, sde: SDE, mesh: Mesh, region: Region | None = None, rough: bool = False) -> None:
+        self.sde, self.mesh, self._region, self.rough = sde, mesh, region, rough
         self.centres = points([axis.centres for axis in mesh])
         self.absorbed = region(self.centres) if region else np.zeros(len(self.centres), bool)
         self._free = sparse.diags_array(1.0 - self.absorbed)
@@ -56,21 +66,19 @@ class Balance:
         return self.change(t, self._free.tocsr())
 
     def _evaluate(self, t: float) -> tuple[list[Array], Array]:
-        def field(which: Array, x: Array) -> Array:
-            values = field_at(which, x, t)
+        def finite(values: Array, x: Array) -> Array:
             if not np.isfinite(values).all():
                 require_finite(self.sde, x[~self._region(x)] if self._region else x, t)
             return np.nan_to_num(values, posinf=0, neginf=0)
 
-        noise = field(self.sde.dynamics.noise, self.centres)
-        diffusion, drifts = noise @ noise.mT / 2, []
+        diffusion, drifts = finite(diffusion_at(self.sde, self.centres, t), self.centres), []
         for i, axis in enumerate(self.mesh):
             # A model may be singular on its wall, so the end faces are moved in a little.
             lines = [other.centres for other in self.mesh]
             periodic = axis.ends[0] == PERIODIC
             inset = axis.widths[[0, -1]] * [0.05, -0.05] * (not periodic)
             lines[i] = np.clip(axis.faces, *(axis.faces[[0, -1]] + inset))
-            drift = field(self.sde.dynamics.ito_drift, points(lines))[:, i, 0]
+            drift = finite(self._drift_across(i, x := points(lines), t), x)
             # Lean upwind only where the drift outruns diffusion over a cell.
             lines[i] = np.gradient(axis.faces)
             carried = (drift * points(lines)[:, i]) ** 2
@@ -81,6 +89,19 @@ class Balance:
                 pair = np.take(pair, np.r_[: len(axis), 0], 1 + i)
             drifts.append(pair.reshape(2, -1, 1))
         return drifts, diffusion
+
+    def _drift_across(self, i: int, x: Array, t: float) -> Array:
+        """The drift through the faces at `x`. Where it is rough, its mean round each stands for it."""
+        drift = drift_at(self.sde, x, t)[:, i]
+        if not self.rough:
+            return drift
+        sizes, widths = [axis.widths for axis in self.mesh], self.mesh[i].widths
+        ends = widths[[0, -1]].min() * (self.mesh[i].ends[0] == PERIODIC)
+        sizes[i] = np.r_[ends, np.minimum(widths[1:], widths[:-1]), ends]
+        around = self.sde.domain.wrap(x + LATTICE[:, None, [i, 1 - i][: len(sizes)]] * points(sizes))
+        samples = drift_at(self.sde, around.reshape(-1, len(sizes)), t)[:, i].reshape(len(LATTICE), -1)
+        mean = samples.mean(0)
+        return np.where(np.abs(mean - drift) > ROUGH * np.ptp(samples, axis=0), mean, drift)
 
     @property
     def shape(self) -> list[int]:
@@ -117,9 +138,16 @@ class Balance:
         return fraction
 
 
+_pace = [0.0]  # the seconds that the last large factorisation took, for its size. One can't be stopped
+
+
 def factorise(matrix: Array) -> Array:
     """Sparse LU. Pivoting off the diagonal would fill it in, and swamp the small values in the tails."""
-    return splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    check_deadline(_pace[0] * (work := matrix.nnz**1.35))
+    began = time.monotonic()
+    factors = splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    _pace[0] = (time.monotonic() - began) / work if matrix.nnz > 10**5 else _pace[0]
+    return factors
 
 
 def _product(matrices: list[Array]) -> Array:

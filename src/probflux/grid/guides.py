@@ -8,7 +8,10 @@ from probflux.errors import ModelError
 from probflux.grid.axis import Mesh, Region, points
 from probflux.grid.balance import Balance
 from probflux.grid.layout import Layout
+from probflux.grid.spacing import Style
 from probflux.model.initial import InitialLaw, log_densities
+from probflux.model.sde import SDE
+from probflux.model.start import covering
 
 
 def ways_out(balance: Balance, losses: Array, layout: Layout) -> list[Array]:
@@ -34,11 +37,14 @@ def found_in(region: Region, mesh: Mesh, known: Array) -> Array:
 
 
 def first_mesh(
-    layout: Layout, law: InitialLaw, x: Array, resolution: float
+    law: InitialLaw, sde: SDE, style: Style, t: float, resolution: float
 ) -> tuple[Layout, Mesh, Array, float]:
-    """A mesh for the law, its values there, and the share of its samples `x` that those account for."""
-    for _ in range(6):
-        mesh = layout.mesh(resolution)
+    """A mesh for the law, its values there, and the share of its samples that those account for."""
+    rng = np.random.default_rng(0)
+    x, cover = law.draw(4096, rng), covering(law, 4096, rng)
+    layout = Layout.around(sde, cover, style, t)
+    for _ in range(8):
+        mesh = (layout := layout.searching(t, t)).mesh(resolution)
         lines = [axis.centres for axis in mesh]
         logs = log_densities(law, points(lines))
         if not np.isfinite(logs.max()):
@@ -46,7 +52,7 @@ def first_mesh(
                 "the start's logpdf must be a number where its samples lie, and never NaN or +inf"
             )
         p = np.exp(logs - logs.max()).reshape(list(map(len, mesh)))
-        layout = layout.adapted(mesh, p, [np.zeros(0)] * len(mesh))
+        layout = layout.adapted(mesh, [p], [np.zeros(0)] * len(mesh))
         if layout.suits(mesh, resolution, 1.2):
             break
     tabulated = RegularGridInterpolator(lines, p, bounds_error=False, fill_value=None)(x)

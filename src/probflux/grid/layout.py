@@ -1,60 +1,150 @@
 """A model's mesh: the spacings of all its axes."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.errors import NotConverged
+from probflux.errors import ModelError, NotConverged
 from probflux.grid.axis import Mesh
 from probflux.grid.spacing import Profile, Spacing, Style
-from probflux.model.domain import ABSORBING, REFLECTING
+from probflux.model.checks import require_continuous_noise, seams
+from probflux.model.domain import ABSORBING, REFLECTING, STICKY
 from probflux.model.ends import noise_order, repulsion, require_reachable
+from probflux.model.features import Features, boxes_between, find_features
 from probflux.model.sde import SDE
 
-MOST_CELLS = 200_000
+MOST_CELLS = 300_000
+CELLS_IN_A_BOX = 6  # at the start of the search for features
+FUNCTION_CELLS = (1 / 16, 1)  # the same for a model of functions, by dimension. Each box has four samples
+LOWEST_FLOOR = 1e-240
+LOOKAHEAD = 8  # steps, for which one search serves
+# In two variables a slanted feature asks for fine cells everywhere. So they are widened until it adds no more
+# than AFFORDABLE on an axis, but only so far that the lattice over which the drift is averaged still sees it.
+LOOSENINGS, AFFORDABLE = (1, 2, 4, 8), 80
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The cells that a density calls for, and those that the model's own features call for."""
+
     sde: SDE
     style: Style
     singular: Array  # (d, 2): the `repulsion` where the noise vanishes or the drift is infinite; else NaN
-    spacings: tuple[Spacing, ...]
+    seams: Array  # whether the drift jumps where the ends of each periodic variable meet
+    own: tuple[Spacing, ...]  # for the density alone
+    targets: Array  # the corners of a box round the region that ends paths, if it has been seen
+    features: Features | None = None
+    searched: Array = None  # the corners of the box in which they were sought, with time as the last axis
 
     @classmethod
     def around(cls, sde: SDE, x: Array, style: Style, t: float = 0.0) -> Self:
+        """Make a first guess, from points of the density."""
         require_reachable(sde, x, 0.88, t)
         singular = np.full((sde.dim, 2), np.nan)
-        for face in sde.domain.faces(REFLECTING, ABSORBING):
+        for face in sde.domain.faces(REFLECTING, ABSORBING, STICKY):
             powers = repulsion(sde, face, x, t)
             if 0.5 < noise_order(sde, face, x, t) < np.inf or np.abs(powers).max() > 0.02:
                 singular[face] = np.median(powers)
+        jumps = np.any([seams(sde, x, t + later) for later in (0, 0.7, 1e3)[: 1 + 2 * sde.time_dependent]], 0)
+        for axis in np.flatnonzero(jumps[:, 1]):
+            raise ModelError(
+                f"the noise does not repeat with the period of {sde.names[axis]}, and so it jumps"
+            )
         spacings = (Spacing.around(x[:, i], sde.domain.part([i]), style) for i in range(sde.dim))
-        return cls(sde, style, singular, tuple(spacings))
+        return cls(sde, style, singular, jumps[:, 0], tuple(spacings), x[:0])
 
-    def adapted(self, mesh: Mesh, p: Array, held: list[Array]) -> Self:
-        spacings = (
-            Profile(mesh, p, i).spacing(self.sde.domain.part([i]), self.style, self.singular[i], held[i])
-            for i in range(self.sde.dim)
-        )
-        return replace(self, spacings=tuple(spacings))
+    def adapted(self, mesh: Mesh, densities: list[Array], held: list[Array]) -> Self:
+        """Fit the cells to all the `densities`. Between the places `held` on an axis, every value counts."""
+        own = []
+        for i, domain in enumerate(self.sde.domain.part([i]) for i in range(self.sde.dim)):
+            each = [
+                Profile(mesh, p, i).spacing(domain, self.style, self.singular[i], held[i]) for p in densities
+            ]
+            own.append(Spacing.finest(each, domain, self.style))
+        return replace(self, own=tuple(own))
 
-    def resolving(self, x: Array) -> Self:
-        """With cells enough across the box round the points `x`."""
-        if not len(x):
+    def reaching(self, level: float, passes: float = 1.0) -> Self:
+        """Lower the floor to `level`, by a step that the range can follow. `passes` is as in `Style`."""
+        floor = max(min(level, self.style.floor), self.style.floor**1.5, LOWEST_FLOOR)
+        return replace(self, style=self.style._replace(floor=floor, passes=max(passes, floor)))
+
+    def searching(self, t: float = 0.0, until: float = 0.0) -> Self:
+        """Make sure that the model's features are known over the whole range, from `t` to `until`."""
+        sde, needed = self.sde, np.array([*(spacing.x[[0, -1]] for spacing in self.own), [t, until]]).T
+        needed[:, -1] *= sde.time_dependent
+        if self.features and (self.searched[0] <= needed[0]).all() and (needed[1] <= self.searched[1]).all():
             return self
-        spacings = (
-            spacing.resolving(x[:, i].min(), x[:, i].max(), self.sde.domain.part([i]), self.style)
-            for i, spacing in enumerate(self.spacings)
+        edges, scale = [], []
+        for spacing, bounds in zip(self.own, sde.domain.bounds, strict=True):
+            faces = (axis := spacing.axis(1.0)).faces
+            # A moving density will soon need a wider range.
+            margins = np.linspace(0, self.style.margin - 1, 3)[1:] * np.ptp(faces)
+            cells = CELLS_IN_A_BOX if sde.equations else FUNCTION_CELLS[sde.dim - 1]
+            line = np.interp(
+                np.linspace(0, len(axis), int(len(axis) / cells) + 2), np.arange(len(faces)), faces
+            )
+            edges.append(np.unique(np.clip(np.r_[faces[0] - margins, line, faces[-1] + margins], *bounds)))
+            scale.append(np.ptp(np.quantile(faces, [0.35, 0.65])))
+        times = np.unique(np.linspace(t, t + LOOKAHEAD * (until - t), 3) * sde.time_dependent)
+        features = find_features(sde, *boxes_between(*edges, times), np.array(scale))
+        require_continuous_noise(sde, features)
+        return replace(
+            self, features=features, searched=np.array([line[[0, -1]] for line in (*edges, times)]).T
         )
-        return replace(self, spacings=tuple(spacings))
+
+    @cached_property
+    def spacings(self) -> tuple[Spacing, ...]:
+        return tuple(self._resolving(i)[0] for i in range(self.sde.dim))
+
+    @cached_property
+    def rough(self) -> bool:
+        """Whether the drift changes within some cells, or on their faces."""
+        loosened = any(self._resolving(i)[1] for i in range(self.sde.dim))
+        return bool(loosened or self.seams.any() or (self.features and self.features.discontinuous))
+
+    @property
+    def order(self) -> int:
+        """The scheme is of fourth order, but of second at a jump, and of first across a slanted one."""
+        return 1 if self.features and self.features.slanted else 2 if self.rough else 4
+
+    @cached_property
+    def featureless(self) -> bool:
+        """Whether the model has nothing that is much narrower than the density, or sudden."""
+        finer = (a.count(1) > 1.1 * b.count(1) for a, b in zip(self.spacings, self.own, strict=True))
+        sudden = self.features and len(self.features.jumps[-1]) + len(self.features.details[-1])
+        return not (self.rough or any(finer) or sudden)
+
+    def cells(self, resolution: float) -> float:
+        return float(np.prod([float(spacing.count(resolution)) for spacing in self.spacings]))
 
     def mesh(self, resolution: float) -> Mesh:
-        if np.prod([float(spacing.count(resolution)) for spacing in self.spacings]) > MOST_CELLS:
+        if self.cells(resolution) > MOST_CELLS:
             raise NotConverged(f"the density has finer detail than {MOST_CELLS:,} cells can hold")
         return tuple(spacing.axis(resolution) for spacing in self.spacings)
 
     def suits(self, mesh: Mesh, resolution: float, slack: float) -> bool:
         return all(s.suits(axis, resolution, slack) for s, axis in zip(self.spacings, mesh, strict=True))
+
+    def _resolving(self, i: int) -> tuple[Spacing, bool]:
+        """Return an axis's spacing, and whether its features got wider cells than they ask for."""
+        own, domain = self.own[i], self.sde.domain.part([i])
+        details, jumps = (
+            (self.features.details[i], self.features.jumps[i])
+            if self.features
+            else (np.zeros((0, 3)), np.zeros(0))
+        )
+        jumps = np.r_[jumps, domain.bounds[0][: 2 * self.seams[i]]]
+        for wall in domain.bounds[0][np.isfinite(self.singular[i])]:  # whose cells are graded already
+            details = details[np.abs(details[:, :2] - wall).min(1) > 40 * details[:, 2]]
+        if len(self.targets):
+            lower, upper = self.targets[:, i]
+            if own.x[0] < 2 * lower - upper < 2 * upper - lower < own.x[-1]:
+                details = np.vstack([details, [lower, upper, (upper - lower) / 12]])
+        for factor in LOOSENINGS[: 1 if self.sde.dim == 1 else None]:
+            spacing = own.resolving(details * [1, 1, factor], jumps, domain, self.style)
+            if spacing.count(1) <= own.count(1) + AFFORDABLE:
+                break
+        return spacing, factor > 1

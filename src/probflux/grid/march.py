@@ -7,21 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.arrays import Array
+from probflux.errors import NotConverged
 from probflux.grid.axis import Mesh, Region, transfer
 from probflux.grid.balance import Balance
 from probflux.grid.guides import first_mesh, found_in, ways_out
 from probflux.grid.layout import Layout
 from probflux.grid.spacing import Style
 from probflux.grid.stepper import Stepper
-from probflux.model.checks import field_at, require_continuous
+from probflux.model.coefficients import drift_at, noise_at
 from probflux.model.domain import ABSORBING
-from probflux.model.ends import require_sound_ends
+from probflux.model.ends import require_no_bounce
 from probflux.model.initial import InitialLaw
 from probflux.model.sde import SDE
+from probflux.model.start import rarest_share
+from probflux.model.stops import Stops
 
 STEP_ERROR = 1e-3  # at resolution 1
 LEAK = 2e-6  # the share of the mass that one step may lose off the range
 LOOKS = 100  # at least, over the time, at a model that depends on it
+AFTER_JUMP = 0.02  # the first step after a jump in time, beside the longest that might be taken
+MOST_REJECTIONS = 60  # in a row
 
 
 class Moment(NamedTuple):
@@ -32,6 +37,9 @@ class Moment(NamedTuple):
     exits: Array  # so far, at each wall (lower, then upper, by axis) and to the region
     rates: Array
     lifetime: float  # the integral of the mass so far
+    leaked: float  # off the ends of the range, so far
+    order: int  # the lowest that the scheme has had so far
+    featureless: bool  # as in `Layout`, so far
 
     @property
     def lost(self) -> float:
@@ -42,66 +50,102 @@ class Moment(NamedTuple):
 def march(
     sde: SDE, law: InitialLaw, t: float, end: float, resolution: float, region: Region | None = None
 ) -> Iterator[Moment]:
-    """Every step from `t` to `end`, the start included."""
-    x = law.draw(4096, np.random.default_rng(0))
+    """Every step from `t` to `end`, the start included. A time at which the model jumps comes twice."""
     # Errors in the tails stay there, unless they are the way out. At a region's edge the density has a kink.
     floor, tolerance = (1e-14, 20.0) if sde.dim == 1 else (1e-8, 8.0)
+    floor = min(floor, 1e-5 * rarest_share(law))
     style = Style(floor, tolerance, 1.35, ABSORBING, 0.03 if region else 1e-4)
-    layout, mesh, p, share = first_mesh(Layout.around(sde, x, style, t), law, x, resolution)
-    stepper, p = _prepared(sde, mesh, region, p, t)
+    layout, mesh, p, share = first_mesh(law, sde, style, t, resolution)
+    stepper, p, x = _prepared(layout, mesh, region, p, t)
     p *= share / (stepper.weights @ p.ravel())
-    noise, drift = (
-        field_at(part, x[:256], t) / x.std(0)[:, None] for part in (sde.dynamics.noise, sde.dynamics.drift)
+    scale = x.std(0) + [axis.widths.min() for axis in mesh]
+    pace = ((noise_at(sde, x, t) / scale[:, None]) ** 2).sum((1, 2)) + np.abs(
+        drift_at(sde, x, t) / scale
+    ).sum(1)
+    age = 1 / (np.median(pace) + 1 / end)
+    now = Moment(
+        t, mesh, p, share, none := np.zeros(2 * sde.dim + 1), none, t, 0.0, layout.order, layout.featureless
     )
-    age = 1 / (np.median((noise**2).sum((1, 2)) + np.abs(drift).sum((1, 2))) + 1 / end)
-    now = Moment(t, mesh, p, share, none := np.zeros(2 * sde.dim + 1), none, t)
     yield now
 
-    target, draining = np.zeros((0, sde.dim)), False
+    stops, draining, leaking, rejections = Stops(sde, end), False, False, 0
     dt, allowed, steps = age / 20, STEP_ERROR / resolution**4, 0
     while now.t < end:
-        longest = min(0.4 * (now.t - t + age), end / LOOKS if sde.time_dependent else np.inf) / resolution
-        span = end - now.t if now.t + 1.2 * dt > end else dt
+        wanted = end if now.t + 1.2 * dt > end else now.t + dt
+        until = stops.next(now.t, wanted, x)
+        before, layout = layout.features, layout.searching(now.t, until)
+        if layout.features and layout.features is not before:
+            stops.add(layout.features, now.t)
+            until = stops.next(now.t, wanted, x)
+        if leaking or not layout.suits(mesh, resolution, 1.6) or layout.rough != stepper.balance.rough:
+            old, mesh, steps = mesh, layout.mesh(resolution), 0
+            stepper, p, x = _prepared(layout, mesh, region, transfer(now.p, old, mesh), now.t)
+            now = now._replace(mesh=mesh, p=p)
+        span = dt if until == now.t + dt else until - now.t
         step = stepper.step(now.t, now.p.ravel(), span)
         walls = np.r_[np.ravel([axis.faces[[0, -1]] for axis in mesh] == sde.domain.bounds), True]
-        leak = np.abs(step.exits[~walls]).sum() / now.mass
+        leak = np.abs(step.exits[~walls]).sum()
+        if (rejections := rejections + 1) > MOST_REJECTIONS or until == now.t:
+            raise NotConverged(
+                f"the grid could not follow the density past t = {now.t:.3g}: it runs off to infinity, or "
+                "the model is singular there"
+            )
+        leaking = step.error <= 2 * allowed and leak >= LEAK * now.mass and layout.style.floor > 1e-6 * floor
         if step.error > 2 * allowed:
             dt = span * max(0.2, 0.7 * (allowed / step.error) ** 0.25)
             continue
-        if leak < LEAK or layout.style.floor < 1e-20:
+        if not leaking:
             # While the first exits still shoot up, they are too few to matter beside those to come.
             draining |= 0 < (walls * step.rates).sum() < 1.3 * now.rates.sum()
-            p, exits = step.p.reshape(now.p.shape), now.exits + walls * step.exits
-            mass, lifetime = stepper.weights @ step.p, now.lifetime + step.lifetime
             now = Moment(
-                end if span != dt else now.t + span, mesh, p, mass, exits, walls * step.rates, lifetime
+                until,
+                mesh,
+                step.p.reshape(now.p.shape),
+                stepper.weights @ step.p,
+                now.exits + walls * step.exits,
+                walls * step.rates,
+                now.lifetime + step.lifetime,
+                now.leaked + leak,
+                min(now.order, layout.order),
+                now.featureless and layout.featureless,
             )
             yield now
-            steps += 1
+            steps, rejections = steps + 1, 0
+            longest = min(0.4 * (now.t - t + age), end / LOOKS if sde.time_dependent else np.inf) / resolution
+            growth = (
+                min(0.85 * (allowed / (step.error + 1e-300)) ** 0.25, 3 * dt / span, longest / span)
+                * span
+                / dt
+            )
             # A new step size costs a factorisation.
-            growth = min(0.85 * (allowed / (step.error + 1e-300)) ** 0.25, longest / dt, 3)
             dt *= growth if growth > 1.5 or growth < 0.7 else 1
-        elif steps:  # a new mesh may mend it
+            if stops.is_jump(now.t) and now.t < end:
+                yield now  # twice, so that no polynomial in time is drawn across it
+                dt = AFTER_JUMP * (stops.next(now.t, now.t + dt, x) - now.t)
+        else:  # a new mesh may mend it, or else a wider range
             dt = span / 2
-        else:
-            dt, layout = span / 2, replace(layout, style=layout.style._replace(floor=layout.style.floor / 10))
+            layout = (
+                layout
+                if steps
+                else replace(layout, style=layout.style._replace(floor=layout.style.floor / 10))
+            )
 
         layout = layout.adapted(
-            mesh, now.p, ways_out(stepper.balance, now.rates * (now.t - t) * draining, layout)
+            mesh, [now.p], ways_out(stepper.balance, now.rates * (now.t - t) * draining, layout)
         )
-        target = found_in(region, mesh, target) if region and steps % 16 == 1 else target
-        layout = layout.resolving(target)
-        if leak >= LEAK or not layout.suits(mesh, resolution, 1.6):
-            old, mesh, steps = mesh, layout.mesh(resolution), 0
-            stepper, p = _prepared(sde, mesh, region, transfer(now.p, old, mesh), now.t)
-            now = now._replace(mesh=mesh, p=p)
+        if region and steps % 16 == 1:
+            layout = replace(layout, targets=found_in(region, mesh, layout.targets))
 
 
-def _prepared(sde: SDE, mesh: Mesh, region: Region | None, p: Array, t: float) -> tuple[Stepper, Array]:
-    stepper = Stepper(balance := Balance(sde, mesh, region))
+def _prepared(
+    layout: Layout, mesh: Mesh, region: Region | None, p: Array, t: float
+) -> tuple[Stepper, Array, Array]:
+    """Return the stepper for a mesh, the density outside the region, and some points that follow it."""
+    stepper = Stepper(balance := Balance(layout.sde, mesh, region, layout.rough))
     p = np.where(balance.absorbed, 0, p.ravel())
     likely = np.abs(p) * np.abs(stepper.weights)
+    if not 0 < likely.sum() < np.inf:
+        raise NotConverged(f"the grid lost the density near t = {t:.3g}")
     x = np.random.default_rng(0).choice(balance.centres, 256, p=likely / likely.sum())
-    require_sound_ends(sde, x, t)
-    require_continuous(sde, x, t, noise_only=True)
-    return stepper, p.reshape(balance.shape)
+    require_no_bounce(layout.sde, x, t)
+    return stepper, p.reshape(balance.shape), x

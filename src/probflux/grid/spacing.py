@@ -1,19 +1,23 @@
 """Choosing an axis's range and cells from a density that is known on other cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 
 from probflux.arrays import Array
 from probflux.grid.axis import Axis, Mesh
-from probflux.model.domain import ABSORBING, PERIODIC, Domain
+from probflux.model.domain import ABSORBING, PERIODIC, STICKY, Domain
 
 FINENESS = 0.45  # a cell's width times the density's wavenumber, at resolution 1
 GRADING = 0.3  # how fast widths may change
 FARTHEST = 1e30  # in the density's own widths; and the inverse is the nearest to a singular wall
 BULK = 1e-3  # a tail mass from which the density is taken on trust
 UNDERFLOW = 1e-250
+ISLAND = 6  # smooth cells in a row, which the scheme's ripples never make
+AT_JUMP = 0.25  # the factor on the width at a jump, across which stencils lose order
 FIRST_CELL = 1e-5  # the mass that the cell at a singular wall may hold
 
 
@@ -25,6 +29,7 @@ class Style(NamedTuple):
     margin: float  # the range is wider by this factor, for a density that moves
     cut_end: str  # what happens at an end of the range that is no wall
     finest: float = 1e-4  # the least width, beside the density's own
+    passes: float = 1.0  # the level of the lowest pass between wells, down to which the tails count in full
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Spacing:
     widths: Array
     ends: tuple[str, ...]
     outgrown: bool = False  # the density that it was made from had run off its own range
+    jumps: tuple[float, ...] = ()  # of the model, each of which gets a face
 
     @classmethod
     def graded(cls, x: Array, widths: Array, domain: Domain, style: Style, outgrown: bool = False) -> Self:
@@ -70,26 +76,50 @@ class Spacing:
         widths = np.fmin(np.hypot(spread, (line - middle) / 2) / 14, np.fmax(crowded, 1e-9 * spread))
         return cls.graded(line, widths, domain, style)
 
-    def resolving(self, lower: float, upper: float, domain: Domain, style: Style) -> Self:
-        """With cells enough across a small feature, if that lies within the range."""
-        margin = upper - lower
-        if not (self.x[0] < lower - margin and upper + margin < self.x[-1] and margin > 0):
+    @classmethod
+    def finest(cls, spacings: list[Self], domain: Domain, style: Style) -> Self:
+        """Join spacings, over all their ranges and with the least of their widths."""
+        if len(spacings) == 1:
+            return spacings[0]
+        x = np.unique(np.concatenate([spacing.x for spacing in spacings]))
+        widths = np.min([np.interp(x, own.x, own.widths, np.inf, np.inf) for own in spacings], 0)
+        return cls.graded(x, widths, domain, style, any(spacing.outgrown for spacing in spacings))
+
+    def resolving(self, details: Array, jumps: Array, domain: Domain, style: Style) -> Self:
+        """Return this with cells fine enough for a model's features, which are as in `Features`."""
+        lower, upper = self.x[[0, -1]]
+        details = details[(details[:, 0] < upper) & (details[:, 1] > lower)]
+        jumps = jumps[(lower <= jumps) & (jumps <= upper)]
+        if not len(details) + len(jumps):
             return self
-        x = np.union1d(self.x, [lower, upper])
-        widths = np.minimum(
-            np.interp(x, self.x, self.widths), np.where((lower <= x) & (x <= upper), margin / 12, np.inf)
-        )
-        return self.graded(x, widths, domain, style, self.outgrown)
+        x = np.union1d(self.x, np.clip(np.r_[details[:, :2].ravel(), jumps], lower, upper))
+        x = x[np.r_[True, np.diff(x[:-1]) > 1e-12 * np.abs(x[1:-1]), True]]
+        own = np.interp(x, self.x, self.widths)
+        widths = own.copy()
+        widths[np.abs(x[:, None] - jumps).argmin(0)] *= AT_JUMP
+        for first, last, width in details:
+            among = slice(max(np.searchsorted(x, first, "right") - 1, 0), np.searchsorted(x, last) + 1)
+            widths[among] = np.minimum(widths[among], width)
+        inner = jumps[(lower + widths[0] / 4 < jumps) & (jumps < upper - widths[-1] / 4)]
+        return replace(self.graded(x, widths, domain, style, self.outgrown), jumps=tuple(inner))
 
     def count(self, resolution: float) -> int:
         return max(12, int(np.ceil(resolution * self._cells().sum())))
 
     def axis(self, resolution: float) -> Axis:
         cells = np.r_[0, self._cells().cumsum()]
-        wanted = np.linspace(0, cells[-1], self.count(resolution) + 1)[1:-1]
+        before = np.searchsorted(self.x, self.jumps, "right") - 1
+        marks = np.r_[
+            0, cells[before + (self.x[before + 1] - self.jumps < self.jumps - self.x[before])], cells[-1]
+        ]
+        counts = np.maximum(np.round(np.diff(marks) / cells[-1] * self.count(resolution)), 1).astype(int)
+        wanted = np.concatenate(
+            [np.linspace(*ends, n + 1)[1:] for ends, n in zip(pairwise(marks), counts, strict=True)]
+        )[:-1]
         piece = np.searchsorted(cells, wanted) - 1
         growth = (np.diff(self.widths) / np.diff(self.x))[piece] + 1e-100
         inner = self.x[piece] + self.widths[piece] * np.expm1(growth * (wanted - cells[piece])) / growth
+        inner[counts.cumsum()[:-1] - 1] = self.jumps
         return Axis(np.r_[self.x[0], inner, self.x[-1]], self.ends)
 
     def suits(self, axis: Axis, resolution: float, slack: float) -> bool:
@@ -98,6 +128,11 @@ class Spacing:
         return (
             not self.outgrown
             and (axis.widths < slack * wanted).all()
+            and all(
+                np.abs(axis.faces - x).min() < 1e-6 * axis.widths[axis.cells_of(x)]
+                for x in self.jumps
+                if axis.faces[0] < x < axis.faces[-1]
+            )
             and len(axis) < 2 * self.count(resolution)
         )
 
@@ -114,10 +149,21 @@ class Profile:
         p = np.moveaxis(p, i, 0).reshape(len(axis), -1)
         across = mesh[1 - i].widths if len(mesh) == 2 else np.ones(1)
         x, size = axis.centres, np.abs(p) @ across
-        p, size = p / (size @ axis.widths), size / (size @ axis.widths)
+        p, living = (
+            p / (size @ axis.widths),
+            np.clip(np.arange(len(axis)), axis.living.start, axis.living.stop - 1),
+        )
+        dead = (living != np.arange(len(axis))) & (np.abs(p) @ across * axis.widths > UNDERFLOW)
+        self.occupied, p = (
+            x[dead],
+            p[living],
+        )  # the sticky walls that hold mass, which is no part of the shape
+        size = np.abs(p) @ across
         self.empty = size == 0
         cumulative = np.r_[0, (size * axis.widths).cumsum()]
-        low, self.middle, high = np.interp([0.16, 0.5, 0.84], cumulative, axis.faces)
+        low, self.middle, high = np.interp(
+            cumulative[-1] * np.array([0.16, 0.5, 0.84]), cumulative, axis.faces
+        )
         self.spread = (high - low) / 2
         self.length = self.spread + np.abs(x - self.middle)
         self.density = np.abs(p @ across)
@@ -147,11 +193,13 @@ class Profile:
     def spacing(self, domain: Domain, style: Style, singular: Array, held: Array) -> Spacing:
         """`singular` is as in `Layout`. Between the places `held`, every value counts."""
         axis, [bounds], x = self.axis, domain.bounds, self.axis.centres
-        tail = self.tail.copy()
+        tail, held = self.tail.copy(), np.r_[held, self.occupied]
         cells = axis.cells_of(held)
         tail[cells] = 1
         # From the bulk, go outwards until the density is negligible or lost in ripples.
-        sound, bulk = (tail > style.floor) & self.smooth, np.flatnonzero(tail > BULK)
+        sound = (tail > style.floor) & self.smooth
+        islands = minimum_filter1d(sound, ISLAND, mode="constant") & (tail > 30 * style.floor)
+        bulk = np.flatnonzero((tail > BULK) | islands)
         active = tail > style.floor
         active[bulk[-1] + 1 :] = np.logical_and.accumulate(sound[bulk[-1] + 1 :])
         active[: bulk[0]] = np.logical_and.accumulate(sound[: bulk[0]][::-1])[::-1]
@@ -160,7 +208,7 @@ class Profile:
             active |= domain.periodic[0] and len(held) > 1
         # A valley between two peaks decides their weights, so it counts as much as the lower one.
         level = np.minimum(np.maximum.accumulate(tail), np.maximum.accumulate(tail[::-1])[::-1])
-        fineness = FINENESS * (1 - np.log(np.clip(level, style.floor, 1)) / style.tolerance)
+        fineness = FINENESS * (1 - np.log(np.clip(level / style.passes, style.floor, 1)) / style.tolerance)
         widths = np.where(active, fineness / np.hypot(self.wavenumber, 1 / self.length), self.length)
         widths = np.where(active & (self.density < UNDERFLOW), axis.widths, widths)
         widths = np.clip(widths, style.finest * min(self.spread, 1 / self.density.max()), np.ptp(bounds) / 16)
@@ -212,7 +260,7 @@ class Profile:
         # The cell at the wall acts on the rest as this power of its width. Rounding acts as the inverse.
         reach = 1 / max(1 - singular, 0.01)
         least = max(self.spread * max(1e-11**reach, 1 / FARTHEST), 1e-11 * abs(wall))
-        if domain.ends[0][side] == ABSORBING:
+        if domain.ends[0][side] in (ABSORBING, STICKY):
             return wall, max(least, min(width, 2e-4**reach * self.spread)), outgrown
         if axis.faces[-side] != wall:
             return wall, max(least, min(width, 1e-2 * self.spread)), outgrown

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from probflux.arrays import Array
+from probflux.deadline import check_deadline
 from probflux.grid.balance import Balance, factorise
 
 GAMMA = 1 / 4
@@ -18,6 +19,7 @@ TABLEAU = (
 )
 WEIGHTS = np.array([*TABLEAU[-1], GAMMA])
 EMBEDDED = np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])
+BEFORE_END = 1 - 1e-7  # a step may end on a jump, and must see the side that it came from
 
 
 class Step(NamedTuple):
@@ -37,13 +39,14 @@ class Stepper:
         self._dt, self._factors = 0.0, None
 
     def step(self, t: float, p: Array, dt: float) -> Step:
+        check_deadline()
         if dt != self._dt:
             self._factorise(t + dt / 2, dt)
         mass, slopes, rates, masses = self.balance.mass, list[Array](), list[Array](), list[Array]()
         start = mass @ p
         for row in TABLEAU:
             known = start + sum(a * slope for a, slope in zip(row, slopes, strict=True))
-            p, rate = self._solve(t + dt * (sum(row) + GAMMA), known, p)
+            p, rate = self._solve(t + dt * min(sum(row) + GAMMA, BEFORE_END), known, p)
             slopes = [*slopes, (mass @ p - known) / GAMMA]
             rates = [*rates, rate]
             masses = [*masses, self.weights @ p]

@@ -1,26 +1,31 @@
 """A result against simulated paths, which share none of its machinery."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy.stats import ks_2samp
 
 from probflux.arrays import Array
+from probflux.deadline import check_deadline
 from probflux.errors import NotConverged
 from probflux.estimation.course import Course
 from probflux.estimation.exits import Exits
 from probflux.estimation.shape import Shape
+from probflux.grid import MOST_AXES
 from probflux.methods.journey import Journey
-from probflux.methods.request import HOPELESS
+from probflux.model.coefficients import linearised
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Field
 from probflux.model.initial import InitialLaw
 from probflux.model.sde import SDE
 from probflux.results.report import Check
-from probflux.simulation.ensemble import PATHS, Ensemble
+from probflux.simulation.cloud import memory_of
+from probflux.simulation.degeneracy import TINY
+from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.history import looks
 
@@ -28,58 +33,95 @@ RUNS = 6
 MOST_STRIDES = 300  # a longer run is compared as far as these go
 SCHEME = 0.03  # what the simulator's own steps may shift a distribution function by
 SCHEME_AT_WALLS = 0.15
+MOST_ERROR = (
+    0.05  # of a result's own error that excuses a difference. A poor result must not be said to agree
+)
+REFINEMENTS = (1, 4, 16)  # of the simulator's step, while it disagrees: the fault may be its own
 
 
 def stays_put(
-    sde: SDE, shape: Shape, error: float, ensemble: Ensemble, memory: int, rng: np.random.Generator
-) -> Check | None:
-    """Paths that start from a steady density must keep it, however slowly they mix."""
-    if not error < HOPELESS:
-        return None
+    sde: SDE, shape: Shape, error: float, rng: np.random.Generator, ensemble: Ensemble | None = None
+) -> Check:
+    """Paths that start from a steady density must keep it, however slowly they mix.
+
+    `ensemble` holds paths that have found their step already.
+    """
     x = shape.draw(2 * RUNS * PATHS, rng)
-    ensemble = ensemble._replace(courant=ensemble.courant / 2, shared_step=ensemble.shared_step / 2)
-    runs = [ensemble.restarted(part).advance(sde, rng, 2 * memory + 4).x for part in np.split(x[::2], RUNS)]
-    return compared(sde, x[1::2], np.concatenate(runs), error)
+    ensemble = ensemble or Ensemble.at(x[:PATHS], TINY, COURANT).advance(sde, rng, 60)
+    memory = memory_of(sde, ensemble, rng, 16 if sde.dim <= MOST_AXES else 127)
+
+    def at(refinement: int) -> Check:
+        step = float(ensemble.shared_step) / (2 * refinement)
+        finer = ensemble._replace(courant=ensemble.courant / (2 * refinement), shared_step=np.asarray(step))
+        runs = [finer.restarted(part) for part in np.split(x[::2], RUNS)]
+        if refinement > 1:  # paths find their step from the whole cloud, and can miss a stiff well in it
+            slopes = linearised(sde, x[:PATHS], x.std(0))[0]
+            step = min(
+                step,
+                0.2 / np.quantile(np.abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(1) + 1e-300, 0.98),
+            )
+        for stride in range(1, refinement * (2 * memory + 4) + 1):
+            runs = [
+                run.advance(sde, rng, until=stride * STRIDE * step if refinement > 1 else np.inf)
+                for run in runs
+            ]
+        return compared(sde, x[1::2], np.concatenate([run.x for run in runs]), error)
+
+    return _refined(at, REFINEMENTS[: 3 if sde.dim <= MOST_AXES else 2])
 
 
 def keeps_up(journey: Journey, course: Course, error: float, rng: np.random.Generator) -> Check | None:
     """An evolution against paths from its start. None if they can't reach a time that it serves."""
-    if not error < HOPELESS:
-        return None
-    sde, last = journey.sde, None
-    with suppress(NotConverged):
-        x = journey.law.draw(RUNS * PATHS, rng)
-        for last in islice(looks(sde, x, journey.begin, journey.end, rng), 1, MOST_STRIDES):  # noqa: B007
-            pass
-    if last is None or last.t < journey.first:
-        return None
-    shape, mass, _ = course.at(last.t, 0.1, rng)
-    # Few independent paths are left once most have been absorbed.
-    check = compared(sde, shape.draw(RUNS * PATHS, rng), last.x, error + 0.02 * np.sqrt(-np.log(last.mass)))
-    return replace(check, marginals=max(check.marginals, float(abs(mass - last.mass))))
+
+    def at(refinement: int) -> Check | None:
+        sde, last = journey.sde, None
+        with suppress(NotConverged):
+            x = journey.law.draw(RUNS * PATHS, rng)
+            seen = looks(sde, x, journey.begin, journey.end, rng, COURANT / refinement)
+            for last in islice(seen, 1, MOST_STRIDES * refinement):  # noqa: B007
+                pass
+        check_deadline()
+        if last is None or last.t < journey.first:
+            return None
+        shape, mass, _ = course.at(last.t, 0.1, rng)
+        # Few independent paths are left once most have been absorbed.
+        allowed = error + 0.02 * np.sqrt(-np.log(last.mass))
+        check = compared(sde, shape.draw(RUNS * PATHS, rng), last.x, allowed)
+        return replace(check, marginals=max(check.marginals, float(abs(mass - last.mass))))
+
+    return _refined(at, REFINEMENTS[:2])
 
 
 def ends_alike(
     sde: SDE, law: InitialLaw, margin: Field | None, exits: Exits, error: float, rng: np.random.Generator
 ) -> Check | None:
     """A passage against paths, by when they end, and by how many end at each boundary."""
-    if not error < HOPELESS:
-        return None
-    try:
-        times, ways, reached = exit_times(
-            sde, margin, law.draw(4 * PATHS, rng), FINENESS, rng, lambda: True, MOST_STRIDES
-        )
-    except NotConverged:
-        return None
-    shares = np.maximum.accumulate(exits.shares.sum(1))
-    own = np.interp(rng.random(RUNS * PATHS), shares, exits.times, right=np.inf)
-    own, cut = (np.minimum(t, reached)[:, None] for t in (own, times))
-    check = _compared(["the exit time"], Domain.unbounded(1), own, cut, error + SCHEME)
-    ended = np.bincount(ways[times <= reached], minlength=exits.shares.shape[1]) / len(times)
-    # If most times are cut off, their moments rest on a few paths.
-    check = check if ended.sum() > 0.5 else replace(check, means=0.0, spreads=0.0)
-    gap = np.abs(ended - exits.left(np.asarray(reached))).max()
-    return replace(check, marginals=max(check.marginals, float(gap)))
+
+    def at(refinement: int) -> Check | None:
+        x = law.draw(4 * PATHS, rng)
+        try:
+            times, ways, reached = exit_times(
+                sde, margin, x, FINENESS / refinement, rng, lambda: True, MOST_STRIDES * refinement
+            )
+        except NotConverged:
+            check_deadline()
+            return None
+        shares = np.maximum.accumulate(exits.shares.sum(1))
+        own = np.interp(rng.random(RUNS * PATHS), shares, exits.times, right=np.inf)
+        own, cut = (np.minimum(t, reached)[:, None] for t in (own, times))
+        check = _compared(["the exit time"], Domain.unbounded(1), own, cut, error + SCHEME)
+        ended = np.bincount(ways[times <= reached], minlength=exits.shares.shape[1]) / len(times)
+        # If many times are cut off, their moments rest on where that was.
+        check = check if ended.sum() > 0.95 else replace(check, means=0.0, spreads=0.0)
+        gap = np.abs(ended - exits.left(np.asarray(reached))).max()
+        return replace(check, marginals=max(check.marginals, float(gap)))
+
+    return _refined(at, REFINEMENTS[:2])
+
+
+def if_resolved(check: Check | None, rough: bool) -> Check | None:
+    """Paths step over narrow features and jumps. Where there are any, they can confirm but not refute."""
+    return None if rough and check and not check.passed else check
 
 
 def compared(sde: SDE, x: Array, paths: Array, error: float) -> Check:
@@ -87,18 +129,33 @@ def compared(sde: SDE, x: Array, paths: Array, error: float) -> Check:
     return _compared(sde.names, sde.domain, x, paths, error)
 
 
+def _refined(at: Callable[[int], Any], refinements: Sequence[int]) -> Any:
+    check = None
+    for refinement in refinements:
+        check = at(refinement) or check
+        if check is None or check.passed:
+            break
+    return check
+
+
 def _compared(names: Sequence[str], domain: Domain, x: Array, paths: Array, error: float) -> Check:
-    """Moments are of the middle 98%, since tails may be heavy."""
+    """Moments are of the middle 90%, since tails may be heavy, and a small far well may hold the rest."""
     # The simulator does not resolve the layer next to a wall.
     inner = domain.bounds.T + [[0.1], [-0.1]] * np.ptp(np.quantile(x, [0.05, 0.95], 0), axis=0)
     gaps = ks_2samp(np.clip(x, *inner), np.clip(paths, *inner), method="asymp").statistic
-    low, high = np.quantile(x, [0.01, 0.99], 0)
-    own, theirs = np.clip(x, low, high), np.clip(paths, low, high)
-    spread, noise = own.std(0) + 1e-300, 2.5 * np.sqrt(1 / len(x) + 1 / len(paths))
+    noise = 2.5 * np.sqrt(1 / len(x) + 1 / len(paths))
+    # Each sample's quantiles may stand for the other's at a level that is off by the sampling noise.
+    levels, nudges = np.linspace(0.05, 0.95, 91), np.array([-1, 1])[:, None] * noise
+    own = np.quantile(x, levels, 0)
+    theirs = np.clip(
+        own, *np.quantile(paths, np.clip(levels + nudges * np.sqrt(levels * (1 - levels)), 0, 1), 0)
+    )
+    floor = 1e-2 * np.ptp(np.quantile(np.concatenate([x, paths]), [0.001, 0.999], 0), axis=0) + 1e-300
+    spread, other = np.hypot(own.std(0), floor), np.hypot(theirs.std(0), floor)
     return Check(
         variable=names[gaps.argmax()],
         marginals=float(gaps.max()),
         means=float(np.abs((theirs.mean(0) - own.mean(0)) / spread).max()),
-        spreads=float(np.abs((theirs.std(0) - own.std(0)) / spread).max()),
-        allowed=float(noise + error + (SCHEME_AT_WALLS if domain.bounded else SCHEME)),
+        spreads=float(np.abs(np.log(other / spread)).max()),
+        allowed=float(noise + min(error, MOST_ERROR) + (SCHEME_AT_WALLS if domain.bounded else SCHEME)),
     )

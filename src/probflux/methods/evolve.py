@@ -6,6 +6,7 @@ from typing import Any
 
 from probflux.arrays import float64
 from probflux.errors import ModelError
+from probflux.estimation.course import Course
 from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
 from probflux.grid import MOST_AXES
@@ -86,4 +87,4 @@ def evolve(
             ),
             "flow": Method(lambda: flow.solve(journey, tol, order or 0, optimizer, rng(), budget), 10, False),
         }
-        return saver.finish(request.solve(methods, budget))
+        return saver.finish(request.solve(methods, budget, Course.distance))

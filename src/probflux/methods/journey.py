@@ -1,17 +1,21 @@
 """Where and when a solve over time begins."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
+
 from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.methods.short_time import spread_out
+from probflux.model.ends import with_sticky_walls
 from probflux.model.initial import Gaussian, InitialLaw, as_law
 from probflux.model.sde import SDE
-from probflux.model.start import confined, require_inside
+from probflux.model.start import confined, require_inside, share_outside
+
+SHORTEST = 1e-60  # of times. Their squares and inverses must stay within the range of numbers
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,13 @@ class Journey:
         cls, sde: SDE, law: InitialLaw, end: float, tol: float, region: Callable[[Array], Array] | None = None
     ) -> Self:
         begin = first = error = 0.0
+        cut = share_outside(law, sde.domain, region)
         if isinstance(law, Gaussian) and law.singular:
             first = end / 100
             begin, law, error = spread_out(sde, law, first, tol / 20, region)
-        return cls(sde, confined(law, sde.domain), begin, first, end, error)
+        law = confined(law, sde.domain)
+        sde = with_sticky_walls(sde, law.draw(256, np.random.default_rng(0)), end)
+        return cls(sde, law, begin, first, end, error + 2 * cut)
 
 
 def start_of(sde: SDE, initial: Any) -> InitialLaw:
@@ -43,5 +50,7 @@ def start_of(sde: SDE, initial: Any) -> InitialLaw:
 
 
 def require_time(t_end: Any) -> None:
-    if not (isinstance(t_end, Real) and 0 < float(t_end) < math.inf):
-        raise ModelError(f"t_end must be a positive time, not {t_end!r}")
+    if isinstance(t_end, bool) or not (isinstance(t_end, Real) and SHORTEST <= t_end <= 1 / SHORTEST):  # type: ignore[operator]
+        raise ModelError(
+            f"t_end must be a positive time, from {SHORTEST:g} to {1 / SHORTEST:g}, not {t_end!r:.80}"
+        )

@@ -17,11 +17,13 @@ from probflux.fitting.budget import Budget
 from probflux.methods.cross_check import compared
 from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
-from probflux.model.checks import field_at, require_finite
+from probflux.model.checks import require_finite
+from probflux.model.coefficients import drift_at, noise_at
 from probflux.model.frame import Frame
 from probflux.model.initial import is_of_gaussians, parts_of
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
+from probflux.model.stops import Stops
 from probflux.simulation.history import LOOKS, PATHS, History, follow
 
 NODES = 256  # and their mirror images
@@ -67,8 +69,8 @@ def _moved(journey: Journey, rng: np.random.Generator, budget: Budget) -> Moving
             steps = nodes @ np.linalg.cholesky(moments[:, 1:]).T
         except np.linalg.LinAlgError:  # the integrator then takes a shorter step
             return np.nan * moments
-        drift = field_at(dynamics.ito_drift, moments[:, 0] + steps, t)[..., 0]
-        noise = field_at(dynamics.noise, moments[:, 0] + steps[: 1 if dynamics.additive else None], t)
+        drift = drift_at(sde, moments[:, 0] + steps, t)
+        noise = noise_at(sde, moments[:, 0] + steps[: 1 if dynamics.additive else None], t)
         stretch = (drift - drift.mean(0)).T @ steps / len(steps)
         return np.column_stack([drift.mean(0), stretch + stretch.T + (noise @ noise.mT).mean(0)])
 
@@ -85,22 +87,34 @@ def _moved(journey: Journey, rng: np.random.Generator, budget: Budget) -> Moving
 
     origin, sds = first * (np.arange(sde.dim + 1) == 0), np.sqrt(np.diagonal(first[..., 1:], 0, 1, 2))
     sizes = sds[..., None] * np.insert(sds, 0, 1, axis=1)[:, None]
-    span = journey.begin, journey.end
-    found = solve_ivp(
-        counted,
-        span,
-        (first - origin).ravel(),
-        rtol=1e-7,
-        atol=1e-7 * sizes.ravel(),
-        max_step=journey.end / LOOKS,
-        first_step=1e-9 * (journey.begin or journey.end),
+    stops, times, states, changes = (
+        Stops(sde, journey.end),
+        [journey.begin],
+        [(first - origin).ravel()],
+        list[Array](),
     )
-    if not found.success:
-        raise NotConverged(f"the moments run away near t = {found.t[-1]:.3g}")
-    changes = np.reshape(
-        [rates(t, flat) for t, flat in zip(found.t, found.y.T, strict=True)], (-1, *first.shape)
+    while times[-1] < journey.end:
+        start, moments = times[-1], origin + states[-1].reshape(first.shape)
+        x = np.concatenate([part[:, 0] + nodes[:8] * np.sqrt(np.diag(part[:, 1:])) for part in moments])
+        stop = stops.next(start, min(start + journey.end / LOOKS, journey.end), x)
+        inner = start + 1e-7 * (stop - start), stop - 1e-7 * (stop - start)  # either end may be a jump
+        found = solve_ivp(
+            lambda t, flat, inner=inner: counted(np.clip(t, *inner), flat),
+            (start, stop),
+            states[-1],
+            rtol=1e-7,
+            atol=1e-7 * sizes.ravel(),
+            first_step=min(stop - start, 3 * np.diff(times[-3:]).max(initial=1e-9 * (start or stop))),
+        )
+        if not found.success:
+            raise NotConverged(f"the moments run away near t = {found.t[-1]:.3g}")
+        # The rates may differ on the two sides of a stop, so it stands twice.
+        times, states = [*times[: len(changes)], *found.t], [*states[: len(changes)], *found.y.T]
+        changes += [rates(np.clip(t, *inner), flat) for t, flat in zip(found.t, found.y.T, strict=True)]
+    shape = (-1, *first.shape)
+    return MovingGaussians(
+        weights, np.array(times), origin + np.reshape(states, shape), np.reshape(changes, shape)
     )
-    return MovingGaussians(weights, found.t, origin + found.y.T.reshape(changes.shape), changes)
 
 
 def _residuals(sde: SDE, course: MovingGaussians, t: float, x: Array) -> Array:

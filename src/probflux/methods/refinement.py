@@ -58,26 +58,30 @@ def refine(
     verdicts: list[Verdict] = []
     enough, hidden = aim / (3 if warm else 8), 2.0  # the error is about `hidden` times a glance
     slow = not warm and problem.glance(network) > max(0.05, 2 * aim)
+    judging = 0.0  # the seconds that the last verdict took
     while True:
-        if slow:
+        if slow and budget.on_time(3 * judging):
             budget.stage("growing")
             network = problem.grown(network, not verdicts, rng)
         losses: list[float] = []
         batches = problem.batches(network, max(2, -(-3 * len(network.parameters) // CHUNK)) * CHUNK, rng)
         optimiser = gauss_newton(network, batches, damping=1e-2 if verdicts or warm else 1e-1)
         most = ROUND_STEPS // 3 if warm and not verdicts else ROUND_STEPS
-        for step in budget.run("fitting", optimiser, most):
-            network, losses = step[0], [*losses, step[1]]
-            if losses[-1] < enough or (len(losses) % 3 == 0 and hidden * problem.glance(network) < aim):
-                break
+        with budget.limited(1, reserve=judging):
+            for step in budget.run("fitting", optimiser, most):
+                network, losses = step[0], [*losses, step[1]]
+                if losses[-1] < enough or (len(losses) % 3 == 0 and hidden * problem.glance(network) < aim):
+                    break
         steps += len(losses)
         budget.stage("checking")
+        began = budget.elapsed
         verdicts.append(problem.examine(network, aim))
+        judging = budget.elapsed - began
         errors = [verdict.error for verdict in verdicts]
         budget.reached(min(errors))
         stalled = len(errors) > PATIENCE and min(errors[-PATIENCE:]) > 0.9 * min(errors[:-PATIENCE])
         best = min(reversed(verdicts), key=lambda verdict: verdict.error)  # in a tie, the latest
-        if errors[-1] <= aim or stalled or not budget.on_time():
+        if errors[-1] <= aim or stalled or not budget.on_time(2 * judging):
             return best, steps
         keep(best)
         enough = losses[-1] * aim / errors[-1] / 2

@@ -2,21 +2,23 @@
 
 import sys
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from probflux.errors import ModelError, NotConverged, unknown
+from probflux.deadline import OutOfTime
+from probflux.errors import ModelError, NotConverged, require_seed, unknown
 from probflux.fitting.budget import Budget
 from probflux.model.equations import MOST_VARIABLES
 from probflux.model.sde import SDE
-from probflux.results.report import Check, Report
+from probflux.results.report import BELIEVABLE, Check, Report
 
 HOPELESS = 0.5  # an error at which a check against simulation has nothing to add
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
+OTHER_WAYS = "Try another seed or method, or take the statistics that you need from simulate"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,15 @@ class Outcome:
     steps: int
     potential: float | None = None
     check: Check | None = None
+    unchecked: bool = False  # time ran out before the check
+
+    def checked(self, check: Callable[[], Check | None], budget: Budget) -> "Outcome":
+        """Add a check against simulation, unless the result is too poor for one to say anything."""
+        budget.stage("checking against simulation")
+        try:
+            return replace(self, check=check() if self.error < HOPELESS else None)
+        except OutOfTime:
+            return replace(self, unchecked=True)
 
     @property
     def parts(self) -> dict[str, float]:
@@ -43,6 +54,10 @@ class Outcome:
     @property
     def agrees(self) -> bool:
         return self.check is None or self.check.passed
+
+
+class Declined(NotConverged):
+    """A method found that the model is not of its kind. Another one's complaint says more."""
 
 
 class Method(NamedTuple):
@@ -68,18 +83,22 @@ class Request:
             raise ModelError(f"tol must be a positive number, up to 2, not {self.tol!r}")
         if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
             raise ModelError(f"max_seconds must be a positive number, not {self.max_seconds!r}")
-        if not isinstance(self.seed, Integral) or self.seed < 0:
-            raise ModelError(f"the seed must be a whole number from 0 up, not {self.seed!r}")
+        require_seed(self.seed)
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
     def require_method(self, methods: Collection[str]) -> None:
-        if self.method not in ("auto", *methods):
+        if not isinstance(self.method, str) or self.method not in ("auto", *methods):
             raise ModelError(unknown("method", self.method, ["auto", *methods]))
 
-    def solve(self, methods: Mapping[str, Method], budget: Budget) -> Outcome:
-        """Run the method asked for. "auto" tries those that serve, in order, until one is good enough."""
+    def solve(
+        self, methods: Mapping[str, Method], budget: Budget, distance: Callable[[Any, Any], float]
+    ) -> Outcome:
+        """Run the method asked for. "auto" tries those that serve, in order, until one is good enough.
+
+        `distance` measures how far apart two methods' solutions are, in the sense of `tol`.
+        """
         self.require_method(methods)
         asked = [
             m for name, m in methods.items() if self.method == name or (self.method == "auto" and m.automatic)
@@ -94,28 +113,25 @@ class Request:
             if best and best.agrees and best.error <= max(SAFE * self.tol, method.finest):
                 continue
             try:
-                with budget.limited(1 if method is able[-1] else method.share):
+                with budget.enforced(), budget.limited(1 if method is able[-1] else method.share):
                     found = method.solve()
-                best = min(
-                    best or found,
-                    found,
-                    key=lambda outcome: (outcome.error >= HOPELESS, not outcome.agrees, outcome.error),
-                )
+                    best = _better(best, found, distance) if best else found
             except (NotConverged, ModelError) as miss:
-                if isinstance(miss, ModelError) and method is able[0]:
+                if isinstance(miss, ModelError) and not best and all(isinstance(m, Declined) for m in misses):
                     raise
                 misses.append(miss)
-            if not budget.on_time():
+            if not budget.on_time() and (best or not isinstance(misses[-1], Declined)):
                 break
         if best is None:
-            raise misses[0]
+            raise min(misses, key=lambda miss: isinstance(miss, Declined))
         return best
 
     def report(self, outcome: Outcome, budget: Budget, finished: bool = True) -> Report:
+        failure = self._failure(outcome, budget) if finished else "the solve was still running. Resume it"
         return Report(
             method=outcome.method,
             calculus=self.sde.calculus,
-            converged=bool(finished and outcome.agrees and outcome.error <= SAFE * self.tol),
+            converged=not failure,
             error=outcome.error,
             tol=float(self.tol),
             error_parts=outcome.parts,
@@ -127,19 +143,39 @@ class Request:
             | {name: version(name) for name in ("probflux", "jax")},
             potential=outcome.potential,
             check=outcome.check,
+            failure=failure,
         )
 
     def deliver(self, result: Any, budget: Budget) -> Any:
-        if (report := result.report).converged:
+        if result.report.converged and not budget.interrupted:
             return result
-        cause = "the solve could get no closer"
-        if budget.ran_out:
-            cause = (
-                "the solve was interrupted"
-                if budget.interrupted
-                else f"max_seconds = {self.max_seconds:g} ran out"
-            )
-        message = f"the estimated error is {report.error:.2g}, not safely under tol = {self.tol:g}: {cause}"
-        if report.check and not report.check.passed:
-            message = f"the result disagrees with simulation: {report.check}"
-        raise NotConverged(message, result, budget.interrupted)
+        raise NotConverged(result.report.failure or "the solve was interrupted", result, budget.interrupted)
+
+    def _failure(self, outcome: Outcome, budget: Budget) -> str:
+        """Say what keeps an outcome from being called converged, and what to try. Empty if nothing does."""
+        if not outcome.agrees:
+            return f"the result disagrees with simulation: {outcome.check}. {OTHER_WAYS}"
+        if outcome.error <= SAFE * self.tol:
+            return "max_seconds ran out before the result was checked. Allow more time" * outcome.unchecked
+        missed = f"the estimated error is {outcome.error:.2g}, not safely under tol = {self.tol:g}: "
+        if budget.interrupted:
+            return missed + "the solve was interrupted. Run it again, from its checkpoint if it has one"
+        remedy = (
+            f"Ask for tol = {1.4 * outcome.error:.2g}, if that will do"
+            if outcome.error < HOPELESS / 2
+            else OTHER_WAYS
+        )
+        if budget.ran_out or outcome.unchecked:
+            return missed + f"max_seconds = {self.max_seconds:g} ran out. Allow more time. {remedy}"
+        part = max(outcome.parts, key=lambda name: outcome.parts[name])
+        return missed + f"the {outcome.method} method could not lower the part called {part}. {remedy}"
+
+
+def _better(one: Outcome, other: Outcome, distance: Callable[[Any, Any], float]) -> Outcome:
+    """Choose between two methods' outcomes. If both look sound but they differ, that counts as error."""
+    best, rest = sorted((one, other), key=lambda own: (own.error >= HOPELESS, not own.agrees, own.error))
+    if rest.agrees and rest.error < BELIEVABLE:
+        gap = distance(best.solution, rest.solution)
+        if gap > 2 * (best.error + rest.error):
+            return replace(best, error_parts=best.error_parts | {"methods": gap})
+    return best

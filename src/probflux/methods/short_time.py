@@ -4,13 +4,12 @@ from collections.abc import Callable
 from itertools import takewhile
 from math import factorial
 
-import jax
 import numpy as np
 
-from probflux.arrays import Array, compiled
+from probflux.arrays import Array
 from probflux.errors import ModelError
-from probflux.model.checks import field_at, require_finite
-from probflux.model.dynamics import Dynamics
+from probflux.model.checks import require_finite
+from probflux.model.coefficients import drift_at, linearised, noise_at
 from probflux.model.initial import Gaussian
 from probflux.model.sde import SDE
 
@@ -23,9 +22,9 @@ def spread_out(
     The law keeps clear of `region`, and of every wall that the start does not lie on.
     """
     require_finite(sde, law.mean[None])
-    dynamics, domain = sde.dynamics, sde.domain
-    drift, noise = (field_at(part, law.mean[None])[0] for part in (dynamics.ito_drift, dynamics.noise))
-    slope = np.asarray(_slope(dynamics, law.mean))
+    domain, [noise] = sde.domain, noise_at(sde, law.mean[None])
+    [slope], [drift] = linearised(sde, law.mean[None], np.ones(sde.dim))
+    drift = drift[:, None]
     if not np.isfinite(slope).all():
         raise ModelError("the drift must be smooth at a point start")
     exact = np.diag(law.cov) == 0
@@ -34,7 +33,7 @@ def spread_out(
     nodes, weights = np.polynomial.legendre.leggauss(8)
     normals = np.random.default_rng(0).standard_normal((512, sde.dim))
 
-    def linearised(t: float) -> tuple[Gaussian, Array]:
+    def law_at(t: float) -> tuple[Gaussian, Array]:
         """The law, and steps from its mean to points that follow it."""
         flows, shares = _flow(slope * (t * (nodes + 1) / 2)[:, None, None]), t * weights / 2
         whole, kicks = _flow(slope * t), flows @ noise
@@ -43,7 +42,7 @@ def spread_out(
         return later, normals * np.sqrt(np.diag(covariance))
 
     def is_clear(t: float) -> bool:
-        later, steps = linearised(t)
+        later, steps = law_at(t)
         wide = np.concatenate([later.mean + steps * np.where(exact, k, 1) for k in (1, 2.5)])
         beyond = np.stack([wide.min(0) < domain.bounds[:, 0], wide.max(0) > domain.bounds[:, 1]], 1)
         round_trip = exact & (np.ptp(steps, axis=0) > np.ptp(domain.bounds, axis=1))
@@ -53,7 +52,7 @@ def spread_out(
     latest = min(first / 1.5, 0.1 / (np.abs(np.linalg.eigvals(slope)).max() + 1e-40))
     times = latest / 4.0 ** np.arange(30 if np.isfinite(first) else 120)[::-1]
     for t in reversed(list(takewhile(is_clear, times))):
-        if (later := linearised(t)[0]).singular:
+        if (later := law_at(t)[0]).singular:
             raise ModelError(
                 "from this start the noise does not reach every variable at once. Give each one an sd, "
                 "or move the start off a wall where the noise vanishes"
@@ -64,8 +63,8 @@ def spread_out(
         x = later.draw(512, np.random.default_rng(0))
         x = np.where(domain.periodic, x, domain.fold(x))
         whitening = np.linalg.inv(np.linalg.cholesky(later.cov))
-        bend = field_at(dynamics.ito_drift, x, t) - drift - slope @ (x - law.mean)[..., None]
-        own, frozen = whitening @ field_at(dynamics.noise, x, t), whitening @ noise
+        bend = drift_at(sde, x, t)[..., None] - drift - slope @ (x - law.mean)[..., None]
+        own, frozen = whitening @ noise_at(sde, x, t), whitening @ noise
         left_out = [whitening @ bend, own @ own.mT - frozen @ frozen.T]
         if on_wall.any():  # the drift piles mass on it, and a bounce moves the variables that are tied to it
             sds = np.sqrt(np.diag(later.cov))
@@ -75,11 +74,6 @@ def spread_out(
         if (error := float(np.fmin(t * size, 2) * np.sqrt(t / first))) <= precision:
             return t, later, error
     raise ModelError("the model changes too fast near this point start: give each variable an sd")
-
-
-@compiled
-def _slope(dynamics: Dynamics, x: Array) -> Array:
-    return jax.jacfwd(dynamics.ito_drift, 1)(np.zeros(()), x)
 
 
 def _flow(a: Array) -> Array:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probflux.arrays import Array, float64
-from probflux.errors import ModelError, NotConverged
+from probflux.errors import ModelError, NotConverged, require_seed
 from probflux.methods.journey import require_time, start_of
 from probflux.model.checks import require_finite
+from probflux.model.ends import with_sticky_walls
 from probflux.model.sde import SDE
 from probflux.model.start import confined
+from probflux.model.stops import Stops
 from probflux.simulation.degeneracy import TINY
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 
@@ -30,10 +32,11 @@ def simulate(sde: SDE, t_end: float, paths: int, initial: Any, times: int, seed:
         raise ModelError("paths must be a whole number from 1 up, and times one from 2 up")
     if paths * times * sde.dim > MOST_NUMBERS:
         raise ModelError(f"paths × times × variables may be at most {MOST_NUMBERS:,}")
-    rng, t = np.random.default_rng(seed), np.linspace(0, t_end, times)
+    rng, t = np.random.default_rng(require_seed(seed)), np.linspace(0, t_end, times)
     # The step is found from the cloud's spread, which takes a full ensemble.
     x = confined(start_of(sde, initial), sde.domain).draw(max(paths, PATHS), rng)
     require_finite(sde, x)
+    sde, stops = with_sticky_walls(sde, x, t_end), Stops(sde, t_end)
     ensemble, strides, rows = Ensemble.at(x, TINY, COURANT / 4), 0, [x[:paths]]
     luck = rng.random(paths)
     for until in t[1:]:
@@ -42,7 +45,8 @@ def simulate(sde: SDE, t_end: float, paths: int, initial: Any, times: int, seed:
             ensemble = ensemble._replace(
                 own_step=np.minimum(ensemble.own_step, longest), shared_step=np.asarray(longest)
             )
-            ensemble, strides = ensemble.advance(sde, rng, until=until), strides + 1
+            stop = stops.next(ensemble.clock.min() + 1e-12 * t[1], until, ensemble.x)
+            ensemble, strides = ensemble.advance(sde, rng, until=stop), strides + 1
             if strides > MOST_STRIDES or ensemble.own_step.min() < 1e-14 * ensemble.clock.min():
                 raise NotConverged(f"paths escape to infinity, or need too many steps, near t = {until:.3g}")
         rows.append(np.where((ensemble.survival[:paths] > luck)[:, None], ensemble.x[:paths], np.nan))

@@ -6,9 +6,11 @@ from typing import Any
 
 from probflux.arrays import float64
 from probflux.errors import ModelError
+from probflux.estimation.shape import Shape
 from probflux.fitting.adam import Adam
 from probflux.fitting.budget import Budget
 from probflux.grid import MOST_AXES
+from probflux.methods import quadrature
 from probflux.methods.checkpoint import Checkpoint
 from probflux.methods.grid import steady as grid
 from probflux.methods.paths import steady as paths
@@ -19,7 +21,7 @@ from probflux.model.sde import SDE
 from probflux.results.density import Density
 from probflux.results.report import Report
 
-METHODS = ("grid", "score", "paths")
+METHODS = ("quadrature", "grid", "score", "paths")
 
 
 @float64
@@ -38,7 +40,7 @@ def steady(
     constant: str = "importance",
     constant_points: int = 20_000,
 ) -> Density:
-    """The steady density of `sde`, to an L1 error of `tol`, by the method "grid", "score" or "paths".
+    """The steady density of `sde`, to an L1 error of `tol`, by "quadrature", "grid", "score" or "paths".
 
     Raises `NotConverged`, with the best result, if `tol` is missed, and `NoSteadyState` if there is none.
 
@@ -68,7 +70,13 @@ def steady(
         saver, rng = Checkpoint(checkpoint, Density, density, request, budget), request.rng
         shape = earlier.shape if (earlier := saver.earlier or start) else None
         methods = {
-            "grid": Method(lambda: grid.solve(sde, tol, rng(), budget), MOST_AXES, share=0.5),
+            "quadrature": Method(lambda: quadrature.solve(sde, tol, rng(), budget), 1),
+            "grid": Method(
+                lambda: grid.solve(sde, tol, rng(), budget),
+                MOST_AXES,
+                finest=2e-3 * (sde.dim == 1),
+                share=0.5,
+            ),
             "score": Method(
                 lambda: score.solve(sde, tol, recipe, shape, saver.keep, rng(), budget), finest=2e-3
             ),
@@ -76,4 +84,4 @@ def steady(
                 lambda: paths.solve(sde, tol, rng(), budget), 4, not sde.domain.bounded, finest=0.04
             ),
         }
-        return saver.finish(request.solve(methods, budget))
+        return saver.finish(request.solve(methods, budget, Shape.distance))

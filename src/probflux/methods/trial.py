@@ -5,8 +5,9 @@ import numpy as np
 from probflux.arrays import float64
 from probflux.grid import MOST_AXES
 from probflux.methods.journey import start_of
-from probflux.model.checks import require_continuous, require_finite, require_precision
-from probflux.model.ends import require_sound_ends
+from probflux.model.checks import require_continuous_noise, require_finite, require_precision, require_smooth
+from probflux.model.ends import require_no_bounce
+from probflux.model.features import boxes_between, find_features
 from probflux.model.sde import SDE
 from probflux.simulation.burn_in import origin_of
 from probflux.simulation.degeneracy import TINY
@@ -26,6 +27,10 @@ def try_out(sde: SDE) -> None:
     # Paths are turned back where the model is not finite, so look a little beyond them.
     x = sde.domain.fold(x + 0.3 * (x - np.median(x, 0)))
     require_finite(sde, x)
-    require_sound_ends(sde, x)
-    require_continuous(sde, x, 0.0, noise_only=sde.dim <= MOST_AXES)  # the grid takes a drift that jumps
+    require_no_bounce(sde, x)
+    if sde.dim > MOST_AXES:
+        require_smooth(sde, x)
+    else:  # the grid takes a drift that jumps
+        boxes = boxes_between(*np.linspace(x.min(0), x.max(0), 17).T, np.zeros(1))
+        require_continuous_noise(sde, find_features(sde, *boxes, x.std(0) + TINY))
     require_precision(sde, x)

@@ -5,8 +5,8 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.model.chart import ASINH, LOG, LOGIT, SOFTPLUS, STRAIGHT, Chart
-from probflux.model.checks import field_at
-from probflux.model.domain import ABSORBING, OPEN, REFLECTING, Face
+from probflux.model.coefficients import TERMS, values
+from probflux.model.domain import ABSORBING, OPEN, REFLECTING, STICKY, Face
 from probflux.model.ends import PROBES, noise_order, require_reachable
 from probflux.model.sde import SDE
 
@@ -22,7 +22,7 @@ def chart_for(sde: SDE, x: Array, t: float = 0.0, hot: Array | None = None) -> C
     domain, centre = sde.domain, np.median(x, 0)
     width = 2 * np.median(np.abs(x - centre), 0) + 1e-300
     logarithmic = np.zeros((sde.dim, 2), bool)
-    for face in domain.faces(REFLECTING):
+    for face in domain.faces(REFLECTING, STICKY):
         logarithmic[face] = noise_order(sde, face, x, t) > 0.5
     require_reachable(sde, x, 0.02, t)
     for axis, side in domain.faces(ABSORBING):
@@ -54,9 +54,7 @@ def _is_heavy(sde: SDE, face: Face, x: Array, t: float, width: Array) -> bool:
     (axis, side), powers = face, []
     for distance in (2 * side - 1) * width[axis] * np.array([1e3, 1e4]):
         far = x + distance * np.eye(sde.dim)[axis]
-        drift, noise = (
-            field_at(part, far, t)[:, axis] for part in (sde.dynamics.ito_drift, sde.dynamics.noise)
-        )
+        drift, diffusion = values(sde, TERMS, far, t).T[[axis, sde.dim + axis]]
         with np.errstate(all="ignore"):
-            powers.append(np.median(-2 * distance * drift[:, 0] / (noise**2).sum(1)))
+            powers.append(np.median(-distance * drift / diffusion))
     return bool(-1 < powers[1] < min(2 * abs(powers[0]) + 1, LIGHT))

@@ -6,11 +6,16 @@ import jax
 import numpy as np
 
 from probflux.arrays import CHUNK, Array, compiled, in_chunks
-from probflux.errors import ModelError
+from probflux.errors import ModelError, NotConverged
+from probflux.model.coefficients import TERMS, drift_at, noise_at, values
 from probflux.model.dynamics import Field
+from probflux.model.features import Features, find_features
 from probflux.model.functions import FLOAT32_REMEDY, TracedField
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
+
+NARROWEST = 100  # a mesh-free method's points are sure to meet a feature of this fraction of the spread
+NOTICEABLE = 3e-3  # the change of log p from which a narrower one is a reason to refuse
 
 
 def field_at(field: Field, x: Array, t: float = 0.0) -> Array:
@@ -19,28 +24,36 @@ def field_at(field: Field, x: Array, t: float = 0.0) -> Array:
     return values if values.ndim == 3 else values.reshape(len(x), -1, 1)
 
 
-def is_finite(sde: SDE, x: Array) -> Array:
-    return np.all(
-        [np.isfinite(field_at(f, x)).all((1, 2)) for f in (sde.dynamics.drift, sde.dynamics.noise)], 0
-    )
+def is_finite(sde: SDE, x: Array, t: float = 0.0) -> Array:
+    return np.isfinite(drift_at(sde, x, t)).all(1) & np.isfinite(noise_at(sde, x, t)).all((1, 2))
 
 
 def require_finite(sde: SDE, x: Array, t: float = 0.0) -> None:
-    for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
-        for point, axis in np.argwhere(~np.isfinite(field_at(field, x, t)).all(2))[:1]:
+    """Refuse a model that has no value at one of the points, and say whether the place or the time is why."""
+    for what, found in (("noise", noise_at(sde, x, t)), ("drift", drift_at(sde, x, t)[..., None])):
+        for point, axis in np.argwhere(~np.isfinite(found).all(2))[:1]:
             # Paths begin a hair from the origin.
             place = (
                 "beside the origin" if 0 < np.abs(x[point]).max() < 1e-50 else f"at {sde.describe(x[point])}"
             )
-            cause = f"the {what} of {sde.names[axis]} is not finite {place}. Check its parameters. "
+            cause = f"{place}. Check its parameters. "
             cause += "If a variable can't be negative, say so in the domain: x = { lower = 0 }"
+            if sde.time_dependent and any(
+                is_finite(sde, x[[point]], other)[0] for other in (t + 1e-3, t / 2)
+            ):
+                cause = f"at t = {t:.4g}. Shift the time away from there, as with t + 1e-6 for t"
+            cause = f"the {what} of {sde.names[axis]} is not finite {cause}"
             raise ModelError(sde.equations.lines[axis].complaint(cause) if sde.equations else cause)
 
 
-def require_continuous(sde: SDE, x: Array, t: float, noise_only: bool = False) -> None:
-    """Refuse coefficients that jump between the points `x`. Derivatives miss a jump, and so would the fit."""
-    if noise_only and sde.dynamics.additive:
-        return
+def require_continuous_noise(sde: SDE, features: Features) -> None:
+    """Refuse a noise that jumps, where the density would jump too, by an amount that the calculus decides."""
+    for point in features.noise_jumps[:1]:
+        raise _jump(sde, "the noise", point[:-1])
+
+
+def require_smooth(sde: SDE, x: Array, t: float = 0.0, wells: Array = ()) -> None:
+    """Refuse what a mesh-free fit would miss between the points `x`: a jump, or a very narrow feature."""
     operator, rng = Operator.unscaled(sde), np.random.default_rng(0)
     start, end = rng.choice(x, (2, 64))
     start[:2], end[:2] = x[x.argmin(0)[[0, -1]]], x[x.argmax(0)[[0, -1]]]
@@ -50,16 +63,56 @@ def require_continuous(sde: SDE, x: Array, t: float, noise_only: bool = False) -
         points = np.linspace(start, end, 32, axis=1)
         found = operator.at(points.reshape(-1, sde.dim), t)
         diagonal = np.broadcast_to(np.diagonal(found.diffusion, 0, 1, 2), found.transport.shape)
-        values = np.nan_to_num(np.hstack([found.transport * (not noise_only), diagonal])).reshape(64, 32, -1)
-        size = np.abs(values).mean((0, 1)) + 1e-300 if size is None else size
-        roughness = (np.abs(np.diff(values, 3, axis=1)) / size).max(2)
+        terms = np.nan_to_num(np.hstack([found.transport, diagonal])).reshape(64, 32, -1)
+        size = np.abs(terms).mean((0, 1)) + 1e-300 if size is None else size
+        roughness = (np.abs(np.diff(terms, 3, axis=1)) / size).max(2)
         start, end = points[lines, roughness.argmax(1)], points[lines, roughness.argmax(1) + 3]
     if roughness.max() > 3e-3:
-        place = sde.describe(start[roughness.max(1).argmax()])
+        raise _jump(sde, "the drift, the noise or the noise's slope", start[roughness.max(1).argmax()])
+    for axis in np.flatnonzero(seams(sde, x, t).any(1)):
         raise ModelError(
-            f"the drift, the noise or the noise's slope jumps near {place}. "
-            "Smooth it, as with tanh(x/0.05) for sign(x)"
+            f"the model does not repeat with the period of {sde.names[axis]}, so it jumps where the ends "
+            "meet. Only the grid, in one and two variables, takes a drift that jumps"
         )
+    if sde.equations and (place := _narrowest(sde, x, t, wells)) is not None:
+        raise NotConverged(
+            f"the model changes near {sde.describe(place)} over less than 1/{NARROWEST} of the density's "
+            "width, which is too narrow for a mesh-free method. Widen that feature"
+        )
+
+
+def seams(sde: SDE, x: Array, t: float = 0.0) -> Array:
+    """Say whether the drift, and whether the diffusion, jump where each periodic variable's ends meet."""
+    found, x = np.zeros((sde.dim, 2), bool), np.resize(x[:: len(x) // 64 + 1], (3, 64, sde.dim))
+    for axis in np.flatnonzero(sde.domain.periodic):
+        (lower, upper), probes = sde.domain.bounds[axis], x[[0, 0, 0]]
+        probes[..., axis] = (
+            lower + (upper - lower) * np.linspace([1e-9, 1 - 1e-9, 0], [1e-9, 1 - 1e-9, 1], 64).T
+        )
+        terms = values(sde, TERMS, probes.reshape(-1, sde.dim), t).reshape(3, 64, -1)
+        jumps = (np.abs(terms[0] - terms[1]) > 1e-3 * np.abs(np.nan_to_num(terms)).max((0, 1))).any(0)
+        found[axis] = jumps[: sde.dim].any(), jumps[sde.dim :].any()
+    return found
+
+
+def _narrowest(sde: SDE, x: Array, t: float, wells: Array) -> Array | None:
+    """Search lines along each axis, through the wells and a few points, for a feature too narrow to fit."""
+    scale, through = x.std(0), np.array([np.r_[point, t] for point in (*x[:: len(x) // 8 + 1], *wells[:8])])
+    for axis, column in enumerate(x.T):
+        # Clear of the walls, where a model may well be singular.
+        edges = np.linspace(np.quantile(column, 0.002), np.quantile(column, 0.998), 9)
+        lower, upper = (through.repeat(8, 0) for _ in range(2))
+        lower[:, axis], upper[:, axis] = np.resize(edges[:-1], len(lower)), np.resize(edges[1:], len(lower))
+        found = find_features(sde, lower, upper, scale, NOTICEABLE)
+        for first, last, spacing in found.details[axis]:
+            room = np.abs(first - sde.domain.bounds[axis]).min()
+            if 4 * spacing < min(scale[axis] / NARROWEST, room / NARROWEST):
+                return found.places[np.abs(found.places[:, axis] - (first + last) / 2).argmin(), :-1]
+    return None
+
+
+def _jump(sde: SDE, what: str, point: Array) -> ModelError:
+    return ModelError(f"{what} jumps near {sde.describe(point)}. Smooth it, as with tanh(x/0.05) for sign(x)")
 
 
 def require_precision(sde: SDE, x: Array) -> None:

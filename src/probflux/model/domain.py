@@ -13,6 +13,7 @@ from probflux.model.indices import by_variable
 from probflux.model.parser import constant
 
 OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
+STICKY = "sticky"  # what a solver makes of a reflecting wall at which paths die out, and then stay
 SIDES = ("lower", "upper")
 KEYS = (*SIDES, "lower_wall", "upper_wall", "periodic")
 

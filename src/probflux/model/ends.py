@@ -1,11 +1,13 @@
 """How a model behaves at its walls and far out, seen from some typical points."""
 
+import copy
+
 import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import ModelError, NoSteadyState
-from probflux.model.checks import field_at
-from probflux.model.domain import ABSORBING, OPEN, REFLECTING, SIDES, Face
+from probflux.model.coefficients import TERMS, drift_at, values
+from probflux.model.domain import ABSORBING, OPEN, REFLECTING, SIDES, STICKY, Domain, Face
 from probflux.model.sde import SDE
 
 PROBES = 64
@@ -37,56 +39,90 @@ def require_reachable(sde: SDE, x: Array, most: float, t: float = 0.0) -> None:
             )
 
 
-def require_held(sde: SDE, centre: float, width: float) -> None:
-    """In one dimension, refuse a model whose far tail can't be normalised, however high the barrier."""
+def unheld_sides(sde: SDE, centre: float, width: float) -> list[int]:
+    """In one dimension, the sides on which the far tail can't be normalised, however high the barrier."""
+    sides = []
     for _, side in sde.domain.faces(OPEN) if sde.dim == 1 else ():
         distances = (2 * side - 1) * width * np.geomspace(1e5, 1e12, 24)
-        fields = sde.dynamics.ito_drift, sde.dynamics.noise
-        drift, noise = (field_at(part, centre + distances[:, None])[:, 0] for part in fields)
+        drift, diffusion = values(sde, TERMS, centre + distances[:, None]).T
         with np.errstate(all="ignore"):
-            diffusion = (noise**2).sum(1) / 2
-            powers = (
-                np.gradient(np.log(diffusion), np.log(np.abs(distances)))
-                - distances * drift[:, 0] / diffusion
-            )
-        if (powers < 1 + 1e-6).all():
-            raise NoSteadyState(
-                f"there is no steady state: {sde.names[0]} escapes to infinity, "
-                "or has a tail too heavy to normalise"
-            )
+            powers = np.gradient(np.log(diffusion), np.log(np.abs(distances))) - distances * drift / diffusion
+        sides += [side] * bool((powers < 1 + 1e-6).all())
+    return sides
 
 
-def require_sound_ends(sde: SDE, x: Array, t: float = 0.0) -> None:
-    """Refuse a periodic variable whose model is not periodic, and a wall that would need a bounce."""
-    x, domain = x[:: len(x) // PROBES + 1], sde.domain
-    for axis in np.flatnonzero(domain.periodic).tolist():
-        period, round_it = np.ptp(domain.bounds[axis]), np.resize(x, (PROBES, sde.dim))
-        round_it[:, axis] = domain.bounds[axis, 0] + period * (np.arange(PROBES) * 0.618034 + 0.1) % period
-        for what, field in (("drift", sde.dynamics.drift), ("noise", sde.dynamics.noise)):
-            here, there = (
-                field_at(field, round_it + turns * period * np.eye(sde.dim)[axis], t) for turns in (0, 1)
-            )
-            if what == "noise":  # its sign means nothing
-                here, there = here @ here.mT, there @ there.mT
-            if (np.abs(there - here).max(0) > 1e-3 * np.abs(here).max(0) + 1e-9 * np.abs(here).max()).any():
+def require_held(sde: SDE, centre: float, width: float) -> None:
+    if unheld_sides(sde, centre, width):
+        raise escape(sde.names[0])
+
+
+def escape(name: str) -> NoSteadyState:
+    return NoSteadyState(
+        f"there is no steady state: {name} escapes to infinity, or has a tail too heavy to normalise"
+    )
+
+
+def collapse(sde: SDE, face: Face) -> NoSteadyState:
+    return NoSteadyState(
+        f"there is no steady density: {sde.names[face[0]]} collapses on to its wall at "
+        f"{sde.domain.bounds[face]:g}"
+    )
+
+
+def require_no_absorption(sde: SDE) -> None:
+    for axis, side in sde.domain.faces(ABSORBING):
+        raise NoSteadyState(
+            f"there is no steady state: the {SIDES[side]} wall of {sde.names[axis]} absorbs paths. "
+            "Use evolve or first_passage, or let it reflect"
+        )
+
+
+def sticky_faces(sde: SDE, x: Array, times: Array = (0.0,)) -> list[Face]:
+    """The reflecting walls that paths reach but can't leave, since both drift and noise vanish there.
+
+    A population that dies out is the usual case. Feller calls such a wall an exit boundary.
+    """
+
+    def is_sticky(face: Face, t: float) -> bool:
+        return 0.5 < noise_order(sde, face, x, t) < 1.9 and np.abs(repulsion(sde, face, x, t)).max() < 1e-4
+
+    return [face for face in sde.domain.faces(REFLECTING) if all(is_sticky(face, t) for t in times)]
+
+
+def with_sticky_walls(sde: SDE, x: Array, end: float) -> SDE:
+    """Return the model with those walls marked that are sticky up to the time `end`."""
+    times = np.linspace(0, min(end, 1e6), 33)[1:] if sde.time_dependent else np.zeros(1)
+    faces, marked = sticky_faces(sde, x, times), copy.copy(sde)
+    ends = [
+        [STICKY if (i, side) in faces else own[side] for side in (0, 1)]
+        for i, own in enumerate(sde.domain.ends)
+    ]
+    marked.domain = Domain(sde.domain.bounds, tuple((lower, upper) for lower, upper in ends))
+    return marked
+
+
+def require_no_bounce(sde: SDE, x: Array, t: float = 0.0) -> None:
+    """Refuse a reflecting wall that the points `x` come near, and that the drift alone carries them into."""
+    for face in sde.domain.faces(REFLECTING):
+        nearest, tenth = np.quantile(np.abs(x[:, face[0]] - sde.domain.bounds[face]), [0, 0.1])
+        if nearest < (tenth - nearest) / 2 and noise_order(sde, face, x, t) > 0.5:
+            at_wall, usual = drift_at(sde, _near(sde, face, x, 1e-9), t), np.abs(drift_at(sde, x, t)).mean(0)
+            repelled = (np.abs(at_wall).min(0) > 1e7 * usual).any()  # by a force that has no bound there
+            if not repelled and ((2 * face[1] - 1) * at_wall > 1e-3 * usual)[:, face[0]].any():
                 raise ModelError(
-                    f"{sde.names[axis]} has the period {period:.6g}, but the {what} does not repeat with it"
-                )
-    for axis, side in domain.faces(REFLECTING):
-        if noise_order(sde, (axis, side), x, t) > 0.5:
-            outward = _across(sde, (axis, side), x, t, 1e-9)[0]
-            usual = np.abs(field_at(sde.dynamics.ito_drift, x, t)[:, axis]).mean()
-            if (outward > 1e-3 * usual).any():
-                raise ModelError(
-                    f"the drift carries {sde.names[axis]} into its reflecting wall, where it has no noise "
+                    f"the drift carries {sde.names[face[0]]} into its reflecting wall, where it has no noise "
                     "of its own. Such a wall needs a bounce, which is not supported: use a steep force"
                 )
 
 
+def _near(sde: SDE, face: Face, x: Array, depth: float) -> Array:
+    """Some of the points, moved to `depth` times their usual distance from a wall."""
+    x, wall = x[:: len(x) // PROBES + 1].copy(), sde.domain.bounds[face]
+    x[:, face[0]] = wall + depth * np.mean(x[:, face[0]] - wall)
+    return x
+
+
 def _across(sde: SDE, face: Face, x: Array, t: float, depth: float) -> tuple[Array, Array]:
     """The outward drift and the diffusion across a wall, at `depth` times the points' usual distance."""
-    (axis, side), wall = face, sde.domain.bounds[face]
-    x = x[:: len(x) // PROBES + 1].copy()
-    x[:, axis] = wall + depth * np.mean(x[:, axis] - wall)
-    drift, noise = (field_at(part, x, t)[:, axis] for part in (sde.dynamics.ito_drift, sde.dynamics.noise))
-    return (2 * side - 1) * drift[:, 0], (noise**2).sum(1) / 2
+    terms = values(sde, TERMS, _near(sde, face, x, depth), t)
+    return (2 * face[1] - 1) * terms[:, face[0]], terms[:, sde.dim + face[0]]

@@ -1,7 +1,7 @@
 """The equation language: lines of text become drift and noise."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,7 +12,8 @@ import jax.numpy as jnp
 
 from probflux.arrays import Array
 from probflux.errors import ModelError
-from probflux.model.expression import Expression, evaluate, names_in
+from probflux.model.expression import Expression, names_in
+from probflux.model.formulas import Formulas
 from probflux.model.indices import expanded
 from probflux.model.parser import Scope, as_number, is_differential, parse, plain, tokens
 from probflux.model.vectors import Vectors
@@ -100,24 +101,17 @@ class Equations:
                 )
         return equations
 
+    def formulas(self, *expressions: Expression) -> Formulas:
+        """Join some expressions to the model's definitions, which they may use."""
+        return Formulas(self.definitions, expressions)
+
     def needs(self, *expressions: Expression) -> set[str]:
         """The names that the expressions use, directly or through definitions."""
-        names = {name for expression in expressions for name in names_in(expression)}
-        for name, expression in reversed(self.definitions):
-            if name in names:
-                names.update(names_in(expression))
-        return names
+        return self.formulas(*expressions).names
 
     @property
     def noise_entries(self) -> list[Expression]:
         return [entry for row in self.noise for entry in row]
-
-    def values(self, given: Mapping[str, Array], *expressions: Expression) -> list[Array]:
-        values, needed = dict(given), self.needs(*expressions)
-        for name, expression in self.definitions:
-            if name in needed:
-                values[name] = evaluate(expression, values)
-        return [evaluate(expression, values) for expression in expressions]
 
 
 class TextField(eqx.Module):

@@ -25,6 +25,10 @@ class InitialLaw(eqx.Module):
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Array: ...
 
+    def cover(self, count: int, rng: np.random.Generator) -> Array:
+        """Return about `count` points from wherever the law has mass, its rare parts too if it knows them."""
+        return self.draw(count, rng)
+
     def check(self, names: Sequence[str]) -> None:
         """Refuse a law that is not one of these variables."""
         shape = self.draw(2, np.random.default_rng(0)).shape[1:]

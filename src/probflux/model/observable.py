@@ -1,6 +1,7 @@
 """Quantities to average: text in the model's names, or a function of one point."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,13 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.model.checks import field_at
-from probflux.model.expression import evaluate, is_condition, margin_of
+from probflux.model.expression import JAX, NUMPY, Operations, is_condition, margin_of
+from probflux.model.formulas import Formulas
 from probflux.model.functions import TracedField
 from probflux.model.parser import Scope, parse
 from probflux.model.sde import SDE
+
+NO_CONDITION = "this needs a condition, such as 'x > 0', not a number"
 
 
 def observable(
@@ -25,8 +29,12 @@ def observable(
     typical: Array,
 ) -> Callable[[Array], Array]:
     """A function from points (n, len(names)) to values (n,). It is tried out at `typical`."""
-    function = from_text(quantity, names, sde) if isinstance(quantity, str) else quantity
-    if not callable(function):
+    if isinstance(quantity, str):
+        formulas = _read(quantity, names, sde)
+        if condition and not is_condition(formulas.expressions[0]):
+            raise ModelError(NO_CONDITION)
+        return lambda x: np.broadcast_to(_value(formulas, names, sde, x.T, NUMPY), len(x)).astype(float)
+    if not callable(function := quantity):
         raise ModelError(f"expected text such as 'x^2', or a function of one point, not {quantity!r}")
 
     try:
@@ -36,23 +44,32 @@ def observable(
     except jax.errors.JAXTypeError:  # written with NumPy or math: slower, but nothing is differentiated
         result = np.asarray(function(typical))
         at_points = partial(np.apply_along_axis, lambda x: np.asarray(function(x), float), 1)
-    except TypeError as error:
+    except ModelError:
+        raise
+    except (TypeError, ValueError) as error:
         raise ModelError(
             f"the function must take one point, an array of shape ({len(names)},): {error}"
         ) from error
+    if result.dtype.kind not in "biuf":
+        raise ModelError(f"the function must give a real number, not one of type {result.dtype}")
     if result.size != 1:
         raise ModelError(f"the function must give one number for one point, not shape {result.shape}")
     if condition and result.dtype != bool:
-        raise ModelError("this needs a condition, such as 'x > 0', not a number")
+        raise ModelError(NO_CONDITION)
     return lambda x: at_points(x).reshape(len(x)).astype(float)
 
 
-def from_text(
-    text: str, names: Sequence[str], sde: SDE | None, as_margin: bool = False
-) -> Callable[[Array], Array]:
-    """A JAX function of one point. As a margin, a condition is a number, positive where it holds."""
-    equations, parameters = (sde.equations, sde.parameters) if sde else (None, {})
-    known = [*names, *parameters]
+def margin_field(condition: str | None, sde: SDE) -> TracedField | None:
+    """A field that is positive where the condition holds."""
+    if condition is None:
+        return None
+    formulas = _read(condition, sde.names, sde)
+    margin = replace(formulas, expressions=(margin_of(*formulas.expressions),))
+    return TracedField.of(lambda _, x: _value(margin, sde.names, sde, x, JAX), sde.dim, "condition")
+
+
+def _read(text: str, names: Sequence[str], sde: SDE | None) -> Formulas:
+    equations, known = sde.equations if sde else None, [*names, *(sde.parameters if sde else ())]
     # A definition is offered if all that it needs is at hand.
     every = [name for name, _ in equations.definitions] if equations else []
     definitions = [name for name in every if equations and equations.needs(name) <= {*known, *every}]
@@ -60,19 +77,11 @@ def from_text(
         expression = parse(text, Scope([*known, *definitions], names, definitions))
     except ModelError as error:
         raise ModelError(f"in {text[:200]!r}: {error}") from None
-    if as_margin and is_condition(expression):
-        expression = margin_of(expression)
-
-    def function(x: Array) -> Array:
-        given = {**parameters, **dict(zip(names, x, strict=True))}
-        return equations.values(given, expression)[0] if equations else evaluate(expression, given)
-
-    return function
+    return Formulas(equations.definitions if equations else (), (expression,))
 
 
-def margin_field(condition: str | None, sde: SDE) -> TracedField | None:
-    """A field that is positive where the condition holds."""
-    if condition is None:
-        return None
-    function = from_text(condition, sde.names, sde, as_margin=True)
-    return TracedField.of(lambda _, x: function(x), sde.dim, "condition")
+def _value(formulas: Formulas, names: Sequence[str], sde: SDE | None, x: Array, on: Operations) -> Array:
+    with np.errstate(all="ignore"):
+        return formulas.evaluate({**(sde.parameters if sde else {}), **dict(zip(names, x, strict=True))}, on)[
+            0
+        ]

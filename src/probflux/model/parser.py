@@ -218,8 +218,8 @@ class _Parser:
         arguments = [self.sum()]
         while self.accept(","):
             arguments.append(self.sum())
-        if len(arguments) != FUNCTIONS[word][1]:
-            raise ModelError(f"{word} takes {FUNCTIONS[word][1]} argument(s), not {len(arguments)}")
+        if len(arguments) != FUNCTIONS[word]:
+            raise ModelError(f"{word} takes {FUNCTIONS[word]} argument(s), not {len(arguments)}")
         return self.closed((word, *map(as_number, arguments)))
 
     def closed(self, inside: Expression) -> Expression:

@@ -1,5 +1,7 @@
 """An initial law, placed in a model's domain."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import ModelError
 from probflux.model.domain import ABSORBING, SIDES, Domain
-from probflux.model.initial import InitialLaw, is_of_gaussians
+from probflux.model.initial import InitialLaw, Mixture, is_of_gaussians
 from probflux.model.sde import SDE
 
 OUTSIDE = 2e-3  # the mass beyond walls that a start may lose without a word
@@ -48,6 +50,37 @@ def require_inside(sde: SDE, law: InitialLaw) -> None:
             f"beyond the {SIDES[side]} wall of {sde.names[axis]} ({domain.bounds[axis, side]:g}). "
             "Move it inside, or make it narrower"
         )
+
+
+def share_outside(law: InitialLaw, domain: Domain, region: Callable[[Array], Array] | None = None) -> float:
+    """Return the share of a start that the walls or `region` cut off."""
+    if not (domain.bounded or region):
+        return 0.0
+    x = domain.wrap(law.draw(2**15, np.random.default_rng(0)))
+    return float(np.mean(~domain.contains(x) | (region(x) if region else False)))
+
+
+def covering(law: InitialLaw, count: int, rng: np.random.Generator) -> Array:
+    """Return points from a start, with as many from each of its parts, however rare that part is."""
+    if isinstance(law, Confined):
+        x = law.domain.wrap(covering(law.law, count, rng))
+        return x[law.domain.contains(x)]
+    if isinstance(law, Mixture):
+        return rng.permutation(
+            np.concatenate(
+                [covering(part, max(count // len(law.weights), 64), rng) for part in law.components]
+            )
+        )
+    return law.cover(count, rng)
+
+
+def rarest_share(law: InitialLaw) -> float:
+    """Return the weight of the lightest part of a start."""
+    if isinstance(law, Mixture):
+        return min(
+            weight * rarest_share(part) for weight, part in zip(law.weights, law.components, strict=True)
+        )
+    return rarest_share(law.law) if isinstance(law, Confined) else 1.0
 
 
 def confined(law: InitialLaw, domain: Domain) -> InitialLaw:

@@ -1,22 +1,24 @@
 """A probability density, as users hold it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, apply, dot, float64
-from probflux.errors import ModelError, unknown
-from probflux.estimation.averages import Estimate, Pool, average
+from probflux.arrays import Array, apply, as_numbers, dot, float64
+from probflux.errors import ModelError, require_seed, unknown
+from probflux.estimation.averages import RAREST, Doubts, Estimate, Pool, average
 from probflux.estimation.conditional import Conditional
 from probflux.estimation.marginal import MOST_NODES, Marginal
 from probflux.estimation.modes import modes
 from probflux.estimation.rare import rare_probability
 from probflux.estimation.shape import Shape
-from probflux.model.domain import Domain
+from probflux.model.domain import SIDES, Domain
 from probflux.model.initial import InitialLaw
 from probflux.model.observable import observable
 from probflux.model.operator import Operator
@@ -52,6 +54,19 @@ class Density(Solution):
     @property
     def domain(self) -> Domain:
         return self.shape.domain.part(self._axes)
+
+    @property
+    def died_out(self) -> dict[str, float]:
+        """The probability of lying on each wall that paths reach but can't leave, such as "n.lower".
+
+        It is no part of `pdf`, but counts in means, probabilities and samples.
+        """
+        shares = self.shape.wall_shares.items()
+        return {
+            f"{self.variables[i]}.{SIDES[side]}": self.mass * share
+            for (i, side), share in shares
+            if i in self._axes
+        }
 
     def pdf(self, x: Any) -> Array:
         return np.exp(self.logpdf(x))
@@ -90,9 +105,14 @@ class Density(Solution):
     def sample(self, n: int, seed: int = 0) -> Array:
         """`n` independent points from this density, of shape (n, d)."""
         most = MOST_NUMBERS // len(self.variables)
-        if not (np.isreal(n) and 0 <= n <= most and n == int(n)):
+        if not (isinstance(n, Real) and 0 <= float(n) <= most and n == int(n)):
             raise ModelError(f"the number of samples must be a whole number from 0 to {most:,}, not {n!r}")
-        return self.shape.draw(int(n), np.random.default_rng(seed))[:, self._axes]
+        rng = np.random.default_rng(require_seed(seed))
+        if self.report.unreliable:  # rejection from a spiky fit would take minutes, to no purpose
+            return rng.choice(
+                self._pool.x[:, self._axes], int(n), p=self._pool.weights / self._pool.weights.sum()
+            )
+        return self.shape.draw(int(n), rng)[:, self._axes]
 
     def mean(self) -> Array:
         """Shape (d,). NaN for a variable whose tail is too heavy to have one."""
@@ -102,7 +122,7 @@ class Density(Solution):
         """Shape (d, d). A variable whose tail is too heavy has variance inf, and covariances NaN."""
         pool, x = self._pool, self._pool.x[:, self._axes]
         x = x - pool.mean(x)
-        heavy = np.array([pool.diverges(column**2) for column in x.T]) | np.isnan(self._mean)
+        heavy = np.array([self._diverges(column**2) for column in x.T]) | np.isnan(self._mean)
         x = x * np.sqrt(pool.weights / pool.weights.sum())[:, None]
         covariance = np.where(heavy | heavy[:, None], np.nan, x.T @ x)
         covariance[heavy, heavy] = np.inf
@@ -116,32 +136,40 @@ class Density(Solution):
         """The integral of `pdf` where "0 < x < 1 and y > 2" holds, or a function of one point is true."""
         event = self._observable(condition, condition=True)
         share = self._average(event, rtol, bounded=True)
+        if self.report.unreliable:
+            return Estimate(self.mass * share, np.inf)
+        if (
+            not self.trusted and "shape" in self.report.error_parts
+        ):  # all that is misplaced may lie in the event
+            return Estimate(self.mass * share, max(share.error, self.error))
         if share.error > RARE * share and (rare := self._rare(event)) and rare.error < share.error:
             share = rare
         return Estimate(self.mass * share, self.mass * share.error + (self.mass < 1) * share * self.error)
 
     def cdf(self, x: Any) -> Array:
         """Of one variable: the integral of `pdf` up to `x`."""
-        return self.mass * np.interp(x, *self._cumulative, 0, 1)
+        return self.mass * np.interp(as_numbers(x, "x"), *self._cumulative, 0, 1)
 
     def ppf(self, q: Any) -> Array:
         """Of one variable: the value under which a share `q` lies."""
-        q, [bounds] = np.asarray(q, float), self.domain.bounds[:1]
+        q, [bounds] = as_numbers(q, "q"), self.domain.bounds[:1]
         inner = np.interp(q, *self._cumulative[::-1])
         return np.select([(q > 0) & (q < 1), q == 0, q == 1], [inner, *bounds], np.nan)[()]
 
     def interval(self, confidence: Any) -> tuple[Array, Array]:
         """Of one variable: the range that holds a share `confidence`, with equal tails."""
-        if not np.all((np.asarray(confidence) >= 0) & (np.asarray(confidence) <= 1)):
+        confidence = as_numbers(confidence, "the confidence")
+        if not np.all((confidence >= 0) & (confidence <= 1)):
             raise ModelError(f"the confidence is a share from 0 to 1, such as 0.95, not {confidence}")
-        return self.ppf((1 - np.asarray(confidence)) / 2), self.ppf((1 + np.asarray(confidence)) / 2)
+        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
 
     @float64
     def marginal(self, *names: str) -> "Density":
         """The density of some of the variables, in the order given."""
         axes, pool = self._axes_of(names), self._pool
-        typical = np.random.default_rng(0).choice(pool.x, 64, p=pool.weights / pool.weights.sum())[:, axes]
-        marginal, error = Marginal(self.shape, axes).refined(typical, self.report.tol / 4)
+        weights = self._living_weights(axes)
+        typical = np.random.default_rng(0).choice(pool.x, 64, p=weights / weights.sum())[:, axes]
+        marginal, error = Marginal(self.shape, axes).refined(typical, max(self.report.tol, self.error) / 4)
         result = replace(
             self, names=names, report=self.report.with_parts({"integration": error}), nodes=marginal.nodes
         )
@@ -164,9 +192,10 @@ class Density(Solution):
         names, variables = (tuple(n for n in part if n not in given) for part in (self.names, self.variables))
         pool = next(shape.pools(np.random.default_rng(0)))
         # An L1 error says little of a slice that holds almost no mass.
-        usual = np.median(marginal.logpdf(self.sample(16)[:, [self.names.index(name) for name in given]]))
+        usual = np.median(marginal.logpdf(self.shape.continuous.draw(16, np.random.default_rng(0))[:, axes]))
         rarity = self.error * (np.exp(min(max(usual - level, 0), 20) / 4) - 1)
-        own = pool.mean(pool.beyond) * 2 + (rarity if pool.doubt is None else pool.mean(pool.doubt))
+        own = pool.mean(pool.beyond) * 2 + (rarity if "cells" not in self.report.error_parts else 0)
+        own += 0 if pool.doubt is None else pool.mean(pool.doubt)
         report = self.report.with_parts({"slice": min(own, 2.0), "integration": abs(level - again)})
         result = Density(
             names,
@@ -185,20 +214,27 @@ class Density(Solution):
     @float64
     def modes(self) -> Array:
         """The peaks of the density, of shape (k, d), from the highest down."""
-        return modes(self.logpdf, self.score, self.sample(1024), self.domain, self.error)
+        x = replace(self, shape=self.shape.continuous).sample(1024)
+        return modes(self.logpdf, self.score, x, self.domain, self.error)
 
     def entropy(self) -> Estimate:
         """−E log p, in nats and in the variables' own units."""
+        if any(self.died_out.values()):
+            raise ModelError(
+                "some paths have died out at a wall, where there is no density, and so no entropy"
+            )
         if len(self.names) == len(self.variables):
             return self._average(lambda x: np.log(self.mass) - self.logpdf(x), None)
         logs = np.log(self.mass) - self.logpdf(self.sample(4096))
-        return Estimate(logs.mean(), np.hypot(2 * logs.std() / 64, (1 + logs.std()) * self.error))
+        return Estimate(
+            logs.mean(), np.hypot(2 * logs.std() / 64, (1 + logs.std()) * self.report.believed_error)
+        )
 
     @float64
     def entropy_production(self) -> Estimate:
         """The rate E[v·D⁻¹v], with v the current over p. It is 0 in detailed balance."""
         operator = self._operator
-        if self.names != self.variables or self.mass < 1:
+        if self.names != self.variables or self.mass < 1 or any(self.died_out.values()):
             raise ModelError("entropy production needs the density of all the variables, with no absorption")
         diffusion = operator.at(self.sample(64), self.time or 0.0).diffusion
         sizes = np.sqrt(np.diagonal(diffusion, 0, 1, 2)) + 1e-300
@@ -246,12 +282,16 @@ class Density(Solution):
         kind = f"Density of {', '.join(self.names)}" + ("" if self.time is None else f" at t = {self.time:g}")
         kind += "".join(f", given {name} = {value:g}" for name, value in self.given)
         kind += f"; mass {self.mass:.4g}, the rest absorbed" * (self.mass < 1)
+        kind += "".join(
+            f"; a share {share:.5g} has died out at {wall}" for wall, share in self.died_out.items() if share
+        )
         means, sds = self.mean(), np.sqrt(np.diag(self.cov()))
         table = [["variable", "mean", "sd"]] + [
             [name + " (periodic)" * int(periodic), *moment_cells(mean, sd)]
             for name, periodic, mean, sd in zip(self.names, self.domain.periodic, means, sds, strict=True)
         ]
         numbers = {"names": self.names, "mean": means, "sd": sds, "mass": self.mass}
+        numbers |= {"died_out": self.died_out} if self.died_out else {}
         numbers |= {} if self.time is None else {"t": self.time}
         return Summary.of(self.sde, self.report, kind, table, **numbers)
 
@@ -271,7 +311,8 @@ class Density(Solution):
         for axis, (lower, upper), periodic in zip(
             self._axes, self.domain.bounds, self.domain.periodic, strict=True
         ):
-            low, near, far, high = self._pool.quantiles(self._pool.x[:, axis], [5e-4, 0.1, 0.9, 1 - 5e-4])
+            pool = replace(self._pool, weights=self._living_weights([axis]))
+            low, near, far, high = pool.quantiles(pool.x[:, axis], [5e-4, 0.1, 0.9, 1 - 5e-4])
             low, high = max(low, near - 4 * (far - near)), min(high, far + 4 * (far - near))  # heavy tails
             low, high = (lower, upper) if periodic else (low - (high - low) / 12, high + (high - low) / 12)
             inset = (min(high, upper) - max(low, lower)) / (
@@ -287,11 +328,21 @@ class Density(Solution):
 
     def _axes_of(self, names: tuple[str, ...]) -> list[int]:
         for name in names:
-            if name not in self.names:
+            if not isinstance(name, str) or name not in self.names:
                 raise ModelError(unknown("variable", name, self.names))
         if not names or len(set(names)) < len(names):
             raise ModelError(f"name one or more different variables, from {', '.join(self.names)}")
         return [self.variables.index(name) for name in names]
+
+    def _living_weights(self, axes: Sequence[int]) -> Array:
+        """Return the pool's weights, with none for the points that have died out along these axes."""
+        pool, faces = self._pool, [face for face in self.shape.wall_shares if face[0] in axes]
+        dead = [pool.x[:, face[0]] == self.shape.domain.bounds[face] for face in faces]
+        return pool.weights * ~np.any(dead, 0) if faces else pool.weights
+
+    def _diverges(self, values: Array) -> bool:
+        """The tails of a fit that has failed say nothing of the model's."""
+        return not self.report.unreliable and self._pool.diverges(values)
 
     @property
     def _axes(self) -> list[int]:
@@ -318,7 +369,7 @@ class Density(Solution):
     @cached_property
     def _mean(self) -> Array:
         pool, x = self._pool, self._pool.x[:, self._axes]
-        return np.where([pool.diverges(column) for column in x.T], np.nan, pool.mean(x))
+        return np.where([self._diverges(column) for column in x.T], np.nan, pool.mean(x))
 
     @cached_property
     def _cumulative(self) -> tuple[Array, Array]:
@@ -339,35 +390,45 @@ class Density(Solution):
         if self.sde is None or self.time is not None:
             return None
         rng = np.random.default_rng(self.report.seed)
-        return rare_probability(
-            self.shape, self.sde.dynamics, lambda x: event(x[:, self._axes]), self.error, rng
-        )
+        return rare_probability(self.shape, self.sde, lambda x: event(x[:, self._axes]), self.error, rng)
 
     @float64
     def _average(
         self, function: Callable[[Array], Array], rtol: float | None, bounded: bool = False
     ) -> Estimate:
-        if rtol is not None and not rtol > 0:
+        if rtol is not None and not (isinstance(rtol, Real) and rtol > 0):
             raise ModelError(f"rtol must be positive, not {rtol}")
+        unreliable, remainders = self.report.unreliable, [0.0]
 
         def values(pool: Pool) -> Array:
             with np.errstate(all="ignore"):
-                result = np.where(pool.weights > 1e-200, function(pool.x[:, self._axes]), 0)
+                result = function(pool.x[:, self._axes])
+                result = np.where(pool.weights > RAREST, result, result[pool.weights.argmax()])
             if not np.isfinite(result).all():
                 point = pool.x[np.isfinite(result).argmin(), self._axes]
                 raise ModelError(
                     f"the quantity is not finite at {dict(zip(self.names, point.tolist(), strict=True))}"
                 )
-            if not bounded and (pool.diverges(result) or pool.unresolved(result)):
-                raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
+            if not (bounded or unreliable):
+                remainders.append(np.inf if pool.unresolved(result) else pool.remainder(result))
             return result
 
-        return average(values, chain([self._pool], self._pools(1)), self.error, rtol)
+        parts = self.report.error_parts
+        if "cells" in parts:  # a grid knows its own error point by point
+            others = (size for name, size in parts.items() if name not in ("cells", "range", "slice"))
+            doubts = Doubts(0.0, math.hypot(*others), parts["range"])
+        else:
+            doubts = Doubts(self.error * (1 if self.trusted else 2), 0.0, 0.0)
+        with np.errstate(over="ignore"):
+            found = average(values, chain([self._pool], self._pools(1)), doubts, None if unreliable else rtol)
+        if max(remainders) == np.inf and self.trusted:
+            raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
+        return Estimate(found, np.inf if unreliable else found.error + 2 * max(remainders))
 
 
 def as_points(x: Any, names: tuple[str, ...]) -> tuple[Array, tuple[int, ...]]:
     """Points as (n, d), and the shape of a result with one number for each."""
-    x, dim = np.asarray(x, float), len(names)
+    x, dim = as_numbers(x, "a point"), len(names)
     if dim == 1 and (x.ndim < 2 or x.shape[-1] != 1):
         return x.reshape(-1, 1), x.shape
     if x.shape[-1:] != (dim,):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, float64, require_real
+from probflux.arrays import Array, as_numbers, float64
 from probflux.errors import ModelError, as_path
 from probflux.estimation.course import Course
 from probflux.model.operator import Operator
@@ -121,8 +121,4 @@ class Evolution(Solution):
 
 
 def _times(times: Any) -> Array:
-    require_real(times, "the time")
-    try:
-        return np.asarray(times, float).ravel()
-    except (TypeError, ValueError, OverflowError):
-        raise ModelError(f"a time must be a number, not {times!r:.80}") from None
+    return as_numbers(times, "the time").ravel()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array
+from probflux.arrays import Array, as_numbers
 from probflux.errors import ModelError, unknown
 from probflux.estimation.averages import Estimate
 from probflux.estimation.exits import Exits
@@ -33,37 +33,44 @@ class Passage(Solution):
     def mean_time(self) -> Estimate:
         """It is inf if some paths never end, or end too late to have a mean."""
         mean = self.exits.mean_time
-        return Estimate(mean, mean * self.error if np.isfinite(mean) else 0)
+        return Estimate(
+            mean, mean * self.report.believed_error if np.isfinite(mean) or not self.trusted else 0
+        )
 
     @property
     def sd_time(self) -> Estimate:
-        """The exit time's standard deviation. It is inf if it would rest on the last 0.1% of paths."""
-        t, mean = self.exits.dense_times, self.exits.mean_time
+        """The exit time's standard deviation. It is inf if it would rest on paths too late to be followed."""
+        t, mean, error = self.exits.dense_times, self.exits.mean_time, self.report.believed_error
+        if self.exits.mean_square and np.inf > self.exits.mean_square > 1.5 * mean**2:
+            sd = np.sqrt(self.exits.mean_square - mean**2)
+            return Estimate(sd, 2 * error * self.exits.mean_square / sd)
         left = self.survival(t) - self.survival(t[-1])
         square, late = (np.trapezoid(2 * t * left * part, t) for part in (1, left < 1e-3))
         if not np.isfinite(mean) or late > 0.2 * square:
-            return Estimate(np.inf)
+            return Estimate(np.inf, 0 if self.trusted else np.inf)
         # The mean comes from the same curve, so that their errors cancel in a narrow distribution.
         sd = np.sqrt(square - np.trapezoid(left, t) ** 2)
-        return Estimate(sd, self.error * square / sd + late / sd / 2)
+        return Estimate(sd, error * square / sd + late / sd / 2)
 
     def ppf(self, q: Any) -> Array:
         """The time by which a share `q` of the paths have ended: inf if so many never do."""
-        t = self.exits.dense_times
+        t, q = self.exits.dense_times, as_numbers(q, "q")
         found = np.interp(q, np.maximum.accumulate(1 - self.survival(t)), t, right=np.inf)
-        return np.where((np.asarray(q) >= 0) & (np.asarray(q) <= 1), found, np.nan)[()]
+        return np.where((q >= 0) & (q <= 1), found, np.nan)[()]
 
     def probability(self, wall: str | None = None) -> Estimate:
         """Of ending at `wall`; left out, of ending at all."""
-        return Estimate(np.clip(self.exits.shares[-1] @ self._chosen(wall), 0, 1), self.error)
+        return Estimate(np.clip(self.exits.shares[-1] @ self._chosen(wall), 0, 1), self.report.believed_error)
 
     def survival(self, t: Any) -> Array:
         """The probability of not having ended by time `t`."""
-        return np.maximum(1 - self.exits.left(np.asarray(t, float)).sum(-1), 0)
+        # If all paths end, the mass that rounding has mislaid must not linger for ever.
+        whole = self.exits.left(self.exits.times[-1]).sum() if self.exits.mean_square else 1
+        return np.maximum(whole - self.exits.left(as_numbers(t, "the time")).sum(-1), 0)
 
     def density(self, t: Any, wall: str | None = None) -> Array:
         """The probability, per unit time, of ending at `wall` at time `t`; left out, at any wall."""
-        return self.exits.rate(np.asarray(t, float)) @ self._chosen(wall)
+        return self.exits.rate(as_numbers(t, "the time")) @ self._chosen(wall)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the survival and each wall's exit-time density; on a given `ax`, the densities alone."""
@@ -101,6 +108,6 @@ class Passage(Solution):
         return Tables({name: (("t",), curve) for name, curve in curves.items()}, notes_on(self.report))
 
     def _chosen(self, wall: str | None) -> Array:
-        if wall is not None and wall not in self.walls:
+        if wall is not None and (not isinstance(wall, str) or wall not in self.walls):
             raise ModelError(unknown("wall", wall, self.walls))
         return np.array([wall in (None, own) for own in self.walls], float)

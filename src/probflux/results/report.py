@@ -1,11 +1,12 @@
 """What a solve did, and how good its result is."""
 
 from dataclasses import dataclass, replace
-from math import hypot
+from math import hypot, inf
 
 from probflux.model.description import CALCULI
 
-UNITS = {"grid": "cells", "paths": "paths"}
+UNITS = {"quadrature": "cells", "grid": "cells", "paths": "paths"}
+BELIEVABLE = 0.1  # the largest error for which the estimates' linear theory is trusted, short of convergence
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Check:
     variable: str  # whose marginal differs most
     marginals: float  # between distribution functions
     means: float  # in standard deviations
-    spreads: float  # relative, between standard deviations
+    spreads: float  # the logarithm of the ratio of standard deviations
     allowed: float  # for marginals; means and spreads may differ by three times as much
 
     @property
@@ -44,12 +45,30 @@ class Report:
     versions: dict[str, str]
     potential: float | None = None  # the flow method's self-consistency potential R, which is no bound
     check: Check | None = None
+    failure: str = ""  # why the solve did not converge, and what to try
+
+    @property
+    def unreliable(self) -> bool:
+        """Whether the error estimate itself can't be believed, so that nothing may be built on it."""
+        disagrees = self.check is not None and not self.check.passed
+        return not self.converged and (disagrees or self.error > BELIEVABLE)
+
+    @property
+    def believed_error(self) -> float:
+        """The error that bars may be built on: infinite if the estimate is unreliable."""
+        return inf if self.unreliable else self.error
 
     def with_parts(self, sizes: dict[str, float]) -> "Report":
-        """The report on a result that has more sources of error, or other sizes for some."""
-        parts = self.error_parts | sizes
+        """The report on a result that has more sources of error. Those of one name add in squares."""
+        parts = self.error_parts | {
+            name: hypot(self.error_parts.get(name, 0), size) for name, size in sizes.items()
+        }
         error = min(hypot(*parts.values()), 2.0)
-        return replace(self, error=error, error_parts=parts, converged=self.converged and error <= self.tol)
+        if self.converged and error > self.tol:
+            part = max(sizes, key=lambda name: sizes[name])
+            failure = f"the part called {part} takes the error over tol. Solve with a smaller tol"
+            self = replace(self, converged=False, failure=failure)
+        return replace(self, error=error, error_parts=parts)
 
     def __str__(self) -> str:
         verdict = "converged" if self.converged else "NOT CONVERGED"
@@ -64,4 +83,4 @@ class Report:
             lines.append(f"self-consistency potential R = {self.potential:.2g}")
         if self.check:
             lines.append(f"{'agrees' if self.check.passed else 'DISAGREES'} with simulation: {self.check}")
-        return "\n".join(lines)
+        return "\n".join(filter(None, [*lines, self.failure]))

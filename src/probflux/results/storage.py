@@ -15,9 +15,11 @@ import safetensors.numpy
 
 from probflux.arrays import Array
 from probflux.errors import ModelError
+from probflux.estimation.blend import Blend
 from probflux.estimation.chains import Chains
 from probflux.estimation.conditional import Conditional
 from probflux.estimation.exits import Exits
+from probflux.estimation.extinction import Extinction
 from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.flow import Flow, Pushed, Pushforward
 from probflux.estimation.gaussians import Gaussians, MovingGaussians
@@ -59,7 +61,7 @@ _RECORDS = (
     *(Fitted, Fit, Proposal, GaussianMixture, Guarded, Region, Conditional, Stages, Stage),
     *(Sum, Adaptive, Quadratic, Perceptron, Pursuit, Products, SoftplusSum, TensorProduct),
     *(Anchored, Parted, Separable, Slice, InFrame, Flow, Stream, Velocity, Pushed, Pushforward),
-    *(Table, Snapshots, Exits, Gaussians, MovingGaussians, Chains),
+    *(Table, Snapshots, Exits, Gaussians, MovingGaussians, Chains, Extinction, Blend),
 )
 
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import NoSteadyState, NotConverged
-from probflux.model.checks import field_at, is_finite, require_finite
-from probflux.model.domain import ABSORBING, SIDES
-from probflux.model.ends import require_sound_ends
+from probflux.model.checks import is_finite, require_finite
+from probflux.model.coefficients import drift_at
+from probflux.model.ends import collapse, require_no_absorption, require_no_bounce, sticky_faces
 from probflux.model.frame import Frame, bulk
 from probflux.model.sde import SDE
+from probflux.simulation.attractors import Attractors, find_attractors
 from probflux.simulation.degeneracy import TINY, flat_axis, refuse_escape, refuse_repeating
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 from probflux.simulation.far_field import refuse_unheld
-from probflux.simulation.wells import find_wells
 
 MOST_STEPS = 60_000
 PATIENCE = 3000  # steps that are taken before any verdict
@@ -29,13 +29,11 @@ class Unsettled(NotConverged):
         self.ensemble = ensemble
 
 
-def burn_in(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool]) -> tuple[Ensemble, Frame, Array]:
-    """Settled paths, the frame of the place that they first came to, and the wells that were found."""
-    for axis, side in sde.domain.faces(ABSORBING):
-        raise NoSteadyState(
-            f"there is no steady state: the {SIDES[side]} wall of {sde.names[axis]} absorbs paths. "
-            "Use evolve or first_passage, or let it reflect"
-        )
+def burn_in(
+    sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool]
+) -> tuple[Ensemble, Frame, Attractors]:
+    """Settled paths, the frame of the place that they first came to, and the attractors that were found."""
+    require_no_absorption(sde)
     try:
         return _attempt(sde, COURANT, rng, on_time)
     except NoSteadyState:
@@ -45,17 +43,25 @@ def burn_in(sde: SDE, rng: np.random.Generator, on_time: Callable[[], bool]) -> 
 
 def _attempt(
     sde: SDE, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
-) -> tuple[Ensemble, Frame, Array]:
+) -> tuple[Ensemble, Frame, Attractors]:
     origin, room = origin_of(sde)
     start = origin + TINY * rng.standard_normal((PATHS, sde.dim))
     require_finite(sde, start)
-    require_sound_ends(sde, start)
+    for face in sticky_faces(sde, start):
+        raise collapse(sde, face)
     ensemble = _settle(sde, Ensemble.at(start, TINY, courant), room, rng, on_time)
-    require_sound_ends(sde, ensemble.x)
+    require_no_bounce(sde, ensemble.x)
     home = Frame.whiten(ensemble.x)
-    wells = find_wells(sde, home, rng)
-    thrown = _settle(sde, _throw(sde, ensemble, home, wells, rng), room, rng, on_time)
-    return _recall(sde, thrown, ensemble.x, home, rng), home, wells
+    found = find_attractors(sde, home.centre, home.scale, rng)
+    thrown = _throw(sde, ensemble, home, np.concatenate([found.points, found.escapes]), rng)
+    try:
+        thrown = _settle(sde, thrown, room, rng, lambda: len(found.escapes) > 0 and on_time())
+    except Unsettled as slow:
+        if len(found.escapes):
+            raise
+        # Under a steep force, paths that were thrown far swing so fast that they would never get back.
+        thrown = _settle(sde, _recall(sde, slow.ensemble, ensemble.x, home, rng), room, rng, on_time)
+    return _recall(sde, thrown, ensemble.x, home, rng), home, found
 
 
 def origin_of(sde: SDE) -> tuple[Array, Array]:
@@ -69,7 +75,7 @@ def origin_of(sde: SDE) -> tuple[Array, Array]:
     base, room = (lower + upper) / np.maximum(finite.sum(1), 1), finite.all(1) * (upper - lower) / 2
     if inward.any():
         distances = 10.0 ** np.arange(-30, 30.1, 0.25)
-        away = inward * field_at(sde.dynamics.drift, base + distances[:, None] * inward)[..., 0]
+        away = inward * drift_at(sde, base + distances[:, None] * inward)
         turns = (away[:-1] > 0) & (away[1:] <= 0)
         room += np.abs(inward) * np.where(turns.any(0), distances[turns.argmax(0)], 1 + 1e-6 * np.abs(base))
     return base + inward * room, room

@@ -6,7 +6,7 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import NoSteadyState
-from probflux.model.checks import field_at
+from probflux.model.coefficients import DRIFT, NOISE, values
 from probflux.model.domain import OPEN
 from probflux.model.frame import bulk
 from probflux.model.sde import SDE
@@ -26,11 +26,13 @@ def refuse_escape(names: Sequence[str], x: Array, room: Array) -> None:
 
 def refuse_repeating(sde: SDE, x: Array, axis: int) -> None:
     """Refuse an open variable along which the model repeats, as it would round an angle."""
-    name, fields = sde.names[axis], (sde.dynamics.drift, sde.dynamics.noise)
+    name = sde.names[axis]
     for period in (4 * np.pi, 360) if sde.domain.ends[axis] == (OPEN, OPEN) else ():
         shift = period * np.ceil(10 * x[:, axis].std() / period) * np.eye(sde.dim)[axis]
-        pairs = ((field_at(field, x), field_at(field, x + shift)) for field in fields)
-        if all((np.abs(a - b) <= 1e-9 * np.abs(a).max(0)).all() for a, b in pairs):
+        pairs = ((values(sde, part, x), values(sde, part, x + shift)) for part in (DRIFT, NOISE))
+        if np.ptp(values(sde, DRIFT, x), axis=0).any() and all(
+            (np.abs(a - b) <= 1e-9 * np.abs(a).max(0)).all() for a, b in pairs
+        ):
             raise NoSteadyState(
                 f"there is no steady state: the model repeats along {name}, so nothing holds it in place. "
                 f"If {name} is an angle, make it periodic in the domain"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.arrays import Array, compiled
-from probflux.model.domain import ABSORBING, Domain
+from probflux.model.domain import ABSORBING, STICKY, Domain
 from probflux.model.dynamics import Dynamics, Field
 from probflux.model.sde import SDE
 from probflux.simulation.scheme import crossings, step
@@ -85,6 +85,8 @@ def _stride(dynamics: Dynamics, domain: Domain, ensemble: Ensemble, seed: Array,
     some = x[:: len(x) // 128]
     middle = jnp.median(some, 0)
     spread = jnp.quantile(jnp.abs(some - middle), 0.75, 0) + 1e-12 * jnp.abs(middle) + 1e-100
+    if domain.faces(STICKY):  # most paths may lie on one wall
+        spread += jnp.abs(x - middle).mean(0)
 
     def slope(field: Field, least: float) -> tuple[Array, Array]:
         """The field's secant along each path, over no less than `least`; and the field at the start."""

@@ -10,10 +10,12 @@ import numpy as np
 
 from probflux.arrays import Array, compiled, in_chunks
 from probflux.errors import NotConverged
-from probflux.model.checks import field_at, require_finite
+from probflux.model.checks import require_finite
+from probflux.model.coefficients import noise_at
 from probflux.model.domain import Domain
 from probflux.model.dynamics import Dynamics, Field
 from probflux.model.sde import SDE
+from probflux.model.stops import Stops
 from probflux.simulation.scheme import crossings, step
 
 FINENESS = 0.06  # of a first run's steps
@@ -38,19 +40,22 @@ def exit_times(
     require_finite(sde, x[:256])
     times, ways, alive = np.full(len(x), np.inf), np.zeros(len(x), int), np.arange(len(x))
     clocks, t, first, strides = np.zeros(len(x)), 0.0, None, count()
+    stops, jumped = Stops(sde, np.inf), 0.0
     while len(alive) and t < LATEST * (first or np.inf) and next(strides) < most_strides:
         if not on_time():
             raise NotConverged(
                 f"time ran out at t = {t:.3g}, with {len(alive) / len(times):.1%} of the paths left"
             )
-        rates, arrivals = _time_scales(sde, margin, t, x[:64])
+        jumped = t if stops.is_jump(t) else jumped  # the time scales start afresh there
+        rates, arrivals = _time_scales(sde, margin, t * (1 + 1e-9), x[:64])
         first = first or min(np.median(arrivals), 1 / (np.median(rates) + 1e-30))
         dt = fineness * min(
-            t + first / 4, 3 / (np.quantile(rates, 0.8) + 1e-300), 4 * np.median(arrivals) + t / 16
+            t + first / 4, 3 / (np.quantile(rates, 0.8) + 1e-300), 4 * np.median(arrivals) + (t - jumped) / 16
         )
-        shape = (len(x), STRIDE, 2, field_at(sde.dynamics.noise, x[:1]).shape[2])
+        until = stops.next(now := clocks.min(), now + STRIDE * dt, x[:64]) if sde.time_dependent else np.inf
+        shape = (len(x), STRIDE, 2, noise_at(sde, x[:1], t).shape[2])
         noise = rng.standard_normal(shape, np.float32), rng.random((len(x), STRIDE, 2), np.float32)
-        kernel = partial(_stride, sde.dynamics, sde.domain, margin, np.asarray(dt), np.asarray(fineness))
+        kernel = partial(_stride, sde.dynamics, sde.domain, margin, *map(np.asarray, (dt, fineness, until)))
         start = clocks, x
         clocks, x, ended, way = in_chunks(kernel, clocks, x, *noise)
         if (
@@ -75,7 +80,9 @@ def _time_scales(sde: SDE, margin: Field | None, t: float, x: Array) -> tuple[Ar
     """At each point, how fast the coefficients change, and how soon a path might reach a boundary."""
     slopes, arrivals = in_chunks(partial(_local, sde.dynamics, sde.domain, margin, np.asarray(t)), x, size=64)
     sizes = np.abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(-1)
-    return sizes[:, 0] + (sizes[:, 1:] ** 2).sum(1), np.nan_to_num(arrivals, nan=1e30, posinf=1e30)
+    return sizes[:, 0] + (np.minimum(sizes[:, 1:], 1e100) ** 2).sum(1), np.nan_to_num(
+        arrivals, nan=1e30, posinf=1e30
+    )
 
 
 @compiled
@@ -102,9 +109,10 @@ def _stride(
     margin: Field | None,
     longest: Array,
     fineness: Array,
+    until: Array,
     *rows: Array,
 ) -> tuple[Array, ...]:
-    """`rows` are each path's time and place, and its normal and uniform numbers."""
+    """`rows` are each path's time and place, and its normal and uniform numbers. None passes `until`."""
     clearances = partial(_clearances, domain, margin)
 
     def step_at(t: Array, x: Array) -> Array:
@@ -124,7 +132,8 @@ def _stride(
 
     def advance(state: tuple[Array, ...], inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
         (t, x, ended, way), (normals, (chance, share)) = state, inputs
-        y = step(dynamics, domain, t, x, dt := step_at(t, x), normals.astype(float))
+        dt = jnp.clip(until - t, 0, step_at(t, x))
+        y = step(dynamics, domain, t, x, dt, normals.astype(float))
         met = 1 - jnp.cumprod(1 - crossings(dynamics, clearances, t, x, y, dt)) > chance
         ends = met[-1] & jnp.isinf(ended)
         return (

@@ -6,10 +6,10 @@ import numpy as np
 
 from probflux.arrays import Array
 from probflux.errors import NoSteadyState
-from probflux.model.checks import field_at
+from probflux.model.coefficients import drift_at, linearised, noise_at
 from probflux.model.domain import OPEN
+from probflux.model.ends import escape
 from probflux.model.sde import SDE
-from probflux.simulation.wells import linearised
 
 PROBES = 64
 DISTANCES = 10.0 ** np.arange(3, 13, 3)  # in standard deviations
@@ -32,7 +32,7 @@ def refuse_unheld(sde: SDE, x: Array, elapsed: float) -> None:
 
 def _refuse_free(sde: SDE, x: Array, scale: Array, slopes: Array, drift: Array) -> None:
     """A direction along which the model is the same everywhere."""
-    noise = field_at(sde.dynamics.noise, x)
+    noise = noise_at(sde, x)
     axes = np.array([ends == (OPEN, OPEN) for ends in sde.domain.ends])
     if not (axes.any() and np.isfinite(slopes).all()):
         return
@@ -42,8 +42,8 @@ def _refuse_free(sde: SDE, x: Array, scale: Array, slopes: Array, drift: Array) 
     for distance in (10, *DISTANCES, *-DISTANCES):
         far = x + distance * scale * way
         allowed = 1e-11 * (np.abs(drift).max(0) + abs(distance) * np.abs(slopes).max(0) @ np.abs(way))
-        same = np.abs(field_at(sde.dynamics.drift, far)[..., 0] / scale - drift) <= allowed
-        if not (same.all() and np.allclose(field_at(sde.dynamics.noise, far), noise, 1e-3, 0)):
+        same = np.abs(drift_at(sde, far) / scale - drift) <= allowed
+        if not (same.all() and np.allclose(noise_at(sde, far), noise, 1e-3, 0)):
             return
     name = sde.names[np.abs(way).argmax()]
     cause = (
@@ -65,10 +65,7 @@ def _refuse_outward(sde: SDE, x: Array, scale: Array, usual: Array, elapsed: flo
     singles = [(np.array([k]), side) for k in loose[:8] if rates[k].imag == 0 for side in (1, -1)]
     for modes, side in [(loose, 0), *singles] if len(loose) else ():
         if _run_off(sde, x, scale, usual, Modes(rates[modes], left[modes], right[:, modes]), side):
-            name = sde.names[np.abs(right[:, modes]).sum(1).argmax()]
-            raise NoSteadyState(
-                f"there is no steady state: {name} escapes to infinity, or has a tail too heavy to normalise"
-            )
+            raise escape(sde.names[np.abs(right[:, modes]).sum(1).argmax()])
 
 
 def _run_off(sde: SDE, x: Array, scale: Array, usual: Array, modes: Modes, side: int) -> bool:
@@ -79,8 +76,7 @@ def _run_off(sde: SDE, x: Array, scale: Array, usual: Array, modes: Modes, side:
 
     def fields(points: Array) -> Array:
         """The drift, and then the noise's columns."""
-        parts = sde.dynamics.ito_drift, sde.dynamics.noise
-        return np.dstack([field_at(part, points) for part in parts]) / scale[:, None]
+        return np.dstack([drift_at(sde, points), noise_at(sde, points)]) / scale[:, None]
 
     (rates, left, right), centre = modes, np.median(x, 0)
     s = (x - centre) / scale @ left.T

@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.errors import NotConverged
-from probflux.model.checks import field_at, require_continuous, require_finite, require_precision
-from probflux.model.ends import require_sound_ends
+from probflux.errors import ModelError, NotConverged
+from probflux.model.checks import require_finite, require_precision, require_smooth
+from probflux.model.coefficients import noise_at
+from probflux.model.domain import STICKY
+from probflux.model.ends import require_no_bounce
 from probflux.model.frame import Frame
 from probflux.model.sde import SDE
+from probflux.model.stops import Stops
 from probflux.simulation.ensemble import COURANT, STRIDE, Ensemble
 
 PATHS = 4096
@@ -52,22 +55,31 @@ def follow(
                 f"reached only t = {look.t:.3g}. Ask for a shorter time, or for the steady state"
             )
         seen.append(look)
+    for axis, side in sde.domain.faces(STICKY):
+        if np.mean(look.x[:, axis] == sde.domain.bounds[axis, side]) > 1 / len(x):
+            raise ModelError(
+                f"paths die out at {sde.names[axis]} = {sde.domain.bounds[axis, side]:g}, and only the "
+                "grid, in one and two variables, keeps their share. Ask for a shorter time, or use simulate"
+            )
     for look in (seen[1], seen[len(seen) // 2], seen[-1]):
-        require_continuous(sde, look.x, look.t)
-        require_sound_ends(sde, look.x, look.t)
+        require_smooth(sde, look.x, look.t)
+        require_no_bounce(sde, look.x, look.t)
     require_precision(sde, look.x[:512])
     times, points, parents, masses = map(list, zip(*seen, strict=True))
     return History(np.array(times), points, parents, np.array(masses), _age(sde, x, start, end))
 
 
-def looks(sde: SDE, x: Array, start: float, end: float, rng: np.random.Generator) -> Iterator[Look]:
+def looks(
+    sde: SDE, x: Array, start: float, end: float, rng: np.random.Generator, courant: float = COURANT
+) -> Iterator[Look]:
     require_finite(sde, x, start)
     age, now, mass = _age(sde, x, start, end), start, 1.0
-    ensemble = Ensemble.at(x, age / 1000, COURANT)._replace(clock=np.full(len(x), start))
+    ensemble = Ensemble.at(x, age / 1000, courant)._replace(clock=np.full(len(x), start))
+    stops = Stops(sde, end)
     yield Look(now, x, np.arange(len(x)), mass)
     while now < end:
         span = min(STRIDE * float(ensemble.shared_step), (now - start + age) / 5, end / LOOKS)
-        until = end if now + 1.2 * span >= end else now + span
+        until = stops.next(now, end if now + 1.2 * span >= end else now + span, ensemble.x)
         ensemble = ensemble.advance_to(until, sde, rng)
         if np.mean(ensemble.clock < now - span) > 0.01:
             raise NotConverged(
@@ -79,7 +91,7 @@ def looks(sde: SDE, x: Array, start: float, end: float, rng: np.random.Generator
 
 
 def _age(sde: SDE, x: Array, start: float, end: float) -> float:
-    noise = Frame.whiten(x).jacobian @ field_at(sde.dynamics.noise, x[:64], start)
+    noise = Frame.whiten(x).jacobian @ noise_at(sde, x[:64], start)
     return float(1 / (np.median(np.linalg.norm(noise, 2, (1, 2))) ** 2 + 1 / end))
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from probflux.arrays import Array
-from probflux.model.domain import REFLECTING, Domain
+from probflux.model.domain import REFLECTING, STICKY, Domain
 from probflux.model.dynamics import Dynamics
 
 
@@ -32,16 +33,29 @@ def step(
     """Advance one point by `dt`, driven by standard normals of shape (2, m), with D multiplied by `heat`.
 
     The strong order is 1.5 for additive noise, 1 for commutative noise and 0.5 otherwise.
-    The point bounces off reflecting walls, but may end beyond an absorbing one or outside its period.
+    The point bounces off reflecting walls and stays on sticky ones, but may end beyond an absorbing one
+    or outside its period.
     """
+    sticky, stuck = np.array(domain.ends) == STICKY, x[:, None] == domain.bounds
+
+    def inside(y: Array) -> Array:
+        """A path that has died out is held a hair inside its wall, where the noise's slope is finite."""
+        if not sticky.any():
+            return domain.fold(y)
+        hair = (1e-100 + 1e-15 * jnp.abs(x)) * jnp.where(stuck[:, 0], 1, -1)
+        return jnp.where((sticky & stuck).any(1), x + hair, domain.fold(y))
+
+    def time(s: Array) -> Array:
+        """Strictly inside the step, which may begin or end on a jump."""
+        return t + jnp.clip(s, 1e-6, 1 - 1e-6) * dt
 
     def drift(s: Array, y: Array, _: None) -> Array:
         # diffrax's schemes are Stratonovich. The step is scaled to unit time, so that any units are safe.
-        now, y = t + s * dt, domain.fold(y)
+        now, y = time(s), inside(y)
         return dt * (dynamics.drift(now, y) + (dynamics.stratonovich - heat) * dynamics.induced_drift(now, y))
 
     def noise(s: Array, y: Array, _: None) -> Array:
-        return dynamics.noise(t + s * dt, domain.fold(y))
+        return dynamics.noise(time(s), inside(y))
 
     # The scale goes with the path, so that paths can share one noise matrix.
     path = _Increment((heat * dt) ** 0.5 * normals[0], (heat * dt / 12) ** 0.5 * normals[1])
@@ -53,6 +67,11 @@ def step(
         sigma, beyond = dynamics.noise(t, x), y[axis] - domain.bounds[axis, side]
         along = (sigma @ sigma[axis] / (sigma[axis] @ sigma[axis] + 1e-300)).at[axis].set(1)
         y = y - 2 * jnp.where((2 * side - 1) * beyond > 0, beyond, 0) * along
+    for axis, side in domain.faces(STICKY):
+        wall = domain.bounds[axis, side]
+        y = y.at[axis].set(
+            jnp.where(stuck[axis, side] | ((2 * side - 1) * (y[axis] - wall) > 0), wall, y[axis])
+        )
     return y
 
 

@@ -1,68 +1,120 @@
-"""The drift's stable fixed points: wells that no path may ever come near."""
+"""Wells that paths don't cross between. Where the paths lie then says nothing of the wells' weights."""
 
-from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
-import jax
 import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.special import softmax
 
-from probflux.arrays import Array, compiled, in_chunks
+from probflux.arrays import CHUNK, Array
 from probflux.errors import NotConverged
-from probflux.model.dynamics import Dynamics
+from probflux.model.coefficients import TRANSPORT, diffusion_at, linearised, values
 from probflux.model.frame import Frame
 from probflux.model.sde import SDE
+from probflux.simulation.degeneracy import TINY
+from probflux.simulation.ensemble import Ensemble
+from probflux.simulation.supply import snapshots
 
-STARTS = 256
-FARTHEST = 1e4  # in standard deviations
-
-
-def find_wells(sde: SDE, frame: Frame, rng: np.random.Generator) -> Array:
-    """Newton's method from points near and far. A well that many starts find is returned many times."""
-    scale, dim = frame.scale, len(frame.scale)
-    starts = _starts(dim)
-    directions = rng.standard_normal((starts, dim))
-    directions[::2] *= np.eye(dim)[rng.integers(dim, size=starts // 2)]
-    x = sde.domain.fold(frame.centre + scale * FARTHEST ** rng.random((starts, 1)) * directions)
-    with np.errstate(all="ignore"):
-        for _ in range(50):
-            slope, drift = linearised(sde, x, scale)
-            usable = np.isfinite(drift.sum(1)) & np.isfinite(np.linalg.slogdet(slope)[1])
-            x, slope = x[usable], slope[usable]
-            step = np.linalg.solve(slope, drift[usable, :, None])[..., 0]
-            x = sde.domain.wrap(x - scale * step)
-            if not np.abs(step).max(initial=0) > 1e-7:
-                break
-    found = (np.abs(step).max(1) < 1e-6) & (np.abs((x - frame.centre) / scale).max(1) < 10 * FARTHEST)
-    off_walls = (np.abs(x[:, :, None] - sde.domain.bounds).min(2) > 1e-6 * scale) | sde.domain.periodic
-    found &= sde.domain.contains(x) & off_walls.all(1)
-    return x[found][np.linalg.eigvals(slope[found]).real.max(1) < 0]
+LIGHT = 2e-3  # the share of the mass under which a well that is cut off is not fitted
+CUT_OFF = 20.0  # kT: a barrier this high is not crossed by the hot paths either
+MOST_WEIGHED = 16
+NODES = 4096  # on the line between two wells
+SHALLOW = 2000  # snapshots, within which paths leave a shallow well
+STATIONS = 8  # on that line, at each of which some point must lie
 
 
-def require_connected(sde: SDE, wells: Array, home: Frame, points: Array, hot: Array) -> None:
-    """Refuse if paths stay in a well that not even hot ones reach or leave: nothing fixes its weight."""
-    z, everywhere = home.to_frame(points[-4096:]), home.to_frame(np.concatenate([points, hot]))
-    for well in wells:
-        way = home.to_frame(well)
-        if way @ way < 1 or not (np.abs(z @ way / (way @ way) - 1) < 0.2).any():
-            continue
-        stations = np.histogram(everywhere @ way / (way @ way), 8, (0, 1))[0]
-        if not stations.all() and not sde.domain.periodic.any():  # the way may lead round the back
-            raise NotConverged(
-                f"the well at {sde.describe(well)} is cut off by a barrier that paths never cross, "
-                "even with much more noise. The weights of such wells can't be found"
-            )
+class LightWells(NamedTuple):
+    """Wells that hold little mass, each as the Gaussian of Laplace's approximation."""
+
+    places: Array
+    shares: Array
+    covariances: Array
 
 
-def linearised(sde: SDE, x: Array, scale: Array) -> tuple[Array, Array]:
-    """The drift's slope, and the drift, in units of `scale`."""
-    slope, drift = in_chunks(partial(_linearised, sde.dynamics), x, size=_starts(sde.dim))
-    return slope * scale / scale[:, None], drift / scale
+def among_heavy_wells(
+    sde: SDE, ensemble: Ensemble, wells: Array, scale: Array, rng: np.random.Generator
+) -> tuple[Ensemble, Array, LightWells | None]:
+    """Take the paths out of wells that are cut off and hold little mass. Return the other wells, and those.
+
+    The wells can be weighed only where the drift has a potential. Elsewhere all of them stay.
+    """
+    if not 1 < len(wells) <= MOST_WEIGHED or (weighed := _weigh(sde, wells, scale)) is None:
+        return ensemble, wells, None
+    found, barriers = weighed
+    if not (light := (found.shares < LIGHT) & (barriers > CUT_OFF)).any():
+        return ensemble, wells, None
+    # A path's well is the one that it is fewest standard deviations from.
+    offsets = ensemble.x[:, None] - wells
+    own = np.einsum("nki,kij,nkj->nk", offsets, np.linalg.inv(found.covariances), offsets).argmin(1)
+    heaviest = found.shares.argmax()
+    fresh = rng.multivariate_normal(wells[heaviest], found.covariances[heaviest], len(own), method="cholesky")
+    moved = Ensemble.at(np.where(light[own, None], fresh, ensemble.x), TINY, float(ensemble.courant))
+    return moved.advance(sde, rng, 200), wells[~light], LightWells(*(part[light] for part in found))
 
 
-def _starts(dim: int) -> int:
-    """Each costs a linear solve at every step."""
-    return STARTS if dim <= 30 else STARTS // 4
+def require_connected(sde: SDE, wells: Array, points: Array, hot: Array) -> None:
+    """Refuse if paths, `hot` ones too, don't join some attractor to the rest. Nothing fixes its weight."""
+    frame, everywhere = Frame.whiten(points), np.concatenate([points, hot])
+    z, places = frame.to_frame(everywhere), frame.to_frame(wells)
+    joined = np.eye(len(wells), dtype=bool)
+    for i, j in zip(*np.triu_indices(len(wells), 1), strict=True):
+        way = places[j] - places[i]
+        if sde.domain.periodic.any():  # the way may lead round the back
+            way = frame.to_frame(np.where(sde.domain.periodic, wells[i], wells[j])) - places[i]
+        rows = slice(None, None, 1 + len(wells) // 8)
+        joined[i, j] = (
+            not way.any()
+            or np.histogram((z[rows] - places[i]) @ way / (way @ way), STATIONS, (0, 1))[0].all()
+        )
+    count, groups = connected_components(joined, directed=False)
+    if count > 1:
+        home = groups[np.linalg.norm(places - np.median(z, 0), axis=1).argmin()]
+        raise NotConverged(
+            f"the well at {sde.describe(wells[groups != home][0])} is cut off by a barrier that paths never "
+            "cross. The weights of such wells can't be found"
+        )
 
 
-@compiled
-def _linearised(dynamics: Dynamics, x: Array) -> tuple[Array, Array]:
-    return jax.vmap(jax.jacfwd(lambda point: (dynamics.drift(np.zeros(()), point),) * 2, has_aux=True))(x)
+def is_shallow(sde: SDE, well: Array, frame: Frame, rng: np.random.Generator) -> bool:
+    """Say whether most paths soon get half way from a well to the centre of the frame, where the mass is."""
+    rate = np.abs(np.linalg.eigvals(linearised(sde, well[None], frame.scale)[0][0])).max()
+    way, left = frame.to_frame(well), np.zeros(CHUNK, bool)
+    # The step suits the well itself. A longer one would throw paths out of it.
+    for x in islice(snapshots(sde, np.tile(well, (CHUNK, 1)), 0.3 / rate, rng), SHALLOW):
+        if (left := left | (frame.to_frame(x) @ way < way @ way / 2)).mean() > 0.5:
+            return True
+    return False
+
+
+def _weigh(sde: SDE, wells: Array, scale: Array) -> tuple[LightWells, Array] | None:
+    """Laplace's approximation of each well, and the barrier on the line to it from the heaviest.
+
+    In detailed balance ∇log p = D⁻¹b, so log p differs between two places by its integral along any line.
+    """
+    shares = (np.arange(NODES) + 0.5) / NODES
+
+    def rises(start: Array, end: Array) -> Array:
+        x = start + shares[:, None] * (end - start)
+        score = np.linalg.solve(diffusion_at(sde, x), values(sde, TRANSPORT, x)[..., None])[..., 0]
+        return np.cumsum(score @ (end - start)) / NODES
+
+    diffusion = diffusion_at(sde, wells) / scale / scale[:, None]
+    if sde.domain.bounded or not (np.linalg.cond(diffusion) < 1e12).all():
+        return None
+    hessians = -np.linalg.solve(diffusion, linearised(sde, wells, scale, TRANSPORT)[0])
+    sizes = np.linalg.eigvalsh(hessians + hessians.mT) / 2
+    if not ((sizes > 0).all() and np.abs(hessians - hessians.mT).max() < 1e-6 * sizes.min()):
+        return None
+    heights = np.array([rises(wells[0], well)[-1] for well in wells])
+    for well, height in zip(wells, heights, strict=True):  # a detour must give the same
+        corner = (wells[0] + well) / 2 + np.linalg.norm((well - wells[0]) / scale) * scale * np.cos(
+            np.arange(sde.dim)
+        ) / 4
+        if not abs(rises(wells[0], corner)[-1] + rises(corner, well)[-1] - height) < 0.05:
+            return None
+    found = softmax(heights - np.log(sizes).sum(1) / 2)
+    covariances = np.linalg.inv(hessians) * scale * scale[:, None]
+    return LightWells(wells, found, covariances), np.array(
+        [-rises(wells[found.argmax()], well).min() for well in wells]
+    )

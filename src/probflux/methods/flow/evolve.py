@@ -19,7 +19,7 @@ from probflux.methods.refinement import refine
 from probflux.methods.request import HOPELESS, Outcome
 from probflux.methods.windows import aim_of, plan, share_of
 from probflux.model.chart import Chart
-from probflux.model.domain import ABSORBING, REFLECTING
+from probflux.model.domain import ABSORBING, REFLECTING, STICKY
 from probflux.model.initial import InitialLaw
 from probflux.model.window import EDGE
 from probflux.simulation.history import PATHS, follow
@@ -31,7 +31,7 @@ def solve(
     journey: Journey, tol: float, order: int, adam: Adam | None, rng: np.random.Generator, budget: Budget
 ) -> Outcome:
     sde, chart = journey.sde, Chart.straight(journey.sde.domain)
-    if sde.domain.faces(REFLECTING, ABSORBING):
+    if sde.domain.faces(REFLECTING, ABSORBING, STICKY):
         raise ModelError('the flow method serves open and periodic axes, not walls. Use method="auto"')
     if sde.dim ** (order + 1) > 64:
         raise ModelError(

@@ -1,15 +1,16 @@
 """An evolution on a grid."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from probflux.errors import NotConverged
 from probflux.estimation.snapshots import Snapshots
 from probflux.fitting.budget import Budget
-from probflux.grid.march import march
-from probflux.methods.cross_check import keeps_up
-from probflux.methods.grid.levels import refined
+from probflux.grid.march import Moment, march
+from probflux.methods.cross_check import if_resolved, keeps_up
+from probflux.methods.grid.levels import REFINEMENT, refined, share_left
 from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
 
@@ -18,8 +19,15 @@ COMPARISONS = 24
 LEFT = 0.33  # the share of the change on refining that is taken to be left: a quarter, at fourth order
 
 
+class Run(NamedTuple):
+    snapshots: Snapshots
+    last: Moment
+
+
 def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget) -> Outcome:
-    def run(resolution: float) -> tuple[Snapshots, float]:
+    lasts: list[Moment] = []
+
+    def run(resolution: float) -> Run:
         moments, numbers = [], 0
         for moment in march(journey.sde, journey.law, journey.begin, journey.end, resolution):
             budget.stage(f"t = {moment.t:.3g}")
@@ -31,20 +39,27 @@ def solve(journey: Journey, tol: float, rng: np.random.Generator, budget: Budget
                 raise NotConverged(
                     f"the grid ran out of {cause} at t = {moment.t:.3g}. Ask for a shorter time"
                 )
-        return Snapshots.of(journey.sde.domain, moments), moments[-1].lost
+        lasts.append(moment)
+        return Run(Snapshots.of(journey.sde.domain, moments), moment)
 
-    def judge(finer: tuple[Snapshots, float], before: tuple[Snapshots, float]) -> Outcome:
-        (fine, lost), (coarse, _) = finer, before
+    def judge(finer: Run, before: Run) -> Outcome:
+        (fine, last), coarse = finer, before.snapshots
         between = (fine.times[1:] + fine.times[:-1]) / 2
         served = np.r_[journey.first, between[between > journey.first], journey.end]
         worst = 0.0
         for t in served[np.unique(np.linspace(0, len(served) - 1, COMPARISONS).round().astype(int))]:
             (table, mass), (other, other_mass) = fine.table(t), coarse.table(t)
             worst = max(worst, table.distance(other, mass, other_mass))
-        parts = {"cells": LEFT * worst, "range": 2 * lost, "start": journey.start_error}
-        cells = max(values.size for values in fine.values)
-        return Outcome("grid", replace(fine, coarse=coarse), parts, cells, len(fine.times))
+        cells = np.hypot(share_left(last.order, LEFT) * worst, 2 * abs(last.lost - last.leaked))
+        parts = {"cells": cells, "range": 2 * last.leaked, "start": journey.start_error}
+        return Outcome(
+            "grid", replace(fine, coarse=coarse), parts, max(p.size for p in fine.values), len(fine.times)
+        )
 
-    outcome = refined(run, judge, journey.sde.dim, tol, budget)
-    budget.stage("checking against simulation")
-    return replace(outcome, check=keeps_up(journey, outcome.solution, outcome.error, rng))
+    outcome = refined(run, judge, REFINEMENT ** (1 - journey.sde.dim), tol, budget, 4 - journey.sde.dim)
+    return outcome.checked(
+        lambda: if_resolved(
+            keeps_up(journey, outcome.solution, outcome.error, rng), not lasts[-1].featureless
+        ),
+        budget,
+    )

@@ -1,6 +1,8 @@
 """Solving again on finer cells, until two answers agree."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
 from typing import Any, TypeVar
 
 from probflux.errors import NotConverged
@@ -9,29 +11,45 @@ from probflux.methods.request import Outcome
 
 REFINEMENT = 1.5
 AIM = 0.3  # the share of `tol` at which the cells' error is aimed
+FASTEST = REFINEMENT**5  # the most by which one refinement is believed to lower the error
 
 T = TypeVar("T")
 
 
 def refined(
-    run: Callable[[float], T], judge: Callable[[T, T], Outcome], dim: int, tol: float, budget: Budget
+    run: Callable[[float], T],
+    judge: Callable[[T, T], Outcome],
+    resolution: float,
+    tol: float,
+    budget: Budget,
+    fewest: int = 3,
 ) -> Outcome:
-    """`run` solves at a resolution, and `judge` compares a finer answer with the one before."""
-    resolution, outcome = REFINEMENT ** (1 - dim), None
+    """Solve at `fewest` or more resolutions. `run` solves at one, and `judge` compares it with the last.
+
+    Two answers can agree by chance. So their difference counts as no less than the last one, scaled down.
+    """
+    outcome, before = None, 0.0
     coarse: Any = run(resolution)
-    while True:
+    for levels in count(2):
         resolution *= REFINEMENT
         try:
-            fine = run(resolution)
+            began, fine = budget.elapsed, run(resolution)
+            found, coarse = judge(fine, coarse), fine
         except NotConverged:  # out of cells or time
             if outcome is None:
                 raise
-            return outcome
-        outcome, coarse = judge(fine, coarse), fine
+            break
+        change = found.parts["cells"]
+        outcome = replace(found, error_parts=found.error_parts | {"cells": max(change, before / FASTEST)})
         budget.reached(outcome.error)
-        if (
-            outcome.parts["cells"] < max(AIM * tol, outcome.error / 4)
-            or outcome.error < 2 * AIM * tol
-            or not budget.on_time()
-        ):
-            return outcome
+        enough = outcome.parts["cells"] < max(AIM * tol, outcome.error / 4) or outcome.error < 2 * AIM * tol
+        if (enough and levels >= fewest) or not budget.on_time(REFINEMENT * (budget.elapsed - began)):
+            break
+        before = change
+    assert outcome is not None
+    return outcome
+
+
+def share_left(order: int, usual: float) -> float:
+    """Return the share of the change on refining that is left: `usual`, or more at a low order."""
+    return max(usual, 1 / (REFINEMENT**order - 1))

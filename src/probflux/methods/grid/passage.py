@@ -1,53 +1,94 @@
-"""First passage on a grid: follow the density until it has drained, or run away."""
+"""First passage on a grid: follow the density until it has drained, run away, or settled into wells."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.errors import NotConverged
+from probflux.deadline import check_deadline
+from probflux.errors import NoSteadyState, NotConverged
 from probflux.estimation.exits import Exits
 from probflux.fitting.budget import Budget
-from probflux.grid.axis import Region
+from probflux.grid.axis import Region, volumes
 from probflux.grid.march import Moment, march
 from probflux.grid.spacing import Profile
-from probflux.methods.grid.levels import refined
+from probflux.methods.grid import occupation
+from probflux.methods.grid.levels import REFINEMENT, refined, share_left
+from probflux.methods.grid.occupation import Occupation
 from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
-from probflux.model.checks import field_at
-from probflux.model.domain import ABSORBING, OPEN
+from probflux.model.coefficients import drift_at, noise_at
+from probflux.model.domain import ABSORBING, OPEN, STICKY
+from probflux.model.ends import unheld_sides
 from probflux.model.sde import SDE
+from probflux.simulation.attractors import Attractors
 
 DRAINED = 1e-5  # the share of the mean time that is left out
+SETTLED = 300  # settling times, after which the wells' own chain takes over from the march
 MOST_STEPS = 20_000
+UNSEEN = (1e-12, 1e-6)  # the share of the paths that the march may have lost in its tails, by dimension
+
+Row = tuple[float, Array, Array]  # a time, the exits so far, and their rates
 
 
 class Run(NamedTuple):
     exits: Exits
-    lost: float
+    last: Moment
     cells: int
 
 
-def solve(journey: Journey, region: Region | None, tol: float, budget: Budget) -> Outcome:
-    sde = journey.sde
+def solve(
+    journey_to: Callable[[float], Journey],
+    region: Region | None,
+    found: Attractors,
+    remainder: Callable[[float], float],
+    tol: float,
+    budget: Budget,
+) -> tuple[Outcome, bool]:
+    """Return the outcome, and whether the model has features that simulated paths would step over.
+
+    `journey_to` gives the start for a tolerance. `remainder` gives the time that paths may take from the
+    wells `found`, should the grid fail to weigh them. It is told the time from which that would matter.
+    """
+    journey = journey_to(tol)
+    sde, x = journey.sde, journey.law.draw(1024, np.random.default_rng(0))
     ways = [2 * axis + side for axis, side in sde.domain.faces(ABSORBING)] + [-1] * (region is not None)
+    endless, weighed, rough = _may_never_end(sde, x, region), None, False
+    if len(found.points) and not (sde.time_dependent or sde.domain.faces(STICKY) or endless):
+        try:
+            with budget.limited(0.7):
+                # The chance of climbing into a well is very sensitive to the start.
+                early = journey_to(tol / 100)
+                start = next(march(sde, early.law, early.begin, np.inf, REFINEMENT, region))
+                weighed = occupation.solve(sde, start, x, found, region, tol, budget)
+        except NoSteadyState:
+            endless = True
+        except NotConverged:
+            check_deadline()
+    known: Occupation | None = weighed.solution if weighed else None
+    settled = SETTLED * known.wells.settling_time(known.masses) if known else np.inf
 
     def run(resolution: float) -> Run:
-        rows, cells, usual, usual_share = [], 0, None, 0.0
+        nonlocal rough
+        rows, cells, usual, usual_share = list[Row](), 0, None, 0.0
         for now in march(sde, journey.law, journey.begin, np.inf, resolution, region):
             budget.stage(f"t = {now.t:.3g}, {now.mass:.1%} left")
-            rows.append((now.t, now.exits[ways], now.rates[ways]))
-            cells, rate = max(cells, now.p.size), now.rates.sum()
-            if now.mass * now.t < DRAINED * now.lifetime and now.mass < DRAINED:
-                mean = now.lifetime
+            if not rows or now.t > rows[-1][0]:
+                rows.append((now.t, now.exits[ways], now.rates[ways]))
+            cells, rate, left = max(cells, now.p.size), now.rates.sum(), _living(now)
+            # A remainder that is slow to leave counts by the time that it would take.
+            stay = now.t if known else max(now.t, left / (abs(rate) + 1e-300))
+            if now.t > settled or (left < DRAINED and left * stay < DRAINED * now.lifetime):
+                mean = np.inf if endless or left < now.mass / 2 else now.lifetime
                 break
-            places = np.array(
-                [(p.middle, p.spread) for p in (Profile(now.mesh, now.p, i) for i in range(sde.dim))]
-            )
+            profiles = (Profile(now.mesh, now.p, i) for i in range(sde.dim))
+            places = np.array([(profile.middle, profile.spread) for profile in profiles])
             if rate * now.t > 1e-6:
                 usual, usual_share = places, now.mass * now.t
             elif (
                 usual is not None
+                and not known
                 and now.mass * now.t > usual_share
                 and _has_run_away(sde, region, places, usual)
             ):
@@ -60,19 +101,63 @@ def solve(journey: Journey, region: Region | None, tol: float, budget: Budget) -
                 or (len(rows) > 200 and not budget.on_time())
             ):
                 raise NotConverged(_unfinished(now))
-        times, shares, rates = map(np.array, zip(*rows, strict=True))
-        return Run(Exits(times, shares, rates, float(mean)), now.lost, cells)
+        times, shares, rates = map(
+            np.array, zip(*(_with_tail(rows, left, known, ways) if known else rows), strict=True)
+        )
+        moments = (float(known.mean), float(known.mean_square)) if known else (float(mean), None)
+        rough = not now.featureless
+        return Run(Exits(times, shares, rates, *moments), now, cells)
 
     def judge(fine: Run, coarse: Run) -> Outcome:
         # Near a curved region the order is low, so the whole change counts.
-        parts = {
-            "cells": fine.exits.distance(coarse.exits),
-            "range": 2 * fine.lost,
-            "start": journey.start_error,
-        }
+        change = share_left(fine.last.order, 1.0) * fine.exits.distance(coarse.exits)
+        if known:  # the march and the wells' chain must tell the same story
+            change = max(change, np.abs(fine.exits.shares[-1] - known.shares[ways]).max())
+        parts = {"cells": change, "range": 2 * fine.last.lost, "start": journey.start_error}
+        parts |= {"wells": weighed.error} if weighed else {}
         return Outcome("grid", fine.exits, parts, fine.cells, len(fine.exits.times))
 
-    return refined(run, judge, sde.dim, tol, budget)
+    outcome = refined(run, judge, REFINEMENT ** (1 - sde.dim), tol, budget, 4 - sde.dim)
+    if not weighed and np.isfinite(mean := outcome.solution.mean_time):
+        share = UNSEEN[sde.dim - 1]
+        outcome.error_parts["wells"] = share * remainder(tol * mean / share) / mean
+    return outcome, rough
+
+
+def _living(now: Moment) -> float:
+    """The mass that may yet exit. In one variable, what has died out at a sticky wall never will."""
+    if len(now.mesh) == 1 and STICKY in now.mesh[0].ends:
+        return float(abs((now.p * volumes(now.mesh))[now.mesh[0].living].sum()))
+    return abs(now.mass)
+
+
+def _with_tail(rows: list[Row], left: float, known: Occupation, ways: list[int]) -> list[Row]:
+    """Carry the exits on, by the chain of the wells, from where the march stopped with the share `left`."""
+    (last, shares, _), tail = rows[-1], []
+    for t, own, exits, rates in known.wells.decay(known.masses):
+        if t > 1.05 * last and own < left:
+            tail.append((t, exits[ways], rates[ways]))
+        if t > last and own * max(t / known.mean, t**2 / known.mean_square) < DRAINED:
+            break
+    if not tail or not (missing := tail[-1][1] - tail[0][1]).sum() > 0:
+        return rows
+    # Mass that the march has mislaid would pass for paths that never end.
+    factor = (1 - abs(left)) / shares.sum() if shares.sum() > 0.5 else 1.0
+    rows = [(t, factor * exits, factor * rates) for t, exits, rates in rows]
+    final = factor * shares + missing / missing.sum() * abs(left)
+    return rows + [
+        (t, np.maximum(final - (tail[-1][1] - exits), rows[-1][1]), rates) for t, exits, rates in tail
+    ]
+
+
+def _may_never_end(sde: SDE, x: Array, region: Region | None) -> bool:
+    """In one variable, whether paths can get to a side that does not send them back, however rarely."""
+    if sde.dim > 1 or sde.time_dependent:
+        return False
+    centre, reach = np.median(x), np.geomspace(1e-3, 1e15, 4000) * (width := x.std())
+    rays = [centre + (2 * side - 1) * reach for side in unheld_sides(sde, centre, max(width, abs(centre)))]
+    rays += [np.linspace(centre, sde.domain.bounds[face], 4000) for face in sde.domain.faces(STICKY)]
+    return any(not (region and region(ray[:, None]).any()) for ray in rays)
 
 
 def _has_run_away(sde: SDE, region: Region | None, places: Array, usual: Array) -> bool:
@@ -84,16 +169,14 @@ def _has_run_away(sde: SDE, region: Region | None, places: Array, usual: Array) 
     if sde.time_dependent or not (far & open_ahead).any() or (region and region(ahead).any()):
         return False
     # A drift that turns back, and beats diffusion, would return them.
-    way, dynamics = (ahead - usual[:, 0]) * far * open_ahead, sde.dynamics
+    way = (ahead - usual[:, 0]) * far * open_ahead
     way = way / (way**2 / places[:, 1] ** 2).sum(1, keepdims=True) / places[:, 1] ** 2
-    drift, noise = (
-        np.einsum("ni,nij->nj", way, field_at(part, ahead)) for part in (dynamics.ito_drift, dynamics.noise)
-    )
-    return not (-2 * drift[:, 0] > 1.01 * (noise**2).sum(1)).any()
+    drift, noise = (way * drift_at(sde, ahead)).sum(1), np.einsum("ni,nij->nj", way, noise_at(sde, ahead))
+    return not (-2 * drift > 1.01 * (noise**2).sum(1)).any()
 
 
 def _unfinished(now: Moment) -> str:
     return (
         f"by t = {now.t:.3g} only {now.exits.sum():.2%} of the paths had ended. The rest never end, "
-        "or too rarely to compute (over a barrier of more than about 20 kT)"
+        "or too rarely to compute. Allow more time, or move the boundary nearer"
     )

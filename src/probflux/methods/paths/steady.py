@@ -15,16 +15,19 @@ from scipy.special import ndtr
 
 from probflux.arrays import Array, chunks, compiled, in_chunks, on_all_cores
 from probflux.errors import ModelError
+from probflux.estimation.blend import with_light_wells
 from probflux.estimation.gaussians import Gaussians
 from probflux.estimation.mixture import GaussianMixture, monomials
+from probflux.estimation.shape import Shape
 from probflux.fitting.budget import Budget
 from probflux.methods.cross_check import stays_put
 from probflux.methods.request import Outcome
+from probflux.model.checks import require_smooth
 from probflux.model.frame import Frame
 from probflux.model.sde import SDE
 from probflux.simulation.burn_in import burn_in
-from probflux.simulation.cloud import memory_of
 from probflux.simulation.supply import PATHS, mixed, snapshots
+from probflux.simulation.wells import among_heavy_wells, require_connected
 
 FIRST, MOST = 32, 2048  # components
 STEPS = 60  # of EM, at each size
@@ -38,9 +41,12 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
     if sde.domain.bounded:
         raise ModelError("the paths method serves steady states without bounds only")
     budget.stage("simulating")
-    ensemble = burn_in(sde, rng, budget.on_time)[0]
+    ensemble, home, found = burn_in(sde, rng, budget.on_time)
+    ensemble, wells, light = among_heavy_wells(sde, ensemble, found.points, home.scale, rng)
+    require_smooth(sde, ensemble.x, wells=wells)
     dt = float(ensemble.shared_step) / 2
     x = mixed(sde, ensemble.x, dt / 2, rng, budget.on_time)
+    require_connected(sde, wells, x, x[:0])
     frame = Frame.whiten(x)
     # The judging paths take half the step, so that the error covers the step's bias.
     training, judging = (map(frame.to_frame, snapshots(sde, x, step, rng)) for step in (dt, dt / 2))
@@ -48,7 +54,8 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
     best, steps = (np.inf, mixture), 0
     while True:
         budget.stage(f"fitting {len(mixture.weights)} Gaussians")
-        mixture, steps = _fitted(mixture, training, budget), steps + STEPS
+        with budget.limited(0.7):  # the rest is for judging it
+            mixture, steps = _fitted(mixture, training, budget), steps + STEPS
         budget.stage("checking")
         error = _distance(mixture, islice(judging, 0, None, 2), AIM * tol, rng, budget)
         best = min(best, (error, mixture), key=lambda pair: pair[0])
@@ -57,9 +64,10 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
             break
         mixture = _split(mixture)
     error, mixture = best
-    shape = Gaussians.of(mixture.transformed(frame.centre, frame.scale[:, None] * frame.axes))
-    check = stays_put(sde, shape, error, ensemble, memory_of(sde, ensemble, rng), rng)
-    return Outcome("paths", shape, {"shape": error}, PATHS, steps, check=check)
+    shape: Shape = Gaussians.of(mixture.transformed(frame.centre, frame.scale[:, None] * frame.axes))
+    shape, more = with_light_wells(shape, light)
+    outcome = Outcome("paths", shape, {"shape": error} | more, PATHS, steps)
+    return outcome.checked(lambda: stays_put(sde, shape, error, rng, ensemble), budget)
 
 
 def _fitted(mixture: GaussianMixture, supply: Iterator[Array], budget: Budget) -> GaussianMixture:

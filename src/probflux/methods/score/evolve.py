@@ -11,7 +11,7 @@ from probflux.fitting.budget import Budget
 from probflux.methods.cross_check import compared
 from probflux.methods.journey import Journey
 from probflux.methods.refinement import Verdict, refine
-from probflux.methods.request import HOPELESS, Outcome
+from probflux.methods.request import Outcome
 from probflux.methods.score.leg import Leg
 from probflux.methods.windows import aim_of, plan, share_of
 from probflux.model.charting import chart_for
@@ -20,6 +20,7 @@ from probflux.model.window import Window, WindowOperator
 from probflux.networks.base import Network
 from probflux.networks.evolving import Anchored, InFrame
 from probflux.networks.parted import Parted
+from probflux.results.report import Check
 from probflux.simulation.history import PATHS, follow
 
 
@@ -41,12 +42,15 @@ def solve(
     stages, carried, error, steps, size = list[Stage](), np.zeros(PATHS), 0.0, 0, 0
     for count, (window, part) in enumerate(windows, 1):
         budget.prefix = f"window {count}/{len(windows)}: "
+        began = budget.elapsed
         leg = Leg(WindowOperator(sde.dynamics, chart, window), start, part, rng)
         warm = _warm_start(earlier, window, start)
         verdict = leg.examine(warm, aim) if warm else Verdict(_fresh(leg, rng), 2)
         if verdict.error > aim:
             guessed = warm is not None or isinstance(verdict.network, Parted)
-            with budget.limited(share_of(len(windows) - len(stages))):
+            left = len(windows) - len(stages)
+            # However short of time, each window takes about twice as long as it took to lay this one out.
+            with budget.limited(share_of(left), reserve=2 * left * (budget.elapsed - began)):
                 verdict, taken = refine(leg, verdict.network, aim, rng, budget, guessed)
             steps += taken
         network, found = verdict.network, leg.findings(verdict.network, carried)
@@ -56,11 +60,12 @@ def solve(
         parts = {"shape": error, "start": journey.start_error, "constant": 2 * CONSTANT_SHARE * tol}
         outcome = Outcome("score", Stages(chart, tuple(stages)), parts, size, steps)
         keep(lambda: outcome)  # noqa: B023
-    budget.stage("checking against simulation")
-    if not outcome.error < HOPELESS:
-        return outcome
-    x = outcome.solution.at(journey.end, 0.1, rng).shape.draw(PATHS, rng)
-    return replace(outcome, check=compared(sde, x, history.points[-1], outcome.error))
+
+    def check() -> Check:
+        x = outcome.solution.at(journey.end, 0.1, rng).shape.draw(PATHS, rng)
+        return compared(sde, x, history.points[-1], outcome.error)
+
+    return outcome.checked(check, budget)
 
 
 def _fresh(leg: Leg, rng: np.random.Generator) -> Anchored:

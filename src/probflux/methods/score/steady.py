@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from probflux.errors import ModelError
+from probflux.estimation.blend import with_light_wells
 from probflux.estimation.chains import Chains
 from probflux.estimation.fit import Fit, Fitted
 from probflux.estimation.shape import Shape
@@ -44,8 +45,10 @@ def solve(
             log_constant = box_constant(survey, fit, recipe, rng)
             parts["constant"] += abs(np.expm1(shape.fit.log_constant - log_constant))
             shape = replace(shape, fit=replace(fit, log_constant=np.asarray(log_constant)))
-        return Outcome("score", shape, parts, len(verdict.network.parameters), steps)
+        whole, more = with_light_wells(shape, survey.cloud.light)
+        return Outcome("score", whole, parts | more, len(verdict.network.parameters), steps)
 
+    began = budget.elapsed
     chosen = recipe.build(sde.dim + sde.domain.periodic.sum(), rng)
     if recipe.stated and sde.dim >= MANY:
         raise ModelError(f"network, optimizer and constant serve fewer than {MANY} variables")
@@ -57,19 +60,23 @@ def solve(
         adam = Adam()
     warm = None if chosen else _warm_start(earlier, survey)
     start, survey.warm = chosen or warm or survey.fresh(rng), warm is not None
-    if adam is None:
-        verdict, steps = refine(
-            survey, start, MARGIN * tol, rng, budget, survey.warm,
-            # With numbers of its own, a checkpoint leaves the result as it would have been.
-            lambda best: keep(lambda: normalised(best, 0, np.random.default_rng(0))),
-        )  # fmt: skip
-    else:
-        verdict, steps = train(survey, start, adam, rng, budget)
+    # Judging, normalising and checking take about as long as the survey did, most of it to compile.
+    with budget.limited(1, reserve=1.2 * (budget.elapsed - began)):
+        if adam is None:
+            verdict, steps = refine(
+                survey, start, MARGIN * tol, rng, budget, survey.warm,
+                # With numbers of its own, a checkpoint leaves the result as it would have been.
+                lambda best: keep(lambda: normalised(best, 0, np.random.default_rng(0))),
+            )  # fmt: skip
+        else:
+            verdict, steps = train(survey, start, adam, rng, budget)
     budget.stage("normalising")
     outcome = normalised(verdict, steps, rng)
-    budget.stage("checking against simulation")
-    check = stays_put(sde, outcome.solution, outcome.error, survey.cloud.ensemble, survey.cloud.memory, rng)
-    return replace(outcome, check=check)
+    if survey.overlooks_a_well(verdict.network):
+        outcome.error_parts["wells"] = 2.0
+    return outcome.checked(
+        lambda: stays_put(sde, outcome.solution, outcome.error, rng, survey.cloud.ensemble), budget
+    )
 
 
 def _warm_start(earlier: Shape | None, survey: Survey) -> Network | None:

@@ -21,9 +21,13 @@ from probflux.model.charting import chart_for
 from probflux.model.frame import Frame
 from probflux.model.operator import Operator
 from probflux.model.sde import SDE
-from probflux.networks.base import Network
+from probflux.networks.base import Network, derivatives, values
 from probflux.networks.guard import Guarded, Region
 from probflux.simulation.cloud import simulate
+from probflux.simulation.wells import is_shallow
+
+LIGHT = 5.0  # e-folds under the density's usual values, from which on the error estimate hardly sees a place
+VOUCHED = 0.1  # the residual, beside the equation's terms, up to which a light well's weight is about right
 
 
 class Survey(ScoreProblem):
@@ -33,6 +37,7 @@ class Survey(ScoreProblem):
 
     def __init__(self, sde: SDE, whiten: bool, rng: np.random.Generator, budget: Budget) -> None:
         budget.stage("simulating")
+        self._sde = sde
         self.cloud = cloud = simulate(sde, rng, budget.on_time)
         budget.stage("evaluating the model")
         self.chart = chart = chart_for(sde, cloud.points, hot=cloud.hot)
@@ -92,6 +97,31 @@ class Survey(ScoreProblem):
 
     def glance(self, network: Network) -> float:
         return self._examiner.fast_error(network)
+
+    def overlooks_a_well(self, network: Network) -> bool:
+        """Say whether the fit gives next to no mass to an attractor that it can't vouch for.
+
+        The error estimate weighs each place by the fit's own density, so it is blind there. Such a well is
+        harmless if the equation holds all the way to it, or if paths soon leave it.
+        """
+        chart, wells = self.chart, self.cloud.wells[self.chart.domain.contains(self.cloud.wells)]
+        wells = wells[
+            (np.abs(wells[..., None] - chart.domain.bounds).min(2) > 1e-6 * self.cloud.points.std(0)).all(1)
+        ]
+        typical, z = self.training.z[: self.typical : 8], self.frame.to_frame(chart.features(wells))
+        usual = values(network, typical)
+        light = values(self.guard(network), z) < np.quantile(usual, 0.1) - LIGHT
+        for well, place in zip(wells[light], z[light], strict=True):
+            line = Collocation.at(self.operator, np.linspace(typical[usual.argmax()], place, 256))
+            (score, laplacian), own = (
+                derivatives(network, line.z, line.coefficients.diffusion),
+                line.coefficients,
+            )
+            terms = np.abs([dot(score, own.transport), own.transport_divergence, laplacian]).sum(0)
+            holds = (np.abs(own.residual(score, laplacian)) < VOUCHED * terms).all()
+            if not (holds or is_shallow(self._sde, well, Frame.whiten(self.cloud.points), self._rng)):
+                return True
+        return False
 
     def guard(self, network: Network) -> Guarded:
         return Guarded.by_points(network, self.region, self.training.z[: self.visited])
