@@ -74,3 +74,15 @@ def test_what_a_wall_cuts_off_the_start_counts_as_error():
     assert pf.evolve(sde, 1, pf.Gaussian(3, 1)).report.error_parts["start"] == pytest.approx(
         2 * norm.sf(3), rel=0.3
     )
+
+
+def test_a_part_of_the_start_that_no_path_would_follow_is_refused():
+    start = pf.Mixture([1, 1e-6], [pf.Gaussian(0, 0.25), pf.Gaussian(30, 0.25)])
+    with pytest.raises(pf.NotConverged, match="too rare"):
+        pf.evolve(pf.SDE.parse("dx = -0.1x dt + 0.5 dW"), 1, start, method="score")
+
+
+def test_a_slow_remainder_in_a_model_that_depends_on_time_is_not_dropped():
+    sde = pf.SDE.parse("dx = (x - x^3 + 0.001sin(t)) dt + sqrt(0.02) dW")
+    with pytest.raises(pf.NotConverged):
+        pf.first_passage(sde, {"x": 0.6}, "x > 1", method="grid", max_seconds=8)

@@ -122,3 +122,9 @@ def test_ctrl_c_stops_a_sweep(values, monkeypatch):
 def test_a_bad_argument_gets_one_of_our_errors(failed, call):
     with pytest.raises(pf.ModelError):
         call(failed)
+
+
+def test_a_checkpoint_knows_the_start_that_the_call_gave(tmp_path):
+    pf.evolve(OU, 0.1, {"x": 2}, checkpoint=tmp_path / "c.pflux")
+    with pytest.raises(pf.ModelError, match="the start differs"):
+        pf.evolve(OU, 0.1, {"x": 3}, checkpoint=tmp_path / "c.pflux")

@@ -15,7 +15,7 @@ from probflux.results.files import require_writable
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the result, as FILE.pflux.")]
 Tol = Annotated[float, typer.Option(help="The error wanted.")]
 Method = Annotated[str, typer.Option(help="auto, or one of the command's methods.")]
-MaxSeconds = Annotated[float, typer.Option(help="Stop refining after this long.")]
+MaxSeconds = Annotated[float, typer.Option(help="The time allowed, checks included.")]
 Start = Annotated[Path | None, typer.Option(metavar="FILE.pflux", help="An earlier result to refine.")]
 
 
@@ -30,7 +30,7 @@ def steady(
     start: Start = None,
     as_json: Json = False,
 ) -> None:
-    """Find a model's steady density, by grid, score or paths.
+    """Find a model's steady density, by quadrature, grid, score or paths.
 
     Example: probflux steady duffing.toml --set c=0.2 -o duffing.pflux
     """

@@ -53,6 +53,8 @@ def evolve(
     to train by adjoint gradients in place of Gauss-Newton.
     """
     request = Request(sde, tol, method, seed, max_seconds)
+    if initial is not None and checkpoint is not None:  # so that the file says whose work it holds
+        request = replace(request, sde=(sde := sde.starting_from(initial)))
     require_time(t_end)
     if (
         order not in (None, 0, 1, 2)

@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.errors import ModelError
+from probflux.errors import ModelError, NotConverged
 from probflux.methods.short_time import spread_out
 from probflux.model.ends import with_sticky_walls
 from probflux.model.initial import Gaussian, InitialLaw, as_law
 from probflux.model.sde import SDE
-from probflux.model.start import confined, require_inside, share_outside
+from probflux.model.start import confined, covering, rarest_share, require_inside, share_outside
 
 SHORTEST = 1e-60  # of times. Their squares and inverses must stay within the range of numbers
 
@@ -39,6 +39,18 @@ class Journey:
         law = confined(law, sde.domain)
         sde = with_sticky_walls(sde, law.draw(256, np.random.default_rng(0)), end)
         return cls(sde, law, begin, first, end, error + 2 * cut)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw the first points of a mesh-free method's paths. Refuse a start with a part that they miss."""
+        x, cover = self.law.draw(count, rng), covering(self.law, count, rng)
+        room = np.ptp(x, axis=0)
+        missed = ((cover < x.min(0) - room) | (cover > x.max(0) + room)).any(1)
+        if rarest_share(self.law) * count < 10 and missed.mean() > 0.01:
+            raise NotConverged(
+                f"the part of the start near {self.sde.describe(cover[missed][0])} is too rare for the paths "
+                "to follow. Evolve it by itself, and add up the densities"
+            )
+        return x
 
 
 def start_of(sde: SDE, initial: Any) -> InitialLaw:

@@ -75,12 +75,10 @@ def first_passage(
             x = start.draw(256, rng)
             return find_attractors(sde, np.median(x, 0), _reach(sde, x, region), rng, region)
 
-        def remainder(enough: float) -> float:
-            found = attractors()
-            places = found.points if len(found.points) else found.lingering
+        def remainder(places: Array, enough: float) -> float:
             if callable(until):  # paths need a distance to the region, which only text gives
-                return np.inf if len(found.points) else 0.0
-            return longest_stay(sde, margin_field(margin, sde), places, enough, rng, budget.on_time)
+                return np.inf if len(places) and len(attractors().points) else 0.0
+            return longest_stay(marked, margin_field(margin, sde), places, enough, rng, budget.on_time)
 
         def by_grid() -> Outcome:
             journey_to = partial(Journey.of, sde, law, np.inf, region=region)
@@ -95,7 +93,9 @@ def first_passage(
             return found.checked(check, budget)
 
         def by_paths() -> Outcome:
-            found = paths.solve(marked, start, until, remainder, tol, rng, budget)
+            found = paths.solve(
+                marked, start, until, partial(remainder, attractors().traps), tol, rng, budget
+            )
             found.error_parts["start"] = share_outside(law, sde.domain)
             return found
 

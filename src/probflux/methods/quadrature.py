@@ -19,7 +19,7 @@ from probflux.methods.grid.ranges import SLOWEST
 from probflux.methods.request import Declined, Outcome
 from probflux.model.checks import require_continuous_noise, require_finite, require_precision
 from probflux.model.coefficients import TERMS, values
-from probflux.model.ends import collapse, escape, require_no_absorption
+from probflux.model.ends import collapse, escape, require_held, require_no_absorption, require_no_extinction
 from probflux.model.features import Features, boxes_between, find_features
 from probflux.model.sde import SDE
 from probflux.simulation.burn_in import origin_of
@@ -79,6 +79,7 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
     require_no_absorption(sde)
     if sde.domain.periodic[0]:
         raise Declined('quadrature does not serve a periodic variable. Use method="auto"')
+    require_no_extinction(sde, origin_of(sde)[0][None])
     budget.stage("integrating")
     aim = float(np.clip(tol / 30, 1000 * ROUNDING, FINEST))
     with np.errstate(all="ignore"):
@@ -106,6 +107,7 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
     }
     outcome = Outcome("quadrature", replace(fine, coarse=coarse), parts, fine.cells, rounds)
     require_precision(sde, x := fine.draw(512, rng))
+    require_held(sde, np.median(x), np.ptp(np.quantile(x, [0.16, 0.84])))
     rough = features.discontinuous or bool((features.details[0][:, 2] < x.std() / 20).any())
     return outcome.checked(lambda: if_resolved(stays_put(sde, fine, outcome.error, rng), rough), budget)
 

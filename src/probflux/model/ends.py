@@ -69,6 +69,15 @@ def collapse(sde: SDE, face: Face) -> NoSteadyState:
     )
 
 
+def require_no_extinction(sde: SDE, x: Array) -> None:
+    """Refuse a steady state if paths die out at a wall, however rarely. `x` are typical points."""
+    for face in sticky_faces(sde, x):
+        raise NoSteadyState(
+            f"{collapse(sde, face)}, where paths die out in the end. Use evolve or first_passage, or add a "
+            "small inflow at that wall"
+        )
+
+
 def require_no_absorption(sde: SDE) -> None:
     for axis, side in sde.domain.faces(ABSORBING):
         raise NoSteadyState(

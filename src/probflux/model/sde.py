@@ -147,6 +147,12 @@ class SDE(Picklable):
             changed._place()
         return changed
 
+    def starting_from(self, initial: Any) -> Self:
+        """A copy with another start."""
+        changed = copy.copy(self)
+        changed._finish(self.dynamics, self.stated_domain, initial)
+        return changed
+
     @property
     def dim(self) -> int:
         return len(self.names)

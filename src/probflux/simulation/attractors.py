@@ -20,7 +20,7 @@ from probflux.model.sde import SDE
 
 FARTHEST = 1e9  # in units of the scale: how far the seeds lie
 NEARBY = 1e3
-GONE = 1e25  # a flow that gets this far has escaped. A steep oscillator's swings can be nearly as wide
+GONE = 1e25  # a flow that gets this far has escaped
 FLOWING = 10  # variables, up to which the flow is followed. Above, only fixed points are sought
 BOUNDED = 4  # variables, up to which interval bounds look for zeros of the drift
 WINDOW = 180  # steps, over which an orbit's size is measured. The flow is followed for three of these
@@ -36,6 +36,11 @@ class Attractors(NamedTuple):
     orbits: Array  # (n, d): those, and more points along each that is not a fixed point
     escapes: Array  # (m, d): the nearest seeds from which the flow leaves for infinity
     lingering: Array  # (l, d): a few places that the flow comes to from nearby without being absorbed
+
+    @property
+    def traps(self) -> Array:
+        """The places from which paths may be slow to end."""
+        return self.points if len(self.points) else self.lingering
 
 
 def find_attractors(
@@ -58,8 +63,9 @@ def find_attractors(
         cycles = sde.domain.wrap(history[-WINDOW:, flow.recurs(history, shrinkage)])
         boxes = np.hstack([cycles.min(0), cycles.max(0)]) / np.tile(scale, 2)
         cycles = cycles[:, _spread_out(np.arcsinh(boxes - boxes[:1]), MOST_CYCLES, 0.1)]
-        distances, *later = map(flow.distance, [*history[::WINDOW], history[-1]])
-        leaves = (later[-1] > GONE) | (np.diff(np.log([distances, *later]), axis=0) > 2).all(0)
+        # A steep oscillator swings out to a power of the distance that it started from, and comes back.
+        distances = flow.distance(seeds)
+        leaves = flow.distance(history[-1]) > np.minimum((10 * distances) ** 5, GONE)
         escaped = np.flatnonzero(leaves & (distances < FARTHEST**0.5))
         near = flow.distance(history.reshape(-1, sde.dim)).reshape(history.shape[:2]) < NEARBY
         rows = np.flatnonzero(near[0] & ~flow.at_exit(history[-1]))

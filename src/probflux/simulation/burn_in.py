@@ -8,7 +8,7 @@ from probflux.arrays import Array
 from probflux.errors import NoSteadyState, NotConverged
 from probflux.model.checks import is_finite, require_finite
 from probflux.model.coefficients import drift_at
-from probflux.model.ends import collapse, require_no_absorption, require_no_bounce, sticky_faces
+from probflux.model.ends import require_no_absorption, require_no_bounce, require_no_extinction
 from probflux.model.frame import Frame, bulk
 from probflux.model.sde import SDE
 from probflux.simulation.attractors import Attractors, find_attractors
@@ -47,8 +47,7 @@ def _attempt(
     origin, room = origin_of(sde)
     start = origin + TINY * rng.standard_normal((PATHS, sde.dim))
     require_finite(sde, start)
-    for face in sticky_faces(sde, start):
-        raise collapse(sde, face)
+    require_no_extinction(sde, start)
     ensemble = _settle(sde, Ensemble.at(start, TINY, courant), room, rng, on_time)
     require_no_bounce(sde, ensemble.x)
     home = Frame.whiten(ensemble.x)

@@ -38,7 +38,7 @@ def solve(
             f"order {order} carries too many derivatives in {sde.dim} dimensions. Use a lower one"
         )
     budget.stage("simulating")
-    history = follow(sde, journey.law.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
+    history = follow(sde, journey.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
     windows = [window for window, _ in plan(history, chart, rng)]
     streams = [Stream.at_rest(window, chart, rng) for window in windows]
     x = journey.law.draw(PARTICLES, rng)

@@ -27,7 +27,6 @@ from probflux.simulation.attractors import Attractors
 DRAINED = 1e-5  # the share of the mean time that is left out
 SETTLED = 300  # settling times, after which the wells' own chain takes over from the march
 MOST_STEPS = 20_000
-UNSEEN = (1e-12, 1e-6)  # the share of the paths that the march may have lost in its tails, by dimension
 
 Row = tuple[float, Array, Array]  # a time, the exits so far, and their rates
 
@@ -42,19 +41,19 @@ def solve(
     journey_to: Callable[[float], Journey],
     region: Region | None,
     found: Attractors,
-    remainder: Callable[[float], float],
+    remainder: Callable[[Array, float], float],
     tol: float,
     budget: Budget,
 ) -> tuple[Outcome, bool]:
     """Return the outcome, and whether the model has features that simulated paths would step over.
 
-    `journey_to` gives the start for a tolerance. `remainder` gives the time that paths may take from the
-    wells `found`, should the grid fail to weigh them. It is told the time from which that would matter.
+    `journey_to` gives the start for a tolerance. `remainder` gives the time that paths may take from some
+    places, should the grid fail to weigh them. It is told the time from which that would matter.
     """
     journey = journey_to(tol)
     sde, x = journey.sde, journey.law.draw(1024, np.random.default_rng(0))
     ways = [2 * axis + side for axis, side in sde.domain.faces(ABSORBING)] + [-1] * (region is not None)
-    endless, weighed, rough = _may_never_end(sde, x, region), None, False
+    endless, weighed, lasts = _may_never_end(sde, x, region), None, list[Moment]()
     if len(found.points) and not (sde.time_dependent or sde.domain.faces(STICKY) or endless):
         try:
             with budget.limited(0.7):
@@ -70,7 +69,6 @@ def solve(
     settled = SETTLED * known.wells.settling_time(known.masses) if known else np.inf
 
     def run(resolution: float) -> Run:
-        nonlocal rough
         rows, cells, usual, usual_share = list[Row](), 0, None, 0.0
         for now in march(sde, journey.law, journey.begin, np.inf, resolution, region):
             budget.stage(f"t = {now.t:.3g}, {now.mass:.1%} left")
@@ -82,8 +80,7 @@ def solve(
             if now.t > settled or (left < DRAINED and left * stay < DRAINED * now.lifetime):
                 mean = np.inf if endless or left < now.mass / 2 else now.lifetime
                 break
-            profiles = (Profile(now.mesh, now.p, i) for i in range(sde.dim))
-            places = np.array([(profile.middle, profile.spread) for profile in profiles])
+            places = _extents(now)
             if rate * now.t > 1e-6:
                 usual, usual_share = places, now.mass * now.t
             elif (
@@ -105,7 +102,7 @@ def solve(
             np.array, zip(*(_with_tail(rows, left, known, ways) if known else rows), strict=True)
         )
         moments = (float(known.mean), float(known.mean_square)) if known else (float(mean), None)
-        rough = not now.featureless
+        lasts.append(now)
         return Run(Exits(times, shares, rates, *moments), now, cells)
 
     def judge(fine: Run, coarse: Run) -> Outcome:
@@ -118,10 +115,20 @@ def solve(
         return Outcome("grid", fine.exits, parts, fine.cells, len(fine.exits.times))
 
     outcome = refined(run, judge, REFINEMENT ** (1 - sde.dim), tol, budget, 4 - sde.dim)
+    last = lasts[-1]
     if not weighed and np.isfinite(mean := outcome.solution.mean_time):
-        share = UNSEEN[sde.dim - 1]
-        outcome.error_parts["wells"] = share * remainder(tol * mean / share) / mean
-    return outcome, rough
+        # The march has timed the well that its last paths lay in. A few of them may lie in another.
+        middle, spread = _extents(last).T
+        others = found.traps[(np.abs(found.traps - middle) > 3 * spread).any(1)]
+        share = _living(last) + last.leaked
+        outcome.error_parts["wells"] = share * remainder(others, tol * mean / share) / mean
+    return outcome, not last.featureless
+
+
+def _extents(now: Moment) -> Array:
+    """Return the density's middle and spread along each axis."""
+    profiles = (Profile(now.mesh, now.p, i) for i in range(len(now.mesh)))
+    return np.array([(profile.middle, profile.spread) for profile in profiles])
 
 
 def _living(now: Moment) -> float:

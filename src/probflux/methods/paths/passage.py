@@ -42,8 +42,8 @@ def solve(
     require_reachable(sde, law.draw(256, rng), 0.3)
     for axis, side in sde.domain.faces(STICKY):
         raise ModelError(
-            f"paths may die out at {sde.names[axis]} = {sde.domain.bounds[axis, side]:g}, and then never end. "
-            "Without a grid, make that wall absorbing"
+            f"paths may die out at {sde.names[axis]} = {sde.domain.bounds[axis, side]:g}, and then "
+            "never end. Without a grid, make that wall absorbing"
         )
     margin = margin_field(until, sde)
     ways, fineness = len(sde.domain.faces(ABSORBING)) + bool(until), FINENESS

@@ -34,7 +34,7 @@ def solve(
 ) -> Outcome:
     budget.stage("simulating")
     sde = journey.sde
-    history = follow(sde, journey.law.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
+    history = follow(sde, journey.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
     chart = chart_for(sde, history.points[-1], journey.end)
     windows = list(plan(history, chart, rng))
     aim = aim_of(tol, len(windows))
