@@ -74,6 +74,10 @@ def test_wells_that_cannot_be_weighed_are_refused(method):
         (CYCLES.replace("s dW", "dW"), [0, 2]),
         ("dx = v dt; dv = (x - x^3 - 0.05v) dt + dW", [1]),
         ("dx = -sign(x - 700) dt + dW", [700]),
+        # Far out these oscillators lose very little in a turn, which makes no cycle.
+        ("dx = v dt; dv = (-x + 2.5x^3 - x^5 - 0.2v - 0.3u) dt + 0.5 dW; du = (v - u) dt", [0, 1.4]),
+        ("dx = v dt; dv = (x - x^3 - 0.02v + u) dt; du = -10u dt + dW", [1]),
+        (CYCLES.replace("s dW", "dW") + "; dz = -5z dt + dW3", [0, 2]),
         ("g = 1e9exp(-((x - 300)^2 + (y - 400)^2)/1e-4)\n"
          "dx = (-x - g*(x - 300)) dt + dW1; dy = (-y - g*(y - 400)) dt + dW2", [0, 500]),
     ],

@@ -181,23 +181,25 @@ class _Flow:
         return history, shrinkage
 
     def recurs(self, history: Array, shrinkage: Array) -> Array:
-        """Say which orbits go round, and keep their size while volumes shrink, or are still growing."""
+        """Say which orbits go round, and keep their size while volumes shrink, or grow while volumes do."""
         if len(history) < 3 * WINDOW:
             return np.zeros(len(shrinkage), bool)
-        earlier, last = np.split(history[WINDOW:] / self.scale, 2)
-        before, after = (
-            np.linalg.norm(np.minimum(np.ptp(z, axis=0), self.periods), axis=1) for z in (earlier, last)
-        )
-        moves = np.diff(last, axis=0)
+        last = history[-WINDOW:]
+        before, after = self._size(history[WINDOW:-WINDOW]), self._size(last)
+        moves = np.diff(last / self.scale, axis=0)
         lengths = np.linalg.norm(moves, axis=2)
         onward = (moves[1:] * moves[:-1]).sum(2) > 0.5 * lengths[1:] * lengths[:-1]  # and not zigzagging
-        round_trip = (lengths.sum(0) > 1.9 * after) & (onward.mean(0) > 0.7)
-        far, farther = (
-            self.distance(x.reshape(-1, x.shape[2])).reshape(WINDOW, -1).max(0)
-            for x in np.split(history[WINDOW:], 2)
-        )
-        stays = round_trip & (after > 0.98 * before) & (farther > 0.98 * far)
-        return stays & ((after > 1.02 * before) | (shrinkage > 1))
+        stays = (lengths.sum(0) > 1.9 * after[0]) & (onward.mean(0) > 0.7) & (after > 0.98 * before).all(0)
+        holds = stays & (shrinkage > 1)
+        if self.sde.dim > 2 and holds.any():
+            # Volumes also shrink round a spiral that dies slowly, if a third variable dies fast.
+            # But only an attractor takes an orbit back that is pushed inward.
+            orbits = last[:, holds]
+            rotates = (np.ptp(orbits / self.scale, axis=0) > self.periods).any(1, keepdims=True)
+            pushed = 0.8 * orbits[-1] + 0.2 * np.where(rotates, self.centre, orbits.mean(0))
+            again = self.followed(np.clip(pushed, *self.limits))[0][-WINDOW:]
+            holds[holds] = (np.abs(self._size(again) / after[:, holds] - 1) < 0.04).all(0)
+        return holds | (stays & (after[0] > 1.02 * before[0]) & (shrinkage < -0.02))
 
     def zeros_near(self, x: Array) -> Array:
         """Return the points at which Newton's method ends."""
@@ -229,6 +231,12 @@ class _Flow:
             x, slope = np.clip(x - self.scale * step, *self.limits)[rests], slope[rests]
         rates = np.linalg.eigvals(slope).real
         return x[(rates.min(1) < 0) & (rates.max(1) < -1e-6 * rates.min(1))]
+
+    def _size(self, orbits: Array) -> Array:
+        """Return how wide each orbit is, and how far out it goes."""
+        widths = np.linalg.norm(np.minimum(np.ptp(orbits / self.scale, axis=0), self.periods), axis=1)
+        offsets = np.where(self.sde.domain.periodic, 0, (orbits - self.centre) / self.scale)
+        return np.array([widths, 1 + np.abs(offsets).max((0, 2))])
 
     def _velocity(self, x: Array) -> Array:
         return values(self.sde, TRANSPORT, self._wrapped(x)) / self.scale
