@@ -68,6 +68,11 @@ def test_a_passage_and_a_sweep_of_format_1_open():
     np.testing.assert_allclose(pf.load(SAVED / "sweep-1.pflux").mean(), [[0], [2]], atol=1e-3)
 
 
+def test_a_passage_of_format_3_opens():
+    passage = pf.load(SAVED / "passage-3.pflux")  # Brownian motion from 0.3, between 0 and 1
+    assert (passage.mean_time, passage.sd_time) == pytest.approx((0.21, 0.20149), rel=1e-3)
+
+
 def test_labels_open_from_format_2_and_are_empty_before_it():
     old, new = (pf.load(SAVED / f"density-grid-{version}.pflux") for version in (1, 2))
     assert (old.label("x"), new.label("x")) == ("x", "position (µm)")
