@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import beta, norm
 
 import probflux as pf
 
@@ -64,3 +64,30 @@ def test_a_model_that_is_singular_at_the_start_is_refused_by_its_time():
         pf.evolve(pf.SDE.parse("dx = -x/(2t) dt + dW"), 1, {"x": 0})
     shifted = pf.evolve(pf.SDE.parse("dx = -x/(2(t + 1e-6)) dt + dW"), 1, {"x": 0})
     assert shifted.at(1).cov() == pytest.approx(0.5, rel=0.003)
+
+
+def allele(a, b):
+    """The steady state is Beta(a, b)."""
+    return pf.SDE.parse(f"dx = ({a}(1 - x) - {b}x)/2 dt + sqrt(x*(1 - x)) dW", domain={"x": (0, 1)})
+
+
+@pytest.mark.parametrize(("a", "b"), [(0.1, 0.04), (0.01, 0.01), (0.04, 1), (0.3, 0.3)])
+def test_mass_that_lies_within_rounding_of_a_wall_still_counts(a, b, tmp_path):
+    pf.steady(allele(a, b)).save(tmp_path / "p.pflux")
+    density = pf.load(tmp_path / "p.pflux")
+    mean = density.expect("x")
+    assert abs(mean - a / (a + b)) < min(mean.error, 1e-3) and mean.error < 0.02
+    assert density.probability("x < 0.01") == pytest.approx(beta.cdf(0.01, a, b), abs=2e-3)
+
+
+def test_a_network_does_not_pass_off_what_it_cannot_see_at_a_wall():
+    with pytest.raises(pf.NotConverged, match="nearer to the wall of x at 1"):
+        pf.steady(allele(1, 0.1), method="score")
+
+
+def test_paths_that_die_out_never_reach_the_other_wall_in_two_variables():
+    walls = {"x": {"lower": 0, "upper": 1, "upper_wall": "absorbing"}}
+    passage = pf.first_passage(
+        pf.SDE.parse("dx = sqrt(x) dW1; dy = -y dt + dW2", domain=walls), {"x": 0.2, "y": 0}
+    )
+    assert passage.probability("x.upper") == pytest.approx(0.2, abs=2e-3) and passage.mean_time == np.inf

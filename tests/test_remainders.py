@@ -86,3 +86,17 @@ def test_a_slow_remainder_in_a_model_that_depends_on_time_is_not_dropped():
     sde = pf.SDE.parse("dx = (x - x^3 + 0.001sin(t)) dt + sqrt(0.02) dW")
     with pytest.raises(pf.NotConverged):
         pf.first_passage(sde, {"x": 0.6}, "x > 1", method="grid", max_seconds=8)
+
+
+def test_a_neuron_that_falls_back_to_rest_once_in_a_million_times(monkeypatch):
+    neuron = pf.SDE.parse("dv = (v^2 - 1) dt + 0.5 dW", initial={"v": 2})
+    assert pf.first_passage(neuron, until="v > 30").mean_time == pytest.approx(0.72490, rel=2e-3)
+    monkeypatch.setattr("probflux.methods.grid.occupation.ADAPTATIONS", 0)  # so that only the march is left
+    with pytest.raises(pf.NotConverged, match="wells"):
+        pf.first_passage(neuron, until="v > 30", method="grid")
+
+
+def test_the_error_covers_a_heavy_tail_of_exit_times():
+    sde = pf.SDE.parse("dx = -0.6/x dt + dW", domain={"x": {"lower": 1, "lower_wall": "absorbing"}})
+    mean = pf.first_passage(sde, {"x": 2}).mean_time
+    assert abs(mean - 15) < mean.error < 0.1

@@ -73,6 +73,7 @@ def test_wells_that_cannot_be_weighed_are_refused(method):
     [
         (CYCLES.replace("s dW", "dW"), [0, 2]),
         ("dx = v dt; dv = (x - x^3 - 0.05v) dt + dW", [1]),
+        ("H = (x^2 + v^2)/2; dx = v dt; dv = (-x - (1 + H^2)v) dt + dW", [0]),  # and not on its slow manifold
         ("dx = -sign(x - 700) dt + dW", [700]),
         # Far out these oscillators lose very little in a turn, which makes no cycle.
         ("dx = v dt; dv = (-x + 2.5x^3 - x^5 - 0.2v - 0.3u) dt + 0.5 dW; du = (v - u) dt", [0, 1.4]),

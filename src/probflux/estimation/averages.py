@@ -70,7 +70,8 @@ class Pool:
         """
         plain, (low, middle, high) = np.ptp(self.weights) == 0, np.quantile(values[::64], [0.25, 0.5, 0.75])
         sizes = np.abs(values - (middle if plain else self.quantiles(values, 0.5)))
-        shares, outside = self.weights * sizes, max(self.mean(self.beyond), RAREST * self.beyond.any())
+        in_tail = self.beyond & (sizes >= self.mean(sizes) / 10)  # not a wall with usual values
+        shares, outside = self.weights * sizes, max(self.mean(in_tail), RAREST * self.beyond.any())
         if shares[self.beyond].sum() > (0.1 + 10 * outside) * shares.sum():
             return np.inf
         if plain and np.ptp(values) < 30 * (high - low):  # no outliers, so no need to sort
@@ -109,7 +110,9 @@ def average(
         shift = shift if sums.size else pool.mean(values)  # so that squares keep their precision
         met += int(np.count_nonzero(values != np.median(values)))
         values = values - shift
-        rim = max(rim, np.abs(values[pool.beyond & (pool.weights > RAREST)]).max(initial=0))
+        # What is missing does not lie beyond an end that is far lighter than another.
+        least = max(RAREST, 1e-20 * pool.weights[pool.beyond].max(initial=0))
+        rim = max(rim, np.abs(values[pool.beyond & (pool.weights > least)]).max(initial=0))
         doubt = pool.beyond + doubts.relative + (0 if pool.doubt is None else pool.doubt)
         weighted = pool.weights * values  # first, since a value's square may overflow
         parts = np.stack([pool.weights, weighted, weighted * values, np.abs(weighted) * doubt])

@@ -16,6 +16,7 @@ from probflux.model.domain import ABSORBING, Domain
 
 RICHARDSON = 0.6  # the share of the change on refining by 1.5 that is taken to be left
 STEEPEST = 4.0  # e-folds in a cell
+SINGULAR = 1e-9  # of the range: only a singular wall draws cells this near
 PADDING = 8  # cells, round a periodic axis
 
 
@@ -106,11 +107,11 @@ class Table(Shape):
         return x[logs > np.log(1e-12)]
 
     def beyond(self, x: Array) -> Array:
-        """The last cells before a cut end stand in for what was cut off."""
+        """The last cells before a cut end or a singular wall stand in for what could not be resolved."""
         rims = np.array([faces[[4, -5]] for faces in self.faces])
-        rims = np.where(
-            [faces[[0, -1]] for faces in self.faces] == self.domain.bounds, [-np.inf, np.inf], rims
-        )
+        ends = np.array([faces[[0, -1]] for faces in self.faces])
+        regular = (ends == self.domain.bounds) & (np.abs(rims - ends) > SINGULAR * np.diff(ends))
+        rims = np.where(regular, [-np.inf, np.inf], rims)
         return ((x < rims[:, 0]) | (x > rims[:, 1])).any(1)
 
     def doubt(self, x: Array) -> Array | None:

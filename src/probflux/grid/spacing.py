@@ -16,6 +16,7 @@ GRADING = 0.3  # how fast widths may change
 FARTHEST = 1e30  # in the density's own widths; and the inverse is the nearest to a singular wall
 BULK = 1e-3  # a tail mass from which the density is taken on trust
 UNDERFLOW = 1e-250
+ROUNDING = 1e-12  # of its place: the stencils of a narrower cell would be lost in rounding
 ISLAND = 6  # smooth cells in a row, which the scheme's ripples never make
 AT_JUMP = 0.25  # the factor on the width at a jump, across which stencils lose order
 FIRST_CELL = 1e-5  # the mass that the cell at a singular wall may hold
@@ -45,7 +46,7 @@ class Spacing:
     @classmethod
     def graded(cls, x: Array, widths: Array, domain: Domain, style: Style, outgrown: bool = False) -> Self:
         [bounds], [ends] = domain.bounds, domain.ends
-        rises, limited = (GRADING * np.diff(x)).tolist(), widths.tolist()
+        rises, limited = (GRADING * np.diff(x)).tolist(), np.maximum(widths, ROUNDING * np.abs(x)).tolist()
         for _ in range(2 if ends[0] == PERIODIC else 1):
             for i, rise in enumerate(rises):
                 limited[i + 1] = min(limited[i + 1], limited[i] + rise)
@@ -158,6 +159,8 @@ class Profile:
             x[dead],
             p[living],
         )  # the sticky walls that hold mass, which is no part of the shape
+        if np.abs(p) @ across @ axis.widths < UNDERFLOW**0.5:  # all have died out, so any shape will do
+            p = np.full(p.shape, UNDERFLOW**0.5)
         size = np.abs(p) @ across
         self.empty = size == 0
         cumulative = np.r_[0, (size * axis.widths).cumsum()]

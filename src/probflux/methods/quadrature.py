@@ -11,14 +11,17 @@ from scipy.interpolate import make_interp_spline
 from scipy.special import logsumexp
 
 from probflux.arrays import Array
+from probflux.estimation.extinction import FREE, Extinction
+from probflux.estimation.shape import Shape
 from probflux.estimation.table import RICHARDSON, Table
 from probflux.fitting.budget import Budget
 from probflux.grid.axis import Axis
 from probflux.methods.cross_check import if_resolved, stays_put
-from probflux.methods.grid.ranges import SLOWEST
+from probflux.methods.grid.ranges import SLOWEST, SLOWEST_AT_WALL
 from probflux.methods.request import Declined, Outcome
 from probflux.model.checks import require_continuous_noise, require_finite, require_precision
 from probflux.model.coefficients import TERMS, values
+from probflux.model.domain import STICKY, Domain
 from probflux.model.ends import collapse, escape, require_held, require_no_absorption, require_no_extinction
 from probflux.model.features import Features, boxes_between, find_features
 from probflux.model.sde import SDE
@@ -93,23 +96,28 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
         bulk = np.linspace((heavy := potential.above(-BULK).edges)[0], heavy[-1], 65)
         for found in (features, find_features(sde, *boxes_between(bulk, np.zeros(1)), np.ones(1))):
             require_continuous_noise(sde, found)
-        beyond = sum(_beyond(potential, side) for side in (0, 1))
+        beyond = [_beyond(potential, side) for side in (0, 1)]
         _require_one_piece(potential)
         faces, rounds = _faces(potential, aim, budget)
         coarse, fine = (
             Table.of_logs(sde.domain, (axis,), potential.at(axis.centres))
             for axis in (Axis(line, sde.domain.ends[0]) for line in (faces, _halved(faces)))
         )
+    shape: Shape = replace(fine, coarse=coarse)
+    if crowded := [side for side in (0, 1) if beyond[side] > tol / 8 and _reaches_wall(potential, side)]:
+        (own, doubts), (other, _) = (_with_atoms(potential, table, crowded) for table in (fine, coarse))
+        shape = replace(own, coarse=other)
+        beyond = [doubts.get(side, beyond[side]) for side in (0, 1)]
     parts = {
-        "cells": RICHARDSON * fine.distance(coarse),
-        "range": 2 * beyond,
+        "cells": RICHARDSON * shape.distance(other if crowded else coarse),
+        "range": 2 * sum(beyond),
         "links": 1e-15 * np.abs(potential.above(np.log(aim)).rises).sum(),  # rounding on the barriers
     }
-    outcome = Outcome("quadrature", replace(fine, coarse=coarse), parts, fine.cells, rounds)
+    outcome = Outcome("quadrature", shape, parts, fine.cells, rounds)
     require_precision(sde, x := fine.draw(512, rng))
     require_held(sde, np.median(x), np.ptp(np.quantile(x, [0.16, 0.84])))
     rough = features.discontinuous or bool((features.details[0][:, 2] < x.std() / 20).any())
-    return outcome.checked(lambda: if_resolved(stays_put(sde, fine, outcome.error, rng), rough), budget)
+    return outcome.checked(lambda: if_resolved(stays_put(sde, shape, outcome.error, rng), rough), budget)
 
 
 def _whole_line(sde: SDE) -> Array:
@@ -177,7 +185,7 @@ def _beyond(potential: Potential, side: int) -> float:
     distances = (end - wall) * np.array([1, 4]) if at_wall else (end - other) * np.array([1, 0.9])
     logs = potential.at((wall if at_wall else other) + distances) + np.log(np.abs(distances))
     power = (logs[1] - logs[0]) / abs(np.log(distances[1] / distances[0]))
-    if power < SLOWEST and logs[0] > np.log(1e-4):
+    if power < (slowest := SLOWEST_AT_WALL if at_wall else SLOWEST) and logs[0] > np.log(1e-4):
         if at_wall:
             raise collapse(sde, (0, side))
         if abs(end) < 10.0 ** (DECADES - 1) and abs(_slope(sde, np.array([end]))[0] * end) < 1e100:
@@ -185,7 +193,33 @@ def _beyond(potential: Potential, side: int) -> float:
             raise Declined(NO_NOISE)
         refuse_repeating(sde, np.linspace(-1, 1, 64)[:, None], 0)
         raise escape(sde.names[0])
-    return float(np.exp(logs[0]) / max(power, SLOWEST))
+    return float(np.exp(logs[0]) / max(power, slowest))
+
+
+def _with_atoms(potential: Potential, table: Table, sides: list[int]) -> tuple[Extinction, dict[int, float]]:
+    """Put on each of these walls the mass that lies nearer to it than numbers can tell, and say its doubt.
+
+    The density follows a power law there, so that mass is a formula.
+    """
+    (x, weights), [faces], walls = table.quadrature(), table.faces, table.domain.bounds[0]
+    masses, shares, doubts = weights * np.exp(table.logpdf(x)), [1.0], {}
+    for side in sides:
+        rim = faces[-12 if side else 11]  # clear of the cells that rounding has touched
+        places = walls[side] + (rim - walls[side]) * np.array([1, 30, 900])
+        distances = np.abs(places - walls[side])
+        powers = 1 + np.diff(potential.at(places)) / np.diff(np.log(distances))
+        within = np.exp(table.logpdf(places[:1, None]))[0] * distances[0] / powers
+        shares.append(max(within[0] - masses[np.abs(x[:, 0] - walls[side]) < distances[0]].sum(), 0))
+        # A power that drifts will go on drifting, over all the e-folds that hold the mass.
+        doubts[side] = abs(powers[1] / powers[0] - 1) / abs(powers[0]) * abs(within[0])
+    ends = tuple(STICKY if side in sides else end for side, end in enumerate(table.domain.ends[0]))
+    shape = Extinction(
+        Domain(table.domain.bounds, ((ends[0], ends[1]),)),
+        np.array([FREE, *sides])[:, None],
+        np.array(shares) / sum(shares),
+        (table, *[None] * len(sides)),
+    )
+    return shape, {side: doubt / sum(shares) for side, doubt in doubts.items()}
 
 
 def _reaches_wall(potential: Potential, side: int) -> bool:

@@ -168,7 +168,8 @@ class Request:
         if budget.ran_out or outcome.unchecked:
             return missed + f"max_seconds = {self.max_seconds:g} ran out. Allow more time. {remedy}"
         part = max(outcome.parts, key=lambda name: outcome.parts[name])
-        return missed + f"the {outcome.method} method could not lower the part called {part}. {remedy}"
+        cause = ": mass lies further out, or nearer to a wall, than it can resolve" * (part == "range")
+        return missed + f"the {outcome.method} method could not lower the part called {part}{cause}. {remedy}"
 
 
 def _better(one: Outcome, other: Outcome, distance: Callable[[Any, Any], float]) -> Outcome:

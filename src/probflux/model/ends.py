@@ -5,12 +5,16 @@ import copy
 import numpy as np
 
 from probflux.arrays import Array
-from probflux.errors import ModelError, NoSteadyState
+from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.model.coefficients import TERMS, drift_at, values
 from probflux.model.domain import ABSORBING, OPEN, REFLECTING, SIDES, STICKY, Domain, Face
 from probflux.model.sde import SDE
 
 PROBES = 64
+SINGLE = (
+    1e-7,
+    1e-30,
+)  # how near to a wall single precision sees: beside the wall's place, and beside the points'
 
 
 def noise_order(sde: SDE, face: Face, x: Array, t: float = 0.0) -> float:
@@ -108,6 +112,25 @@ def with_sticky_walls(sde: SDE, x: Array, end: float) -> SDE:
     ]
     marked.domain = Domain(sde.domain.bounds, tuple((lower, upper) for lower, upper in ends))
     return marked
+
+
+def hidden_at_walls(sde: SDE, x: Array, tol: float, t: float = 0.0) -> float:
+    """Return a network's L1 error from the mass that lies too near a wall for it. Refuse above `tol`.
+
+    Where the noise vanishes, the mass within a distance d of the wall may fall as a very low power of d.
+    """
+    error = 0.0
+    for face in sde.domain.faces(REFLECTING):
+        wall = sde.domain.bounds[face]
+        power = np.median(repulsion(sde, face, x, t)) + 1 - noise_order(sde, face, x, t)
+        if 0.002 < power < 0.9 and (near := (distances := np.abs(x[:, face[0]] - wall)).mean() / 100):
+            least = max(SINGLE[0] * abs(wall), SINGLE[1] * near)
+            if (error := error + 2 * np.mean(distances < near) * min(least / near, 1) ** power) > tol:
+                raise NotConverged(
+                    f"about {error / 2:.1%} of the mass lies nearer to the wall of {sde.names[face[0]]} at "
+                    f"{wall:g} than a network can resolve. Use a variable that stretches the wall away"
+                )
+    return float(error)
 
 
 def require_no_bounce(sde: SDE, x: Array, t: float = 0.0) -> None:

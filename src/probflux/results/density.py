@@ -59,7 +59,8 @@ class Density(Solution):
     def died_out(self) -> dict[str, float]:
         """The probability of lying on each wall that paths reach but can't leave, such as "n.lower".
 
-        It is no part of `pdf`, but counts in means, probabilities and samples.
+        It is no part of `pdf`, but counts in means, probabilities and samples. In a steady state it is the
+        mass that lies nearer to a wall than numbers can tell.
         """
         shares = self.shape.wall_shares.items()
         return {
@@ -220,9 +221,7 @@ class Density(Solution):
     def entropy(self) -> Estimate:
         """−E log p, in nats and in the variables' own units."""
         if any(self.died_out.values()):
-            raise ModelError(
-                "some paths have died out at a wall, where there is no density, and so no entropy"
-            )
+            raise ModelError("some of the mass lies on a wall, where there is no density, and so no entropy")
         if len(self.names) == len(self.variables):
             return self._average(lambda x: np.log(self.mass) - self.logpdf(x), None)
         logs = np.log(self.mass) - self.logpdf(self.sample(4096))
@@ -283,7 +282,7 @@ class Density(Solution):
         kind += "".join(f", given {name} = {value:g}" for name, value in self.given)
         kind += f"; mass {self.mass:.4g}, the rest absorbed" * (self.mass < 1)
         kind += "".join(
-            f"; a share {share:.5g} has died out at {wall}" for wall, share in self.died_out.items() if share
+            f"; a share {share:.5g} lies on the wall {wall}" for wall, share in self.died_out.items() if share
         )
         means, sds = self.mean(), np.sqrt(np.diag(self.cov()))
         table = [["variable", "mean", "sd"]] + [

@@ -36,6 +36,7 @@ class Attractors(NamedTuple):
     orbits: Array  # (n, d): those, and more points along each that is not a fixed point
     escapes: Array  # (m, d): the nearest seeds from which the flow leaves for infinity
     lingering: Array  # (l, d): a few places that the flow comes to from nearby without being absorbed
+    exits: Array  # (0 or 1, d): where the flow ends, from the nearest seed that it carries to an exit
 
     @property
     def traps(self) -> Array:
@@ -69,12 +70,14 @@ def find_attractors(
         escaped = np.flatnonzero(leaves & (distances < FARTHEST**0.5))
         near = flow.distance(history.reshape(-1, sde.dim)).reshape(history.shape[:2]) < NEARBY
         rows = np.flatnonzero(near[0] & ~flow.at_exit(history[-1]))
+        carried = np.flatnonzero(near[0] & near[-1] & flow.ended(history[-1]) & ~flow.ended(seeds))
         lingering = sde.domain.wrap(history[np.minimum.accumulate(near).sum(0)[rows] - 1, rows])
     return Attractors(
         np.concatenate([points, cycles[-1]]),
         np.concatenate([points, *cycles[::-2]]),
         seeds[escaped[np.argsort(distances[escaped])[:8]]],
         lingering[_spread_out(lingering / scale, MOST_CYCLES, 0.1)],
+        sde.domain.wrap(history[-1, carried[np.argsort(distances[carried])[:1]]]),
     )
 
 
@@ -217,14 +220,15 @@ class _Flow:
 
     def stable_among(self, x: Array) -> Array:
         """Keep the points that are stable zeros of the flow. Slopes are differences, so a jump can be one."""
-        for _ in range(3):  # on a slow manifold, one step of Newton's method may be short by chance
+        for _ in range(8):  # on a slow manifold, one step of Newton's method may be short by chance
             reach = 1e-7 * self.distance(x)[:, None]
             shifts = np.array([1, -1])[:, None, None, None] * reach[..., None] * np.eye(x.shape[1])
             around = np.clip(x[:, None] + self.scale * shifts, *self.limits).reshape(-1, x.shape[1])
             ahead, behind = self._velocity(around).reshape(shifts.shape)
-            slope, drift = self._stopped(
-                x, (ahead - behind).mT / (2 * reach[..., None]), (ahead + behind).mean(1) / 2
-            )
+            # Only on a jump does the mean stand for the flow: its rounding can hide a slow drift.
+            own, mean = self._velocity(x), (ahead + behind).mean(1) / 2
+            drift = np.where(np.abs(mean - own) < 1e-3 * np.abs(ahead - behind).max(1), own, mean)
+            slope, drift = self._stopped(x, (ahead - behind).mT / (2 * reach[..., None]), drift)
             step, room = _newton_step(slope, drift), np.abs(x[:, None] - self.limits).min(1) / self.scale
             rests = ((np.abs(step) < 4 * reach) & ((room > 8 * reach) | (drift == 0))).all(1)
             rests &= np.isfinite(slope).all((1, 2)) & ~self.at_exit(x)

@@ -12,6 +12,7 @@ from probflux.methods.request import Outcome
 REFINEMENT = 1.5
 AIM = 0.3  # the share of `tol` at which the cells' error is aimed
 FASTEST = REFINEMENT**5  # the most by which one refinement is believed to lower the error
+USELESS = 0.5  # a change that shows the coarser answer to be none at all, and says little of the finer
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ def refined(
         enough = outcome.parts["cells"] < max(AIM * tol, outcome.error / 4) or outcome.error < 2 * AIM * tol
         if (enough and levels >= fewest) or not budget.on_time(REFINEMENT * (budget.elapsed - began)):
             break
-        before = change
+        before = change if change < USELESS else USELESS / 50
     assert outcome is not None
     return outcome
 

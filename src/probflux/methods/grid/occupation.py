@@ -49,7 +49,9 @@ def solve(
     style = Style((1e-14, 1e-11)[sde.dim - 1], 20.0, 1.0, REFLECTING, 0.03 if region else 1e-4)
     held = np.vstack([found.orbits, np.quantile(x, [0.02, 0.98], 0)])
     line = np.linspace(held.min(0), held.max(0), len(x) // 4)
-    layout = Layout.around(sde, np.vstack([x, line]), style)
+    # A current that the range cut would heap up at the cut, so the range follows it to its exit.
+    currents = np.linspace(np.median(x, 0), found.exits, len(x) // 4).reshape(-1, sde.dim)
+    layout = Layout.around(sde, np.vstack([x, line, currents]), style)
 
     first = REFINEMENT ** (3 - 2 * sde.dim)
 

@@ -19,7 +19,7 @@ from probflux.methods.grid.occupation import Occupation
 from probflux.methods.journey import Journey
 from probflux.methods.request import Outcome
 from probflux.model.coefficients import drift_at, noise_at
-from probflux.model.domain import ABSORBING, OPEN, STICKY
+from probflux.model.domain import ABSORBING, OPEN, STICKY, Face
 from probflux.model.ends import unheld_sides
 from probflux.model.sde import SDE
 from probflux.simulation.attractors import Attractors
@@ -34,6 +34,7 @@ Row = tuple[float, Array, Array]  # a time, the exits so far, and their rates
 class Run(NamedTuple):
     exits: Exits
     last: Moment
+    emptied: Array  # for each trap, whether the density there has fallen far from its peak
     cells: int
 
 
@@ -53,7 +54,8 @@ def solve(
     journey = journey_to(tol)
     sde, x = journey.sde, journey.law.draw(1024, np.random.default_rng(0))
     ways = [2 * axis + side for axis, side in sde.domain.faces(ABSORBING)] + [-1] * (region is not None)
-    endless, weighed, lasts = _may_never_end(sde, x, region), None, list[Moment]()
+    endless, weighed, runs = _may_never_end(sde, x, region), None, list[Run]()
+    dead_ends = _dead_ends(sde, x, region)
     if len(found.points) and not (sde.time_dependent or sde.domain.faces(STICKY) or endless):
         try:
             with budget.limited(0.7):
@@ -69,12 +71,14 @@ def solve(
     settled = SETTLED * known.wells.settling_time(known.masses) if known else np.inf
 
     def run(resolution: float) -> Run:
-        rows, cells, usual, usual_share = list[Row](), 0, None, 0.0
+        rows, cells, usual, usual_share, peaks = list[Row](), 0, None, 0.0, 0.0
         for now in march(sde, journey.law, journey.begin, np.inf, resolution, region):
             budget.stage(f"t = {now.t:.3g}, {now.mass:.1%} left")
             if not rows or now.t > rows[-1][0]:
                 rows.append((now.t, now.exits[ways], now.rates[ways]))
-            cells, rate, left = max(cells, now.p.size), now.rates.sum(), _living(now)
+            cells, rate, left = max(cells, now.p.size), now.rates.sum(), _living(now, dead_ends)
+            trapped = now.p[tuple(axis.cells_of(x) for axis, x in zip(now.mesh, found.traps.T, strict=True))]
+            peaks = np.maximum(peaks, trapped)
             # A remainder that is slow to leave counts by the time that it would take.
             stay = now.t if known else max(now.t, left / (abs(rate) + 1e-300))
             if now.t > settled or (left < DRAINED and left * stay < DRAINED * now.lifetime):
@@ -102,8 +106,8 @@ def solve(
             np.array, zip(*(_with_tail(rows, left, known, ways) if known else rows), strict=True)
         )
         moments = (float(known.mean), float(known.mean_square)) if known else (float(mean), None)
-        lasts.append(now)
-        return Run(Exits(times, shares, rates, *moments), now, cells)
+        runs.append(Run(Exits(times, shares, rates, *moments), now, trapped < peaks / 100, cells))
+        return runs[-1]
 
     def judge(fine: Run, coarse: Run) -> Outcome:
         # Near a curved region the order is low, so the whole change counts.
@@ -115,12 +119,16 @@ def solve(
         return Outcome("grid", fine.exits, parts, fine.cells, len(fine.exits.times))
 
     outcome = refined(run, judge, REFINEMENT ** (1 - sde.dim), tol, budget, 4 - sde.dim)
-    last = lasts[-1]
+    last = runs[-1].last
     if not weighed and np.isfinite(mean := outcome.solution.mean_time):
-        # The march has timed the well that its last paths lay in. A few of them may lie in another.
+        # The march has timed the well that its last paths lay in, if that has emptied. Others may not have.
         middle, spread = _extents(last).T
-        others = found.traps[(np.abs(found.traps - middle) > 3 * spread).any(1)]
-        share = _living(last) + last.leaked
+        others = found.traps[(np.abs(found.traps - middle) > 3 * spread).any(1) | ~runs[-1].emptied]
+        share = (left := _living(last, dead_ends)) + last.leaked
+        # What is left has its time too. The formula is exact for a power law, and safe for a faster fall.
+        outcome.error_parts["range"] += (
+            left * last.t / max(last.rates.sum() * last.t / (left + 1e-300) - 1, 0.01) / mean
+        )
         outcome.error_parts["wells"] = share * remainder(others, tol * mean / share) / mean
     return outcome, not last.featureless
 
@@ -131,11 +139,26 @@ def _extents(now: Moment) -> Array:
     return np.array([(profile.middle, profile.spread) for profile in profiles])
 
 
-def _living(now: Moment) -> float:
-    """The mass that may yet exit. In one variable, what has died out at a sticky wall never will."""
-    if len(now.mesh) == 1 and STICKY in now.mesh[0].ends:
-        return float(abs((now.p * volumes(now.mesh))[now.mesh[0].living].sum()))
-    return abs(now.mass)
+def _dead_ends(sde: SDE, x: Array, region: Region | None) -> list[Face]:
+    """Return the sticky walls along which no exit lies. Paths that die out at one of those never end."""
+    reach = np.outer([-1, 1], np.geomspace(1e-3, 1e15, 4000)).reshape(-1, 1)
+    lines, walls = sde.domain.fold(np.median(x, 0) + reach * x.std(0)), sde.domain.faces(ABSORBING)
+    return [
+        (axis, side)
+        for axis, side in sde.domain.faces(STICKY)
+        if all(other == axis for other, _ in walls)
+        and not (
+            region and region(np.where(np.eye(sde.dim)[axis], sde.domain.bounds[axis, side], lines)).any()
+        )
+    ]
+
+
+def _living(now: Moment, dead_ends: list[Face]) -> float:
+    """Return the mass that may yet exit."""
+    masses = now.p * volumes(now.mesh)
+    for axis, side in dead_ends:
+        np.moveaxis(masses, axis, 0)[-side] *= now.mesh[axis].ends[side] != STICKY
+    return float(abs(masses.sum() if dead_ends else now.mass))
 
 
 def _with_tail(rows: list[Row], left: float, known: Occupation, ways: list[int]) -> list[Row]:

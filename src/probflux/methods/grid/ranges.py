@@ -8,9 +8,9 @@ from probflux.grid.layout import Layout
 from probflux.grid.spacing import Profile
 from probflux.model.ends import collapse, escape
 
-SLOWEST = (
-    0.02  # the power of the distance by which a tail's mass must fall, to be told from one that does not
-)
+# The power of the distance by which a tail's mass must fall, to be told from one that does not: in the open,
+# and towards a wall.
+SLOWEST, SLOWEST_AT_WALL = 0.02, 0.002
 
 
 def cut_off(layout: Layout, mesh: Mesh, density: Array, scale: Array) -> float:
@@ -25,12 +25,14 @@ def cut_off(layout: Layout, mesh: Mesh, density: Array, scale: Array) -> float:
             if axis.faces[-side] != sde.domain.bounds[i, side]:
                 mass, power = profile.tail[-side], profile.power(side)
                 extreme, refusal = np.ptp(axis.faces) > 1e12 * scale[i], escape(sde.names[i])
+                slowest = SLOWEST
             elif np.isfinite(layout.singular[i, side]):
                 mass, power = profile.density[-side] * axis.widths[-side], profile.power(side, from_wall=True)
                 extreme, refusal = axis.widths[-side] < 1e-8 * axis.widths.max(), collapse(sde, (i, side))
+                slowest = SLOWEST_AT_WALL
             else:
                 continue
-            if extreme and power < SLOWEST and mass > 1e-4:
+            if extreme and power < slowest and mass > 1e-4:
                 raise refusal
-            total += mass / max(power, SLOWEST)
+            total += mass / max(power, slowest)
     return total

@@ -15,6 +15,7 @@ from probflux.methods.request import Outcome
 from probflux.methods.score.leg import Leg
 from probflux.methods.windows import aim_of, plan, share_of
 from probflux.model.charting import chart_for
+from probflux.model.ends import hidden_at_walls
 from probflux.model.initial import Mixture
 from probflux.model.window import Window, WindowOperator
 from probflux.networks.base import Network
@@ -36,6 +37,7 @@ def solve(
     sde = journey.sde
     history = follow(sde, journey.draw(PATHS, rng), journey.begin, journey.end, rng, budget.on_time)
     chart = chart_for(sde, history.points[-1], journey.end)
+    hidden = hidden_at_walls(sde, history.points[-1], tol, journey.end)
     windows = list(plan(history, chart, rng))
     aim = aim_of(tol, len(windows))
     start: Network = InFrame(journey.law, chart, windows[0][0].frame_at(journey.begin))
@@ -58,6 +60,7 @@ def solve(
         start, carried, size = network.end, found.carried, size + len(network.parameters)
         error = max(error, found.errors[found.times >= journey.first].max(initial=0))
         parts = {"shape": error, "start": journey.start_error, "constant": 2 * CONSTANT_SHARE * tol}
+        parts |= {"range": hidden} if hidden else {}
         outcome = Outcome("score", Stages(chart, tuple(stages)), parts, size, steps)
         keep(lambda: outcome)  # noqa: B023
 

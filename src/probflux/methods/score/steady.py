@@ -20,6 +20,7 @@ from probflux.methods.score.few import FewVariables
 from probflux.methods.score.many import MANY, ManyVariables
 from probflux.methods.score.recipe import Recipe, box_constant, train
 from probflux.methods.score.survey import Survey
+from probflux.model.ends import hidden_at_walls
 from probflux.model.sde import SDE
 from probflux.networks.adaptive import Adaptive
 from probflux.networks.base import Network, Sum
@@ -39,7 +40,7 @@ def solve(
     def normalised(verdict: Verdict, steps: int, rng: np.random.Generator) -> Outcome:
         fit = Fit(survey.chart, survey.frame, survey.guard(verdict.network), np.zeros(()))
         shape, noise = survey.normalised(fit, max(tol, verdict.error), rng, budget)
-        parts = {"shape": verdict.error, "constant": 2 * noise}
+        parts = {"shape": verdict.error, "constant": 2 * noise} | ({"range": hidden} if hidden else {})
         if recipe.constant != "importance":
             assert isinstance(shape, Fitted) and isinstance(shape.fit, Fit)
             log_constant = box_constant(survey, fit, recipe, rng)
@@ -55,6 +56,7 @@ def solve(
     survey = (
         ManyVariables(sde, rng, budget) if sde.dim >= MANY else FewVariables(sde, chosen is None, rng, budget)
     )
+    hidden = hidden_at_walls(sde, survey.cloud.ensemble.x, tol)
     adam = recipe.optimizer
     if adam is None and chosen is not None and len(chosen.parameters) > MOST_PARAMETERS:
         adam = Adam()
