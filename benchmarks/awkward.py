@@ -1,4 +1,4 @@
-"""Right or refused: the awkward models at default settings, with each claimed error beside the true one.
+"""Right or refused: the awkward models at the default tol and method, with claimed and true errors.
 
 python -m benchmarks.awkward [FIRST_SEED COUNT [STEP]] prints a line of JSON for each model.
 """
@@ -15,6 +15,7 @@ from benchmarks.awkward_models import FAMILIES, draw
 from benchmarks.tables import header, row
 
 COUNT = 16 * len(FAMILIES)
+MAX_SECONDS = 150  # so that the few that are refused don't take most of the run
 PRECISION = 2e-6  # of the exact answers' own quadrature. A smaller claim is taken as this
 
 
@@ -60,7 +61,7 @@ def true_error(result, case):
 def measure(seed, **options):
     (family, case), began = draw(seed), time.perf_counter()
     try:
-        result = solve(case, **options)
+        result = solve(case, **{"max_seconds": MAX_SECONDS} | options)
     except (pf.NotConverged, pf.NoSteadyState, pf.ModelError) as miss:
         return {"seed": seed, "family": family, "seconds": time.perf_counter() - began, "refusal": str(miss)}
     figures = {"seed": seed, "family": family, "seconds": time.perf_counter() - began}

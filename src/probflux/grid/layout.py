@@ -95,6 +95,11 @@ class Layout:
             self, features=features, searched=np.array([line[[0, -1]] for line in (*edges, times)]).T
         )
 
+    @property
+    def regular(self) -> Self:
+        """The same, as if no wall were singular."""
+        return replace(self, singular=np.nan * self.singular)
+
     @cached_property
     def spacings(self) -> tuple[Spacing, ...]:
         return tuple(self._resolving(i)[0] for i in range(self.sde.dim))

@@ -4,6 +4,7 @@ It is one linear solve, however long that time is. So it weighs a well that one 
 stays in for 10³⁰, which no march through time could.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -40,9 +41,15 @@ class Occupation(NamedTuple):
 
 
 def solve(
-    sde: SDE, start: Moment, x: Array, found: Attractors, region: Region | None, tol: float, budget: Budget
+    sde: SDE,
+    start_at: Callable[[float], Moment],
+    x: Array,
+    found: Attractors,
+    region: Region | None,
+    tol: float,
+    budget: Budget,
 ) -> Outcome:
-    """Solve from the density at `start`, whose samples are `x`. The solution is an `Occupation`.
+    """Solve from the start at each resolution, whose samples are `x`. The solution is an `Occupation`.
 
     Raises `NoSteadyState` if paths spread without end, so that the mean is infinite.
     """
@@ -58,6 +65,7 @@ def solve(
     @np.errstate(all="ignore")  # a first mesh may be far too coarse
     def run(resolution: float) -> Occupation:
         nonlocal layout
+        start = start_at(REFINEMENT * max(resolution, 1))
         for count in range(ADAPTATIONS):
             budget.stage(f"weighing the wells, {count + 1}")
             mesh = (layout := layout.searching()).mesh(resolution)
@@ -71,7 +79,7 @@ def solve(
             parts = wells.parts.T if wells.parts.shape[1] <= SEPARATE[sde.dim - 1] else [wells.parts.sum(1)]
             guides = [part.reshape(balance.shape) for part in (way, *parts)]
             cut = cut_off(
-                replace(layout, singular=np.nan * layout.singular),
+                layout.regular,
                 mesh,
                 (occupation if sound else way).reshape(balance.shape),
                 np.ptp(line, axis=0),
@@ -94,8 +102,8 @@ def solve(
 
     def judge(fine: Occupation, coarse: Occupation) -> Outcome:
         change = max(abs(coarse.mean / fine.mean - 1), np.abs(fine.shares - coarse.shares).max())
-        # Near a curved region the order is low, so the whole change counts.
-        parts = {"cells": share_left(layout.order, 1.0) * change, "range": fine.error}
+        # A region's edge falls anywhere in a cell, so the order is low and uneven.
+        parts = {"cells": share_left(1 if region else layout.order, 1.0) * change, "range": fine.error}
         return Outcome("grid", fine, parts, len(fine.masses), 0)
 
     return refined(run, judge, first, 0.8 * tol, budget)

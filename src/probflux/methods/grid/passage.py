@@ -1,6 +1,7 @@
 """First passage on a grid: follow the density until it has drained, run away, or settled into wells."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,8 +62,10 @@ def solve(
             with budget.limited(0.7):
                 # The chance of climbing into a well is very sensitive to the start.
                 early = journey_to(tol / 100)
-                start = next(march(sde, early.law, early.begin, np.inf, REFINEMENT, region))
-                weighed = occupation.solve(sde, start, x, found, region, tol, budget)
+                marches = partial(march, sde, early.law, early.begin, np.inf, region=region)
+                weighed = occupation.solve(
+                    sde, lambda level: next(marches(level)), x, found, region, tol, budget
+                )
         except NoSteadyState:
             endless = True
         except NotConverged:
@@ -110,8 +113,8 @@ def solve(
         return runs[-1]
 
     def judge(fine: Run, coarse: Run) -> Outcome:
-        # Near a curved region the order is low, so the whole change counts.
-        change = share_left(fine.last.order, 1.0) * fine.exits.distance(coarse.exits)
+        # A region's edge falls anywhere in a cell, so the order is low and uneven.
+        change = share_left(1 if region else fine.last.order, 1.0) * fine.exits.distance(coarse.exits)
         if known:  # the march and the wells' chain must tell the same story
             change = max(change, np.abs(fine.exits.shares[-1] - known.shares[ways]).max())
         parts = {"cells": change, "range": 2 * fine.last.lost, "start": journey.start_error}

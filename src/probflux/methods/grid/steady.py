@@ -34,6 +34,7 @@ PATIENCE = 3.0  # the resolution up to which finer cells may yet link the wells
 NEAR = 3.0  # standard deviations: paths that lie further than this from every attractor get a pin too
 DEEP = 1e-3  # the level of a pass, beside the peaks, from which on it needs care
 DEEPER = 1e-5  # how far under the lowest pass the range must reach
+ASIDE = 0.1  # of the mass at the ends of the range. The rest is ripples, or goes back to its own well
 LIGHTEST = 1e-3  # of the wells that matter
 BRIEF = 1e3  # of the time in which the fastest pin is left
 
@@ -86,19 +87,26 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
         )
         # Where the range cuts a current, mass is turned aside. That must be less than passes between wells.
         fitted = layout.reaching(DEEPER * link if sde.dim > 1 else 1.0, link / DEEP if separate else 1.0)
-        doubt = wells.doubt + (sde.dim > 1) * layout.style.floor / link if linked else 2.0
+        aside = max(
+            layout.style.floor, ASIDE * cut_off(layout.regular, mesh, density, frame.scale) * (link < DEEP)
+        )
+        doubt = wells.doubt + (sde.dim > 1) * aside / link if linked else 2.0
         return (
             Run(Table.of(sde.domain, mesh, density), cut, doubt, wells.chain, resolution, mesh),
             fitted.adapted(mesh, guides, list(held)).searching(),
         )
 
+    before = None
     for _ in range(ADAPTATIONS):
         # Leave room for one refinement.
         thrift = np.clip((0.9 * MOST_CELLS / layout.cells(REFINEMENT)) ** (1 / sde.dim), COARSEST, 1)
         usual, adapted = solved(1.0)
         if adapted.suits(usual.mesh, thrift, 1.35) and adapted.style.floor > layout.style.floor / 30:
             break
-        layout = adapted
+        # Once the answer has stopped changing, only ripples in a steep tail ask for many more cells.
+        if before and adapted.cells(1) > 2 * layout.cells(1) and _agree(usual, before, tol / 5):
+            break
+        layout, before = adapted, usual
 
     def run(resolution: float) -> Run:
         nonlocal layout
@@ -136,6 +144,12 @@ def _weakest_link(wells: Wells) -> float:
     weights = wells.chain.weights[wells.chain.states]
     stays = wells.chain.stays(weights.argmax()) / wells.settling_time(0 * wells.volumes)
     return float(np.fmin(np.maximum(weights, LIGHTEST) / (np.abs(stays) + 1e-300), 1).min())
+
+
+def _agree(one: Run, other: Run, within: float) -> bool:
+    return one.table.distance(other.table) + one.doubt + one.cut < within and _hold_alike(
+        one.chain, other.chain
+    )
 
 
 def _hold_alike(fine: Chain, coarse: Chain) -> bool:
