@@ -136,6 +136,11 @@ def lagrange(offsets: Array, derivative: int = 0) -> Array:
     return np.linalg.solve(powers, max(1, derivative) * np.eye(size)[derivative]) / scale**derivative
 
 
+def halved(faces: Array) -> Array:
+    """The faces, with another in the middle of each cell."""
+    return np.interp(np.arange(2 * len(faces) - 1) / 2, np.arange(len(faces)), faces)
+
+
 def along(matrices: list[Array], values: Array) -> Array:
     """Apply one matrix along each axis of `values`."""
     for matrix in matrices:

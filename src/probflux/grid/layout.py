@@ -100,14 +100,14 @@ class Layout:
         """The same, as if no wall were singular."""
         return replace(self, singular=np.nan * self.singular)
 
-    @cached_property
+    @property
     def spacings(self) -> tuple[Spacing, ...]:
-        return tuple(self._resolving(i)[0] for i in range(self.sde.dim))
+        return tuple(spacing for spacing, _ in self._resolved)
 
     @cached_property
     def rough(self) -> bool:
         """Whether the drift changes within some cells, or on their faces."""
-        loosened = any(self._resolving(i)[1] for i in range(self.sde.dim))
+        loosened = any(wider for _, wider in self._resolved)
         return bool(loosened or self.seams.any() or (self.features and self.features.discontinuous))
 
     @property
@@ -132,6 +132,10 @@ class Layout:
 
     def suits(self, mesh: Mesh, resolution: float, slack: float) -> bool:
         return all(s.suits(axis, resolution, slack) for s, axis in zip(self.spacings, mesh, strict=True))
+
+    @cached_property
+    def _resolved(self) -> list[tuple[Spacing, bool]]:
+        return [self._resolving(i) for i in range(self.sde.dim)]
 
     def _resolving(self, i: int) -> tuple[Spacing, bool]:
         """Return an axis's spacing, and whether its features got wider cells than they ask for."""

@@ -95,8 +95,7 @@ class Spacing:
             return self
         x = np.union1d(self.x, np.clip(np.r_[details[:, :2].ravel(), jumps], lower, upper))
         x = x[np.r_[True, np.diff(x[:-1]) > 1e-12 * np.abs(x[1:-1]), True]]
-        own = np.interp(x, self.x, self.widths)
-        widths = own.copy()
+        widths = np.interp(x, self.x, self.widths)
         widths[np.abs(x[:, None] - jumps).argmin(0)] *= AT_JUMP
         for first, last, width in details:
             among = slice(max(np.searchsorted(x, first, "right") - 1, 0), np.searchsorted(x, last) + 1)

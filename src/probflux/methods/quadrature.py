@@ -15,7 +15,7 @@ from probflux.estimation.extinction import FREE, Extinction
 from probflux.estimation.shape import Shape
 from probflux.estimation.table import RICHARDSON, Table
 from probflux.fitting.budget import Budget
-from probflux.grid.axis import Axis
+from probflux.grid.axis import Axis, halved
 from probflux.methods.cross_check import if_resolved, stays_put
 from probflux.methods.grid.ranges import SLOWEST, SLOWEST_AT_WALL
 from probflux.methods.request import Declined, Outcome
@@ -101,7 +101,7 @@ def solve(sde: SDE, tol: float, rng: np.random.Generator, budget: Budget) -> Out
         faces, rounds = _faces(potential, aim, budget)
         coarse, fine = (
             Table.of_logs(sde.domain, (axis,), potential.at(axis.centres))
-            for axis in (Axis(line, sde.domain.ends[0]) for line in (faces, _halved(faces)))
+            for axis in (Axis(line, sde.domain.ends[0]) for line in (faces, halved(faces)))
         )
     shape: Shape = replace(fine, coarse=coarse)
     if crowded := [side for side in (0, 1) if beyond[side] > tol / 8 and _reaches_wall(potential, side)]:
@@ -152,7 +152,7 @@ def _with_features(sde: SDE, edges: Array, aim: float, most: int) -> tuple[Array
 def _refined(sde: SDE, edges: Array, aim: float) -> Potential:
     """Halve the panels that are steep, or whose integral is in doubt, wherever that might matter."""
     for _ in range(ROUNDS):
-        halves = _integrals(sde, (fine := _halved(edges))[:-1], fine[1:])
+        halves = _integrals(sde, (fine := halved(edges))[:-1], fine[1:])
         if not np.isfinite((potential := Potential(sde, fine, halves)).logs).all():
             raise Declined(NO_NOISE)
         doubts = np.abs(_integrals(sde, edges[:-1], edges[1:]) - halves[::2] - halves[1::2])
@@ -277,7 +277,3 @@ def _integrals(sde: SDE, lower: Array, upper: Array) -> Array:
 
 def _log_diffusion(sde: SDE, x: Array) -> Array:
     return np.log(values(sde, TERMS, x[:, None])[:, 1])
-
-
-def _halved(edges: Array) -> Array:
-    return np.interp(np.arange(2 * len(edges) - 1) / 2, np.arange(len(edges)), edges)

@@ -13,7 +13,7 @@ import numpy as np
 from probflux.arrays import Array
 from probflux.errors import NotConverged
 from probflux.fitting.budget import Budget
-from probflux.grid.axis import Axis, Mesh, Region, along, transfer, volumes
+from probflux.grid.axis import Axis, Mesh, Region, along, halved, transfer, volumes
 from probflux.grid.balance import Balance
 from probflux.grid.guides import found_in, ways_out
 from probflux.grid.layout import Layout
@@ -114,8 +114,6 @@ def _deposited(start: Moment, mesh: Mesh) -> Array:
     both = []
     for old, new in zip(start.mesh, mesh, strict=True):
         faces = np.union1d(old.faces, new.faces[(old.faces[0] < new.faces) & (new.faces < old.faces[-1])])
-        both.append(
-            Axis(np.interp(np.arange(2 * len(faces) - 1) / 2, np.arange(len(faces)), faces), old.ends)
-        )
+        both.append(Axis(halved(faces), old.ends))
     masses = transfer(start.p, start.mesh, tuple(both)) * volumes(tuple(both))
     return along([new.interpolation(fine.centres).T for new, fine in zip(mesh, both, strict=True)], masses)

@@ -158,10 +158,12 @@ def _dead_ends(sde: SDE, x: Array, region: Region | None) -> list[Face]:
 
 def _living(now: Moment, dead_ends: list[Face]) -> float:
     """Return the mass that may yet exit."""
+    if not dead_ends:
+        return float(abs(now.mass))
     masses = now.p * volumes(now.mesh)
     for axis, side in dead_ends:
         np.moveaxis(masses, axis, 0)[-side] *= now.mesh[axis].ends[side] != STICKY
-    return float(abs(masses.sum() if dead_ends else now.mass))
+    return float(abs(masses.sum()))
 
 
 def _with_tail(rows: list[Row], left: float, known: Occupation, ways: list[int]) -> list[Row]:
