@@ -18,13 +18,13 @@ import probflux as pf
 from benchmarks import evolutions
 from benchmarks.measure import best_of
 from benchmarks.tables import header, row
-from probflux.estimation.stream import Stream
-from probflux.fitting.gauss_newton import gauss_newton
-from probflux.methods.flow.reach import JUDGES, Reach
-from probflux.model.chart import Chart
-from probflux.model.window import EDGE, Window
-from probflux.networks.velocity import Velocity
+from probflux.numerics.gauss_newton import gauss_newton
 from probflux.simulation.history import follow
+from probflux.solvers.flow.flow_map import FlowMap
+from probflux.solvers.flow.velocity import VelocityNetwork
+from probflux.solvers.flow.window_fit import JUDGES, FlowWindowFit
+from probflux.solvers.meshfree.chart import Chart
+from probflux.solvers.meshfree.window import EDGE, Window
 
 PULL, START = np.array([1 / 1.1, 1 / 0.9]), np.array([0.7, 1.3])
 GRID = np.stack(np.meshgrid(*[np.linspace(-10, 10, 201)] * 2), -1).reshape(-1, 2)
@@ -75,7 +75,7 @@ def pinn(seconds):
         return jax.tree.map(lambda a, b: a - rate * b, network, updates), state
 
     rng, started = np.random.default_rng(0), time.perf_counter()
-    network = Velocity.at_rest(2, 1, rng)
+    network = VelocityNetwork.at_rest(2, 1, rng)
     state = optax.scale_by_adam().init(network)
     while (used := (time.perf_counter() - started) / seconds) < 1:
         points = rng.uniform(0, 3, 256), rng.uniform(-10, 10, (256, 2))
@@ -90,21 +90,26 @@ def pinn(seconds):
 def distance_against_potential(path):
     """After each step of training: R, and the squared Wasserstein distance to the truth at the last time."""
     rng, sde, chart = np.random.default_rng(0), PROBLEM.sde, Chart.straight(PROBLEM.sde.domain)
-    history = follow(sde, sde.initial.draw(4096, rng), 0.0, 3.0, rng, lambda: True)
+    history = follow(sde.generator, sde.initial.draw(4096, rng), 0.0, 3.0, rng, lambda: True)
     window = Window.following(history.times, list(map(chart.frame, history.points)), history.age)
-    stream, x = Stream.at_rest(window, chart, rng), sde.initial.draw(2 * JUDGES, rng)
-    started = eqx.filter_jit(jax.vmap(lambda point: stream.started(sde.initial.log_density, -EDGE, point, 0)))
-    reach = Reach(stream, sde.dynamics, tuple(map(np.asarray, started(x))), rng)
+    flow_map, x = FlowMap.at_rest(window, chart, rng), sde.initial.draw(2 * JUDGES, rng)
+    started = eqx.filter_jit(
+        jax.vmap(lambda point: flow_map.started(sde.initial.log_density, -EDGE, point, 0))
+    )
+    reach = FlowWindowFit(flow_map, sde.generator, tuple(map(np.asarray, started(x))), rng)
     mean, variance = moments(3.0)
     exact, pairs = mean + (x[:1000] + 4) * (variance / START) ** 0.5, []
-    steps = islice(gauss_newton(stream.network, reach.batches(stream.network, 4096, rng), 0.1), 36)
-    for network in [stream.network, *(network for network, _ in steps)]:
-        ends = jax.vmap(replace(stream, network=network).point, (None, 0))(
+    steps = islice(gauss_newton(flow_map.network, reach.batches(flow_map.network, 4096, rng), 0.1), 36)
+    for network in [flow_map.network, *(network for network, _ in steps)]:
+        ends = jax.vmap(replace(flow_map, network=network).point, (None, 0))(
             EDGE, reach.passed_on(network)[0][:1000]
         )
         costs = cdist(np.asarray(ends), exact, "sqeuclidean")
         pairs.append(
-            (reach.findings(network, np.zeros(JUDGES)).potential, costs[linear_sum_assignment(costs)].mean())
+            (
+                reach.window_errors(network, np.zeros(JUDGES)).potential,
+                costs[linear_sum_assignment(costs)].mean(),
+            )
         )
     figure, panel = plt.subplots(figsize=(4.5, 3.4), layout="constrained")
     panel.loglog(*np.transpose(pairs), "o-")

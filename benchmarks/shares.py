@@ -14,22 +14,22 @@ import numpy as np  # noqa: E402
 import probflux as pf  # noqa: E402
 from benchmarks.problems import PROBLEMS  # noqa: E402
 from benchmarks.tables import header, row  # noqa: E402
-from probflux.devices import Jacobian  # noqa: E402
+from probflux.numerics.jacobian import Jacobian  # noqa: E402
 
 IMPORT = time.perf_counter() - STARTED
 PARTS = {
-    "simulation": ["simulation/cloud.py simulate"],
-    "Jacobians": ["devices.py of"],
-    "normal equations": ["devices.py gram", "gauss_newton.py _solver"],
+    "simulation": ["steady_sample.py sample_steady_state"],
+    "Jacobians": ["jacobian.py of"],
+    "normal equations": ["jacobian.py gram", "gauss_newton.py _solver"],
     "trial steps": ["losses.py residuals"],
     "growth": ["selection.py select_columns"],
-    "error estimate": ["few.py examine", "survey.py glance"],
-    "constant": ["few.py normalised"],
+    "error estimate": ["dense.py estimate_error", "fits/steady.py error_indicator"],
+    "constant": ["dense.py normalised"],
     "checks": [
-        "cross_check.py stays_put",
-        "far_field.py refuse_unheld",
-        "wells.py find_wells",
-        "checks.py require_continuous",
+        "verification.py check_steady",
+        "recurrence.py refuse_unheld",
+        "attractors.py find_attractors",
+        "checks.py require_smooth",
     ],
 }
 

@@ -16,7 +16,7 @@ from hypothesis import settings
 
 import probflux as pf
 from benchmarks import problems
-from probflux.fitting import budget
+from probflux.numerics import budget
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

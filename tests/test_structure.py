@@ -1,11 +1,13 @@
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import probflux
+from probflux.solvers.table import SOLVERS
 
 ORDER = """
-    errors deadline arrays devices model simulation grid networks fitting estimation results methods
+    errors arguments numerics language model simulation sde distributions problems solvers io results api
     __init__ cli __main__
 """.split()
 ROOT = Path(probflux.__file__).parent
@@ -41,6 +43,20 @@ def test_no_files_import_each_other():
     assert set(TopologicalSorter(graph).static_order()) == set(graph)
 
 
-def test_only_one_file_imports_at_run_time():
-    found = [path.name for path in ROOT.rglob("*.py") if 'import_module("probflux' in path.read_text("utf-8")]
-    assert found == ["sde.py"]
+def test_nothing_of_ours_is_imported_by_name_at_run_time():
+    assert not [
+        path
+        for path in ROOT.rglob("*.py")
+        if re.search(r'import_module\(f?"(probflux|\.)', path.read_text("utf-8"))
+    ]
+
+
+def test_no_solver_imports_another():
+    folders = {solver.name for solver in SOLVERS}
+
+    def owner(path):
+        return path.parts[1] if path.parts[0] == "solvers" and path.parts[1] in folders else None
+
+    for path, others in imports():
+        if path.parts[0] == "solvers" and path.name != "table.py":
+            assert set(map(owner, others)) <= {None, owner(path)}, path

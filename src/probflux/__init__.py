@@ -1,21 +1,21 @@
-"""Probability densities of stochastic differential equations, without a mesh."""
+"""Probability densities of stochastic differential equations, each with an estimate of its error."""
 
+from probflux.api.evolve import evolve
+from probflux.api.first_passage import first_passage
+from probflux.api.load import load
+from probflux.api.steady import steady
+from probflux.api.sweep import sweep
+from probflux.distributions.averages import Estimate
 from probflux.errors import ModelError, NoSteadyState, NotConverged
-from probflux.estimation.averages import Estimate
-from probflux.fitting.adam import Adam
-from probflux.methods.evolve import evolve
-from probflux.methods.passage import first_passage
-from probflux.methods.steady import steady
-from probflux.methods.sweep import sweep
 from probflux.model.initial import Gaussian, Law, Mixture, Point
-from probflux.model.sde import SDE
-from probflux.networks.paper import SoftplusNetwork, TensorNetwork
+from probflux.numerics.adam import Adam
 from probflux.results.density import Density
 from probflux.results.evolution import Evolution
-from probflux.results.loading import load
 from probflux.results.passage import Passage
-from probflux.results.report import Report
 from probflux.results.sweep import Sweep
+from probflux.sde import SDE
+from probflux.solvers.report import Report
+from probflux.solvers.score.networks.paper import SoftplusNetwork, TensorNetwork
 
 __all__ = [
     "Adam",

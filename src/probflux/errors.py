@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from numbers import Integral
-from os import PathLike, fsdecode
-from pathlib import Path
 from typing import Any
 
 
@@ -22,19 +19,6 @@ class NotConverged(RuntimeError):
     def __init__(self, message: str, solution: Any = None, interrupted: bool = False) -> None:
         super().__init__(message)
         self.solution, self.interrupted = solution, interrupted
-
-
-def as_path(path: object) -> Path:
-    """Return a public call's argument as a path, or refuse it."""
-    if not isinstance(path, str | PathLike) or "\0" in (name := fsdecode(path)) or not name:
-        raise ModelError(f"expected the path of a file, not {path!r:.80}")
-    return Path(name)
-
-
-def require_seed(seed: Any) -> int:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise ModelError(f"the seed must be a whole number from 0 up, not {seed!r:.80}")
-    return int(seed)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

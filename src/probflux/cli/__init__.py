@@ -15,7 +15,7 @@ app = typer.Typer(
 
 @app.callback()
 def main() -> None:
-    """Probability densities of stochastic differential equations, without a mesh.
+    """Probability densities of stochastic differential equations, each with an estimate of its error.
 
     Exit status: 0 done, 2 bad input, 3 not converged, 4 no steady state.
     """

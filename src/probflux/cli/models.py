@@ -9,8 +9,8 @@ import typer
 import probflux as pf
 from probflux.cli.common import Model, Settings, exit_statuses, read
 from probflux.errors import unknown
-from probflux.methods.trial import try_out
-from probflux.results.files import replacing, require_writable
+from probflux.io.files import replacing, require_writable
+from probflux.simulation.trial import try_out
 
 
 def check(model: Model, settings: Settings = None) -> None:
@@ -19,7 +19,8 @@ def check(model: Model, settings: Settings = None) -> None:
     Example: probflux check duffing.toml
     """
     with exit_statuses():
-        try_out(sde := read(model, settings))
+        sde = read(model, settings)
+        try_out(sde.generator, sde.initial and sde.start())
         typer.echo(f"{sde}\n\nNo fault was found.")
 
 

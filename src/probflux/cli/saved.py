@@ -7,8 +7,8 @@ import typer
 
 import probflux as pf
 from probflux.cli.common import Json, Seed, exit_statuses, pairs, tell
-from probflux.results import exports, page
-from probflux.results.files import replacing, require_writable
+from probflux.io import exports, page
+from probflux.io.files import replacing, require_writable
 
 Result = Annotated[Path, typer.Argument(help="A saved result.", metavar="RESULT.pflux")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="Its ending picks the format.")]

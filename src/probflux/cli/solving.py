@@ -8,9 +8,9 @@ import numpy as np
 import typer
 
 import probflux as pf
+from probflux.api.sweep import MOST_POINTS
 from probflux.cli.common import Json, Model, Seed, Settings, exit_statuses, read, tell
-from probflux.methods.sweep import MOST_POINTS
-from probflux.results.files import require_writable
+from probflux.io.files import require_writable
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the result, as FILE.pflux.")]
 Tol = Annotated[float, typer.Option(help="The error wanted.")]

@@ -1,1 +1,1 @@
-"""The SDE, the ways to write it down, and its Fokker-Planck operator."""
+"""The generator of the process, its terms, domain and start, and what can be learnt without simulating."""

@@ -1,101 +1,69 @@
-"""A model's coefficients at NumPy points, and for a model in text, their bounds over boxes.
+"""The coefficients of a model in text: at NumPy points, and as bounds over boxes.
 
-Text is evaluated by NumPy itself, so nothing is compiled. Functions go through JAX.
+They are built as expressions, derivatives included, and evaluated by NumPy, so nothing is compiled.
 """
 
-from functools import lru_cache, partial
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import CHUNK, Array, compiled, in_chunks
-from probflux.deadline import check_deadline
-from probflux.model.dynamics import Dynamics
-from probflux.model.equations import Equations
-from probflux.model.expression import NUMPY
-from probflux.model.formulas import Formulas, product, total
-from probflux.model.intervals import INTERVALS, Interval, ends
-from probflux.model.sde import SDE
+from probflux.language.equations import Equations
+from probflux.language.expression import NUMPY
+from probflux.language.formulas import Formulas, product, total
+from probflux.language.intervals import INTERVALS, Interval, ends
+from probflux.numerics.arrays import Array
 
-# The quantities, each a row of numbers at a point. TERMS is the drift, and then the `entries` of D.
+# The quantities that can be asked for, each a row of numbers at a point: the Itô drift μ; the noise σ; the
+# transport b = μ − ∇·D; and μ followed by the `entries` of D.
 DRIFT, NOISE, TRANSPORT, TERMS = "drift", "noise", "transport", "terms"
 
 
-def drift_at(sde: SDE, x: Array, t: Array = 0.0) -> Array:
-    """Return the Itô drift μ, of shape (n, d), at points (n, d). `t` is one time, or one for each point."""
-    return values(sde, DRIFT, x, t)
+@dataclass(frozen=True)
+class TextCoefficients:
+    """Evaluates one quantity of a model in text. `Generator` says what each method returns."""
 
+    equations: Equations
+    parameters: Mapping[str, float]
+    stratonovich: bool
+    quantity: str
 
-def noise_at(sde: SDE, x: Array, t: Array = 0.0) -> Array:
-    """Return the noise σ, of shape (n, d, m)."""
-    noise = values(sde, NOISE, x, t)
-    return noise.reshape(len(x), sde.dim, noise.shape[1] // sde.dim)
+    def values(self, x: Array, t: Array) -> Array:
+        return self._evaluated(_formulas(self.equations, self.stratonovich, self.quantity), x, t)
 
+    def linearised(self, x: Array) -> tuple[Array, Array]:
+        table = self._evaluated(_jacobian(self.equations, self.stratonovich, self.quantity), x, 0.0)
+        table = table.reshape(len(x), x.shape[1] + 1, x.shape[1])
+        return table[:, 1:].mT, table[:, 0]
 
-def diffusion_at(sde: SDE, x: Array, t: Array = 0.0) -> Array:
-    """Return the diffusion D = σσᵀ/2, of shape (n, d, d)."""
-    noise = noise_at(sde, x, t)
-    with np.errstate(all="ignore"):
-        return np.einsum("nik,njk->nij", noise, noise) / 2
-
-
-def values(sde: SDE, quantity: str, x: Array, t: Array = 0.0) -> Array:
-    """Return a quantity at points (n, d), with a row for each. TRANSPORT is b = μ − ∇·D."""
-    check_deadline()
-    if sde.equations is None:
-        kernel, times = partial(_values, sde.dynamics, quantity), np.broadcast_to(t, len(x)).astype(float)
-        return in_chunks(kernel, x, times, size=CHUNK if sde.dim <= 4 else 256)
-    return _evaluated(sde, _formulas(sde.equations, sde.dynamics.stratonovich, quantity), x, t)
-
-
-def linearised(sde: SDE, x: Array, scale: Array, quantity: str = DRIFT) -> tuple[Array, Array]:
-    """Return the Jacobian of the drift or the transport at t = 0, and its value, in units of `scale`."""
-    quantity = DRIFT if sde.dynamics.additive else quantity  # the same, so it is compiled once
-    if sde.equations is None:
-        kernel = partial(_linearised, sde.dynamics, quantity)
-        slopes, field = in_chunks(kernel, x, size=256 if sde.dim <= 30 else 64)
-    else:
-        table = _evaluated(sde, _jacobian(sde.equations, sde.dynamics.stratonovich, quantity), x, 0.0)
-        table = table.reshape(len(x), sde.dim + 1, sde.dim)
-        slopes, field = table[:, 1:].mT, table[:, 0]
-    with np.errstate(all="ignore"):
-        return slopes * scale / scale[:, None], field / scale
-
-
-def bounds(sde: SDE, quantity: str, lower: Array, upper: Array, along: int | None = None) -> Interval:
-    """Return bounds on a text model's quantity over boxes, or on its derivative `along` one axis.
-
-    The corners have shape (n, d + 1), with time as the last axis.
-    """
-    assert sde.equations is not None
-    name = None if along is None else (*sde.names, "t")[along]
-    formulas = _formulas(sde.equations, sde.dynamics.stratonovich, quantity, name)
-    result = np.empty((2, len(formulas.expressions), len(lower)))
-    with np.errstate(all="ignore"):
+    @np.errstate(all="ignore")
+    def bounds(self, lower: Array, upper: Array, along: int | None) -> Interval:
+        name = None if along is None else (*self.equations.variables, "t")[along]
+        formulas = _formulas(self.equations, self.stratonovich, self.quantity, name)
+        result = np.empty((2, len(formulas.expressions), len(lower)))
         sides = list(zip(lower.T, upper.T, strict=True))
-        for k, row in enumerate(formulas.evaluate(_given(sde, sides), INTERVALS)):
+        for k, row in enumerate(formulas.evaluate(self._given(sides), INTERVALS)):
             result[0, k], result[1, k] = ends(row)
-    return result[0].T, result[1].T
+        return result[0].T, result[1].T
+
+    @np.errstate(all="ignore")
+    def _evaluated(self, formulas: Formulas, x: Array, t: Array) -> Array:
+        result = np.empty((len(formulas.expressions), len(x)))
+        for k, row in enumerate(formulas.evaluate(self._given([*np.ascontiguousarray(x.T), t]), NUMPY)):
+            result[k] = row
+        return result.T
+
+    def _given(self, columns: list[Any]) -> dict[str, Any]:
+        """Name the variables and the time. A parameter may be called t, and then hides the time."""
+        variables = dict(zip(self.equations.variables, columns, strict=False))
+        return {"t": columns[-1], **self.parameters, **variables}
 
 
 def entries(dim: int) -> tuple[Array, Array]:
     """Return the rows and columns of D's diagonal, and then of the entries just above it."""
     return np.r_[:dim, : dim - 1], np.r_[:dim, 1:dim]
-
-
-def _evaluated(sde: SDE, formulas: Formulas, x: Array, t: Array) -> Array:
-    result = np.empty((len(formulas.expressions), len(x)))
-    with np.errstate(all="ignore"):
-        for k, row in enumerate(formulas.evaluate(_given(sde, [*np.ascontiguousarray(x.T), t]), NUMPY)):
-            result[k] = row
-    return result.T
-
-
-def _given(sde: SDE, columns: list[Any]) -> dict[str, Any]:
-    """A parameter may be called t, and then hides the time."""
-    return {"t": columns[-1], **sde.parameters, **dict(zip(sde.names, columns, strict=False))}
 
 
 @lru_cache(64)
@@ -135,26 +103,3 @@ def _jacobian(equations: Equations, stratonovich: bool, quantity: str) -> Formul
     parts = [own, *map(own.derivative, equations.variables)]
     definitions = {name: expression for part in parts for name, expression in part.definitions}
     return Formulas(tuple(definitions.items()), tuple(e for part in parts for e in part.expressions))
-
-
-def _at_point(dynamics: Dynamics, quantity: str, t: Array, x: Array) -> Array:
-    if quantity == NOISE:
-        return dynamics.noise(t, x).ravel()
-    drift = dynamics.ito_drift(t, x)
-    if quantity == TERMS:
-        noise = dynamics.noise(t, x)
-        return jnp.concatenate([drift, (noise @ noise.T / 2)[entries(len(x))]])
-    return drift - dynamics.diffusion_divergence(t, x) if quantity == TRANSPORT else drift
-
-
-@compiled
-def _values(dynamics: Dynamics, quantity: str, x: Array, t: Array) -> Array:
-    return jax.vmap(partial(_at_point, dynamics, quantity))(t, x)
-
-
-@compiled
-def _linearised(dynamics: Dynamics, quantity: str, x: Array) -> tuple[Array, Array]:
-    def twice(point: Array) -> tuple[Array, ...]:
-        return (_at_point(dynamics, quantity, np.zeros(()), point),) * 2
-
-    return jax.vmap(jax.jacfwd(twice, has_aux=True))(x)

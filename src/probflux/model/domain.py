@@ -1,16 +1,17 @@
 """Where a model lives: a box whose ends are open, reflecting, absorbing or periodic."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
 
-from probflux.arrays import Array, require_real
+from probflux.arguments import require_real
 from probflux.errors import ModelError, unknown
-from probflux.model.indices import by_variable
-from probflux.model.parser import constant
+from probflux.language.indices import by_variable
+from probflux.language.parser import constant
+from probflux.numerics.arrays import Array
 
 OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
 STICKY = "sticky"  # what a solver makes of a reflecting wall at which paths die out, and then stay
@@ -67,13 +68,15 @@ class Domain(eqx.Module):
     def part(self, axes: Sequence[int]) -> Self:
         return type(self)(self.bounds[list(axes)], tuple(self.ends[i] for i in axes))
 
+    def with_ends(self, kind: str, faces: Collection[Face]) -> Self:
+        """Return the same box, with the ends at some faces changed to another kind."""
+        ends = (
+            [kind if (i, side) in faces else own[side] for side in (0, 1)] for i, own in enumerate(self.ends)
+        )
+        return type(self)(self.bounds, tuple((lower, upper) for lower, upper in ends))
+
     def contains(self, x: Array) -> Array:
         return ~((x < self.bounds[:, 0]) | (x > self.bounds[:, 1])).any(-1)
-
-    def clearances(self, x: Array) -> Array:
-        """The distance of one point from each absorbing wall: negative beyond it."""
-        axes, sides = np.array(self.faces(ABSORBING), int).reshape(-1, 2).T
-        return (1 - 2 * sides) * (x[axes] - self.bounds[axes, sides])
 
     def wrap(self, x: Array) -> Array:
         """The same points, with periodic variables in their own period."""

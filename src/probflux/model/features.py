@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probflux.arrays import Array
-from probflux.model.coefficients import TERMS, values
+from probflux.model.coefficients import TERMS
+from probflux.model.generator import Generator
 from probflux.model.roughness import ROUNDING, SAMPLES, measure
-from probflux.model.sde import SDE
+from probflux.numerics.arrays import Array, lattice
 
 PIECES = SAMPLES - 1  # into which a box is split, at its samples
 NEGLIGIBLE = 3e-5  # the change of log p under which a feature is ignored
@@ -59,22 +59,23 @@ def boxes_between(*edges: Array) -> tuple[Array, Array]:
     """Return the corners of all the boxes between edges along each axis. A lone edge gives no width."""
 
     def corners(side: slice) -> Array:
-        lines = [line[side] if len(line) > 1 else line for line in edges]
-        return np.stack(np.meshgrid(*lines), -1).reshape(-1, len(edges))
+        return lattice([line[side] if len(line) > 1 else line for line in edges])
 
     return corners(np.s_[:-1]), corners(np.s_[1:])
 
 
-def find_features(sde: SDE, lower: Array, upper: Array, scale: Array, least: float = NEGLIGIBLE) -> Features:
+def find_features(
+    generator: Generator, lower: Array, upper: Array, scale: Array, least: float = NEGLIGIBLE
+) -> Features:
     """Search the boxes with the given corners, of shape (n, d + 1).
 
     `scale` is the density's width. Features that would change log p by less than `least` are ignored.
     """
     axes, first = np.flatnonzero((upper > lower).any(0)), _Boxes(lower, upper, np.arange(len(lower)))
-    details: list[list[Array]] = [[np.zeros((0, 3))] for _ in range(sde.dim + 1)]
-    jumps: list[list[Array]] = [[np.zeros(0)] for _ in range(sde.dim + 1)]
+    details: list[list[Array]] = [[np.zeros((0, 3))] for _ in range(generator.dim + 1)]
+    jumps: list[list[Array]] = [[np.zeros(0)] for _ in range(generator.dim + 1)]
     places, noise_jumps, slanted, crowded = [lower[:0]], [lower[:0]], False, np.zeros(len(lower), bool)
-    boxes, found = first, measure(sde, lower, upper, axes, scale, least) if len(axes) else None
+    boxes, found = first, measure(generator, lower, upper, axes, scale, least) if len(axes) else None
     for _ in range(ROUNDS * len(axes)):
         assert found is not None
         urgency = np.fmax(found.hidden, found.height * (found.effect > least))
@@ -85,7 +86,7 @@ def find_features(sde: SDE, lower: Array, upper: Array, scale: Array, least: flo
         k, parents = urgency[rows].argmax(1), boxes.take(rows)
         height, effect, _, _, line, column = (part[rows, k] for part in found)
         boxes = parents.split(axes[k])
-        found = measure(sde, boxes.lower, boxes.upper, axes, scale, least)
+        found = measure(generator, boxes.lower, boxes.upper, axes, scale, least)
         heights, effects, bends = (
             part.reshape(len(rows), PIECES, -1)[np.arange(len(rows)), :, k] for part in found[:3]
         )
@@ -99,7 +100,7 @@ def find_features(sde: SDE, lower: Array, upper: Array, scale: Array, least: flo
             details[axis].append(np.column_stack([lows, highs, (highs - lows) / (2 * PIECES)]))
             own = np.flatnonzero(last & (k == j))
             near, roots = parents.take(own), first.take(parents.root[own])
-            points, steps = _pinpoint(sde, near, axis, line[own], column[own])
+            points, steps = _pinpoint(generator, near, axis, line[own], column[own])
             sizes = near.upper - near.lower
             # Where the pieces are rough but harmless, as at a kink, they need not be resolved.
             spacing = sizes[:, axis] / np.where(heights[own].any(1), 2, 2 * PIECES)
@@ -110,7 +111,7 @@ def find_features(sde: SDE, lower: Array, upper: Array, scale: Array, least: flo
             jumps[axis].append(points[steps & ~across, axis])
             slanted |= bool((steps & across).sum() > CROSSINGS)
             places.append(points)
-            noise_jumps.append(points[steps & (column[own] >= sde.dim) & (axis < sde.dim)])
+            noise_jumps.append(points[steps & (column[own] >= generator.dim) & (axis < generator.dim)])
     return Features(
         tuple(np.unique(np.concatenate(rows), axis=0) for rows in details),
         tuple(map(_distinct, map(np.concatenate, jumps), (upper - lower).min(0))),
@@ -130,7 +131,9 @@ def _strongest(roots: Array, urgency: Array, most: int, crowded: Array) -> Array
     return rows[kept]
 
 
-def _pinpoint(sde: SDE, boxes: _Boxes, axis: int, line: Array, column: Array) -> tuple[Array, Array]:
+def _pinpoint(
+    generator: Generator, boxes: _Boxes, axis: int, line: Array, column: Array
+) -> tuple[Array, Array]:
     """Close in on the steepest place of one coefficient, on a line through each box. Say if it is a jump."""
     if not len(line):
         return line, np.zeros(0, bool)
@@ -138,8 +141,8 @@ def _pinpoint(sde: SDE, boxes: _Boxes, axis: int, line: Array, column: Array) ->
     points, heights = line[:, None].repeat(17, 1), list[Array]()
     for _ in range(10):
         points[..., axis] = np.linspace(lower, upper, 17, axis=1)
-        flat = points.reshape(-1, sde.dim + 1)
-        found = values(sde, TERMS, flat[:, :-1], flat[:, -1]).reshape(len(line), 17, -1)[rows, :, column]
+        flat = points.reshape(-1, generator.dim + 1)
+        found = generator.values(TERMS, flat[:, :-1], flat[:, -1]).reshape(len(line), 17, -1)[rows, :, column]
         rises = np.nan_to_num(np.abs(np.diff(np.where(np.isfinite(found), found, np.nan))))
         step, heights = rises.argmax(1), [*heights, rises.max(1)]
         lower, upper = points[rows, step, axis], points[rows, step + 1, axis]

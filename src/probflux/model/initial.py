@@ -10,14 +10,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, compiled, in_chunks, over_points, require_real
+from probflux.arguments import as_numbers
 from probflux.errors import ModelError, unknown
-from probflux.model.functions import TracedField
-from probflux.model.indices import by_variable
-from probflux.model.parser import constant, plain
+from probflux.language.indices import by_variable
+from probflux.language.parser import constant, plain
+from probflux.model.terms.traced_field import TracedField
+from probflux.numerics.arrays import Array
+from probflux.numerics.chunks import in_chunks, over_points
+from probflux.numerics.compilation import compiled
 
 
-class InitialLaw(eqx.Module):
+class Start:
+    """Anything that an evolution can begin from: a law, or the result of an earlier solve."""
+
+    @abstractmethod
+    def as_law(self) -> "InitialLaw": ...
+
+
+class InitialLaw(eqx.Module, Start):
+    """A probability law that can be evaluated and sampled."""
+
+    def as_law(self) -> "InitialLaw":
+        return self
+
     @abstractmethod
     def log_density(self, x: Array) -> Array:
         """Of one point, in JAX."""
@@ -28,6 +43,11 @@ class InitialLaw(eqx.Module):
     def cover(self, count: int, rng: np.random.Generator) -> Array:
         """Return about `count` points from wherever the law has mass, its rare parts too if it knows them."""
         return self.draw(count, rng)
+
+    @property
+    def rarest_share(self) -> float:
+        """The weight of the law's lightest part."""
+        return 1.0
 
     def check(self, names: Sequence[str]) -> None:
         """Refuse a law that is not one of these variables."""
@@ -113,6 +133,14 @@ class Mixture(InitialLaw):
         parts = [part.draw(n, rng) for part, n in zip(self.components, counts, strict=True) if n]
         return rng.permutation(np.concatenate(parts))
 
+    def cover(self, count: int, rng: np.random.Generator) -> Array:
+        each = max(count // len(self.weights), 64)
+        return rng.permutation(np.concatenate([part.cover(each, rng) for part in self.components]))
+
+    @property
+    def rarest_share(self) -> float:
+        return min(w * part.rarest_share for w, part in zip(self.weights, self.components, strict=True))
+
     def check(self, names: Sequence[str]) -> None:
         for part in self.components:
             part.check(names)
@@ -165,15 +193,14 @@ def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, flo
     """Any form of start as a law. Given `names`, it may be a mapping, and is checked against them."""
     if isinstance(initial, Mapping) and names:
         initial = _from_mapping(by_variable(initial, names), names, parameters)
-    elif hasattr(initial, "as_law"):  # an earlier result
-        initial = initial.as_law()
-    if not isinstance(initial, InitialLaw):
+    if not isinstance(initial, Start):
         raise ModelError(
             "a start is a mapping such as {'x': 0.5}, or a Point, Gaussian, Mixture, Law or Density"
         )
+    law = initial.as_law()
     if names:
-        initial.check(names)
-    return initial
+        law.check(names)
+    return law
 
 
 def _from_mapping(
@@ -199,11 +226,4 @@ def _from_mapping(
 
 
 def _numbers(value: Any, what: str) -> Array:
-    require_real(value, f"the {what}")
-    try:
-        numbers = np.array(plain(value) if isinstance(value, str) else value, float)
-    except (TypeError, ValueError, OverflowError):
-        numbers = np.array(np.nan)
-    if not np.isfinite(numbers).all():
-        raise ModelError(f"the {what} must be given in finite numbers, not {value!r:.80}")
-    return numbers
+    return as_numbers(plain(value) if isinstance(value, str) else value, f"the {what}", finite=True).copy()

@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array
 from probflux.errors import ModelError
-from probflux.model.checks import field_at
-from probflux.model.expression import JAX, NUMPY, Operations, is_condition, margin_of
-from probflux.model.formulas import Formulas
-from probflux.model.functions import TracedField
-from probflux.model.parser import Scope, parse
-from probflux.model.sde import SDE
+from probflux.language.expression import JAX, NUMPY, Operations, is_condition, margin_of
+from probflux.language.formulas import Formulas
+from probflux.language.parser import Scope, parse
+from probflux.model.generator import Generator
+from probflux.model.terms.fields import field_at
+from probflux.model.terms.target import Target
+from probflux.model.terms.traced_field import TracedField
+from probflux.numerics.arrays import Array
 
 NO_CONDITION = "this needs a condition, such as 'x > 0', not a number"
 
@@ -24,16 +25,16 @@ NO_CONDITION = "this needs a condition, such as 'x > 0', not a number"
 def observable(
     quantity: str | Callable[[Array], Any],
     names: Sequence[str],
-    sde: SDE | None,
+    generator: Generator | None,
     condition: bool,
     typical: Array,
 ) -> Callable[[Array], Array]:
     """A function from points (n, len(names)) to values (n,). It is tried out at `typical`."""
     if isinstance(quantity, str):
-        formulas = _read(quantity, names, sde)
+        formulas = _read(quantity, names, generator)
         if condition and not is_condition(formulas.expressions[0]):
             raise ModelError(NO_CONDITION)
-        return lambda x: np.broadcast_to(_value(formulas, names, sde, x.T, NUMPY), len(x)).astype(float)
+        return lambda x: np.broadcast_to(_value(formulas, names, generator, x.T, NUMPY), len(x)).astype(float)
     if not callable(function := quantity):
         raise ModelError(f"expected text such as 'x^2', or a function of one point, not {quantity!r}")
 
@@ -59,17 +60,20 @@ def observable(
     return lambda x: at_points(x).reshape(len(x)).astype(float)
 
 
-def margin_field(condition: str | None, sde: SDE) -> TracedField | None:
-    """A field that is positive where the condition holds."""
-    if condition is None:
-        return None
-    formulas = _read(condition, sde.names, sde)
+def target_of(condition: str, generator: Generator) -> Target:
+    """Return the term that ends paths where a condition holds."""
+    formulas, names = _read(condition, generator.names, generator), generator.names
     margin = replace(formulas, expressions=(margin_of(*formulas.expressions),))
-    return TracedField.of(lambda _, x: _value(margin, sde.names, sde, x, JAX), sde.dim, "condition")
+    return Target(
+        TracedField.of(lambda _, x: _value(margin, names, generator, x, JAX), len(names), "condition")
+    )
 
 
-def _read(text: str, names: Sequence[str], sde: SDE | None) -> Formulas:
-    equations, known = sde.equations if sde else None, [*names, *(sde.parameters if sde else ())]
+def _read(text: str, names: Sequence[str], generator: Generator | None) -> Formulas:
+    equations, known = (
+        generator.equations if generator else None,
+        [*names, *(generator.parameters if generator else ())],
+    )
     # A definition is offered if all that it needs is at hand.
     every = [name for name, _ in equations.definitions] if equations else []
     definitions = [name for name in every if equations and equations.needs(name) <= {*known, *every}]
@@ -80,8 +84,10 @@ def _read(text: str, names: Sequence[str], sde: SDE | None) -> Formulas:
     return Formulas(equations.definitions if equations else (), (expression,))
 
 
-def _value(formulas: Formulas, names: Sequence[str], sde: SDE | None, x: Array, on: Operations) -> Array:
+def _value(
+    formulas: Formulas, names: Sequence[str], generator: Generator | None, x: Array, on: Operations
+) -> Array:
     with np.errstate(all="ignore"):
-        return formulas.evaluate({**(sde.parameters if sde else {}), **dict(zip(names, x, strict=True))}, on)[
-            0
-        ]
+        return formulas.evaluate(
+            {**(generator.parameters if generator else {}), **dict(zip(names, x, strict=True))}, on
+        )[0]

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probflux.arrays import Array
-from probflux.model.coefficients import TERMS, bounds, entries, values
-from probflux.model.sde import SDE
+from probflux.model.coefficients import TERMS, entries
+from probflux.model.generator import Generator
+from probflux.numerics.arrays import Array
 
 SAMPLES = 5  # along each side of a box
 SLACK = 4.0  # how much wider than the samples' range of slopes a bound may be, from its own looseness
@@ -26,32 +26,40 @@ class Roughness(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def measure(sde: SDE, lower: Array, upper: Array, axes: Array, scale: Array, least: float) -> Roughness:
+def measure(
+    generator: Generator, lower: Array, upper: Array, axes: Array, scale: Array, least: float
+) -> Roughness:
     """Sample the boxes with these corners, of shape (n, d + 1), on a lattice along the given axes.
 
     `scale` is the density's width. Nothing counts as hidden that would change log p by less than `least`.
     """
-    shares, count, (i, j) = np.zeros((SAMPLES ** len(axes), 1, sde.dim + 1)), len(lower), entries(sde.dim)
+    shares, count, (i, j) = (
+        np.zeros((SAMPLES ** len(axes), 1, generator.dim + 1)),
+        len(lower),
+        entries(generator.dim),
+    )
     shares[:, 0, axes] = np.indices((SAMPLES,) * len(axes)).reshape(len(axes), -1).T / (SAMPLES - 1)
     points = shares * upper + (1 - shares) * lower
-    flat, units = points.reshape(-1, sde.dim + 1), np.r_[scale, scale[i] * scale[j]]
+    flat, units = points.reshape(-1, generator.dim + 1), np.r_[scale, scale[i] * scale[j]]
     # In these units every coefficient is a rate.
-    samples = (values(sde, TERMS, flat[:, :-1], flat[:, -1]) / units).T.reshape(len(units), -1, count)
+    samples = (generator.values(TERMS, flat[:, :-1], flat[:, -1]) / units).T.reshape(len(units), -1, count)
     samples = np.where(np.isfinite(samples), samples, np.nan)
     sizes = np.fmax.reduce(np.abs(samples), 1)
     size = np.fmax.reduce(sizes)
-    smoothing = np.fmin.reduce(samples[sde.dim : 2 * sde.dim].sum(0)) + ROUNDING * size
+    smoothing = np.fmin.reduce(samples[generator.dim : 2 * generator.dim].sum(0)) + ROUNDING * size
 
     def bound_width(along: int | None) -> Array:
-        low, high = bounds(sde, TERMS, lower, upper, along)
+        low, high = generator.bounds(TERMS, lower, upper, along)
         return ((high - low) / units).T
 
-    spread, columns = bound_width(None) if sde.equations else None, []
+    spread, columns = bound_width(None) if generator.equations else None, []
     for k, axis in enumerate(axes):
         width = upper[:, axis] - lower[:, axis]
         blur = ROUNDING * np.abs(upper[:, axis]) / width  # of the places themselves, far from the origin
         # The time for which a path feels something that lies between two samples.
-        exposure = (blur < 1) * width / (SAMPLES - 1) / (1 if axis == sde.dim else scale[axis] * smoothing)
+        exposure = (
+            (blur < 1) * width / (SAMPLES - 1) / (1 if axis == generator.dim else scale[axis] * smoothing)
+        )
         slopes = np.diff(samples.reshape(len(units), SAMPLES**k, SAMPLES, -1, count), axis=2)
         heights, bends = _irregularity(slopes, ROUNDING * size, blur)
         column, before, after = np.unravel_index(heights.reshape(-1, count).argmax(0), heights.shape[:-1])

@@ -6,17 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array
 from probflux.errors import ModelError
-from probflux.model.domain import ABSORBING, SIDES, Domain
-from probflux.model.initial import InitialLaw, Mixture, is_of_gaussians
-from probflux.model.sde import SDE
+from probflux.model.domain import SIDES, Domain
+from probflux.model.generator import Generator
+from probflux.model.initial import InitialLaw, is_of_gaussians
+from probflux.model.terms.walls import AbsorbingWall
+from probflux.numerics.arrays import Array
 
 OUTSIDE = 2e-3  # the mass beyond walls that a start may lose without a word
 MOST_IMAGES = 81
 
 
-class Confined(InitialLaw):
+class TruncatedLaw(InitialLaw):
     """A law wrapped round the periodic axes, and cut off at the walls."""
 
     law: InitialLaw
@@ -35,19 +36,27 @@ class Confined(InitialLaw):
             kept = np.concatenate([kept, x[self.domain.contains(x)]])
         return kept[:count]
 
+    def cover(self, count: int, rng: np.random.Generator) -> Array:
+        x = self.domain.wrap(self.law.cover(count, rng))
+        return x[self.domain.contains(x)]
 
-def require_inside(sde: SDE, law: InitialLaw) -> None:
-    if not sde.domain.bounded:
+    @property
+    def rarest_share(self) -> float:
+        return self.law.rarest_share
+
+
+def require_inside(generator: Generator, law: InitialLaw) -> None:
+    if not generator.domain.bounded:
         return
-    x, domain = sde.domain.wrap(law.draw(2**15, np.random.default_rng(0))), sde.domain
+    x, domain = generator.domain.wrap(law.draw(2**15, np.random.default_rng(0))), generator.domain
     beyond = np.stack([x < domain.bounds[:, 0], x > domain.bounds[:, 1]], -1)
-    for axis, side in domain.faces(ABSORBING):
-        beyond[:, axis, side] |= x[:, axis] == domain.bounds[axis, side]
+    for wall in generator.terms(AbsorbingWall):
+        beyond[:, wall.axis, wall.side] |= wall.depth(x) == 0
     if (share := beyond.any((1, 2)).mean()) > OUTSIDE:
-        axis, side = np.unravel_index(beyond.sum(0).argmax(), (sde.dim, 2))
+        axis, side = np.unravel_index(beyond.sum(0).argmax(), (generator.dim, 2))
         raise ModelError(
             f"{'the start' if share == 1 else f'{share:.1%} of the start'} lies outside the domain, at or "
-            f"beyond the {SIDES[side]} wall of {sde.names[axis]} ({domain.bounds[axis, side]:g}). "
+            f"beyond the {SIDES[side]} wall of {generator.names[axis]} ({domain.bounds[axis, side]:g}). "
             "Move it inside, or make it narrower"
         )
 
@@ -60,30 +69,7 @@ def share_outside(law: InitialLaw, domain: Domain, region: Callable[[Array], Arr
     return float(np.mean(~domain.contains(x) | (region(x) if region else False)))
 
 
-def covering(law: InitialLaw, count: int, rng: np.random.Generator) -> Array:
-    """Return points from a start, with as many from each of its parts, however rare that part is."""
-    if isinstance(law, Confined):
-        x = law.domain.wrap(covering(law.law, count, rng))
-        return x[law.domain.contains(x)]
-    if isinstance(law, Mixture):
-        return rng.permutation(
-            np.concatenate(
-                [covering(part, max(count // len(law.weights), 64), rng) for part in law.components]
-            )
-        )
-    return law.cover(count, rng)
-
-
-def rarest_share(law: InitialLaw) -> float:
-    """Return the weight of the lightest part of a start."""
-    if isinstance(law, Mixture):
-        return min(
-            weight * rarest_share(part) for weight, part in zip(law.weights, law.components, strict=True)
-        )
-    return rarest_share(law.law) if isinstance(law, Confined) else 1.0
-
-
-def confined(law: InitialLaw, domain: Domain) -> InitialLaw:
+def truncated(law: InitialLaw, domain: Domain) -> InitialLaw:
     if not domain.bounded:
         return law
     x = law.draw(2**15, np.random.default_rng(0))
@@ -92,4 +78,4 @@ def confined(law: InitialLaw, domain: Domain) -> InitialLaw:
     if is_of_gaussians(law):  # tails reach further periods than samples do
         x = np.concatenate([x, 2 * x - x.mean(0)])
     turns, counts = np.unique((x - lower) // (upper - lower) * domain.periodic, axis=0, return_counts=True)
-    return Confined(law, domain, turns[np.argsort(-counts)[:MOST_IMAGES]] * (upper - lower), log_mass)
+    return TruncatedLaw(law, domain, turns[np.argsort(-counts)[:MOST_IMAGES]] * (upper - lower), log_mass)

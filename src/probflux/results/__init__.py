@@ -1,1 +1,1 @@
-"""What a solve returns, and how it is saved and drawn."""
+"""What the user gets back: a `Density`, an `Evolution`, a `Passage` or a `Sweep`."""

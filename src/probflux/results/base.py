@@ -5,19 +5,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from probflux.arrays import float64
-from probflux.errors import as_path
-from probflux.model.pickling import Picklable
-from probflux.model.sde import SDE
-from probflux.results import page, storage
-from probflux.results.exports import Tables
-from probflux.results.report import Report
-from probflux.results.summary import Summary
+from probflux.arguments import as_path
+from probflux.io import page, storage
+from probflux.io.exports import Tables
+from probflux.io.summary import Summary
+from probflux.numerics.calls import float64
+from probflux.numerics.codec import Codec
+from probflux.numerics.pickling import Picklable
+from probflux.sde import SDE
+from probflux.solvers.report import Report
 
 
 class Result(Picklable, ABC):
     names: tuple[str, ...]
     sde: SDE | None
+
+    @staticmethod
+    @abstractmethod
+    def codecs() -> tuple[Codec, ...]:
+        """Return how this kind of result is named in a saved file, and any results that it holds."""
 
     @property
     @abstractmethod
@@ -54,7 +60,7 @@ class Result(Picklable, ABC):
     @float64
     def save(self, path: str | Path) -> None:
         """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
-        storage.write(as_path(path), self)
+        storage.write(as_path(path), self, self.codecs())
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -63,7 +69,7 @@ class Result(Picklable, ABC):
         return page.fragment(self.summary(), self.plot())
 
 
-class Solution(Result):
+class SolvedResult(Result):
     """The result of one solve."""
 
     report: Report

@@ -10,31 +10,34 @@ from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, apply, as_numbers, dot, float64
-from probflux.errors import ModelError, require_seed, unknown
-from probflux.estimation.averages import RAREST, Doubts, Estimate, Pool, average
-from probflux.estimation.conditional import Conditional
-from probflux.estimation.marginal import MOST_NODES, Marginal
-from probflux.estimation.modes import modes
-from probflux.estimation.rare import rare_probability
-from probflux.estimation.shape import Shape
+from probflux.arguments import as_numbers, require_seed
+from probflux.distributions.averages import RAREST, DensityErrors, Estimate, WeightedSample, average
+from probflux.distributions.conditional import Conditional
+from probflux.distributions.distribution import Distribution
+from probflux.distributions.marginal import MOST_NODES, Marginal
+from probflux.distributions.modes import modes
+from probflux.errors import ModelError, unknown
+from probflux.io import pictures
+from probflux.io.exports import Marginals, notes_on
+from probflux.io.summary import Summary, moment_cells
+from probflux.model.coefficients import TRANSPORT
 from probflux.model.domain import SIDES, Domain
-from probflux.model.initial import InitialLaw
+from probflux.model.generator import Generator
+from probflux.model.initial import InitialLaw, Start
 from probflux.model.observable import observable
-from probflux.model.operator import Operator
-from probflux.model.sde import SDE, numbers_in
-from probflux.results import pictures
-from probflux.results.base import Solution
-from probflux.results.exports import Marginals, notes_on
-from probflux.results.report import Report
-from probflux.results.summary import Summary, moment_cells
+from probflux.numerics.arrays import Array, apply, dot
+from probflux.numerics.calls import float64
+from probflux.numerics.codec import Codec
+from probflux.results.base import SolvedResult
+from probflux.sde import SDE, numbers_in
+from probflux.solvers.report import Report
 
 RARE = 0.1  # the relative error of a probability at which more work is done for it
 MOST_NUMBERS = 10**9  # in one sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Density(Solution):
+class Density(SolvedResult, Start):
     """A density of the variables `names`. It integrates to `mass`: 1, unless walls have absorbed some.
 
     Points have shape (..., d), as in `scipy.stats`; in one dimension the last axis may be left out.
@@ -43,17 +46,22 @@ class Density(Solution):
 
     names: tuple[str, ...]
     report: Report
-    variables: tuple[str, ...]  # all of the shape's; a marginal has fewer `names`
-    shape: Shape
+    variables: tuple[str, ...]  # all of the distribution's; a marginal has fewer `names`
+    distribution: Distribution
     sde: SDE | None = None
     nodes: int = 0  # over which a marginal integrates
     time: float | None = None  # None for a steady state
     mass: float = 1.0
     given: tuple[tuple[str, float], ...] = ()  # for a conditional
 
+    @staticmethod
+    def codecs() -> tuple[Codec, ...]:
+        fields = "names", "report", "variables", "distribution", "nodes", "time", "mass", "given"
+        return (Codec("density", Density, *fields, model="sde"),)
+
     @property
     def domain(self) -> Domain:
-        return self.shape.domain.part(self._axes)
+        return self.distribution.domain.part(self._axes)
 
     @property
     def died_out(self) -> dict[str, float]:
@@ -62,7 +70,7 @@ class Density(Solution):
         It is no part of `pdf`, but counts in means, probabilities and samples. In a steady state it is the
         mass that lies nearer to a wall than numbers can tell.
         """
-        shares = self.shape.wall_shares.items()
+        shares = self.distribution.wall_shares.items()
         return {
             f"{self.variables[i]}.{SIDES[side]}": self.mass * share
             for (i, side), share in shares
@@ -81,25 +89,27 @@ class Density(Solution):
     def score(self, x: Any) -> Array:
         """∇log p, with the shape of `x`."""
         points = as_points(x, self.names)[0]
-        return self._marginal.conditional_mean(self.shape.score, points).reshape(np.shape(x))[()]
+        return self._marginal.conditional_mean(self.distribution.score, points).reshape(np.shape(x))[()]
 
     @float64
     def current(self, x: Any) -> Array:
         """The probability current μp − ∇·(Dp), with the shape of `x`."""
-        operator, points = self._operator, as_points(x, self.names)[0]
+        generator, points = self._generator, as_points(x, self.names)[0]
         density = self.pdf(points)
         # Where p is 0 the drift may overflow.
         some, current = density != 0, np.zeros_like(points)
         current[some] = density[some, None] * self._marginal.conditional_mean(
-            lambda y: operator.at(y, self.time or 0.0).velocity(self.shape.score(y)), points[some]
+            lambda y: generator.velocity(self.distribution.score(y), y, self.time or 0.0), points[some]
         )
         return current.reshape(np.shape(x))[()]
 
     @float64
     def drift_current(self, x: Any) -> Array:
         """The part (μ − ∇·D)p of the current, which diffusion cancels in detailed balance."""
-        operator, points = self._operator, as_points(x, self.names)[0]
-        drift = self._marginal.conditional_mean(lambda y: operator.at(y, self.time or 0.0).transport, points)
+        generator, points = self._generator, as_points(x, self.names)[0]
+        drift = self._marginal.conditional_mean(
+            lambda y: generator.values(TRANSPORT, y, self.time or 0.0), points
+        )
         return (self.pdf(points)[:, None] * drift).reshape(np.shape(x))[()]
 
     @float64
@@ -111,9 +121,9 @@ class Density(Solution):
         rng = np.random.default_rng(require_seed(seed))
         if self.report.unreliable:  # rejection from a spiky fit would take minutes, to no purpose
             return rng.choice(
-                self._pool.x[:, self._axes], int(n), p=self._pool.weights / self._pool.weights.sum()
+                self._sample.x[:, self._axes], int(n), p=self._sample.weights / self._sample.weights.sum()
             )
-        return self.shape.draw(int(n), rng)[:, self._axes]
+        return self.distribution.draw(int(n), rng)[:, self._axes]
 
     def mean(self) -> Array:
         """Shape (d,). NaN for a variable whose tail is too heavy to have one."""
@@ -121,10 +131,10 @@ class Density(Solution):
 
     def cov(self) -> Array:
         """Shape (d, d). A variable whose tail is too heavy has variance inf, and covariances NaN."""
-        pool, x = self._pool, self._pool.x[:, self._axes]
-        x = x - pool.mean(x)
+        sample, x = self._sample, self._sample.x[:, self._axes]
+        x = x - sample.mean(x)
         heavy = np.array([self._diverges(column**2) for column in x.T]) | np.isnan(self._mean)
-        x = x * np.sqrt(pool.weights / pool.weights.sum())[:, None]
+        x = x * np.sqrt(sample.weights / sample.weights.sum())[:, None]
         covariance = np.where(heavy | heavy[:, None], np.nan, x.T @ x)
         covariance[heavy, heavy] = np.inf
         return covariance
@@ -139,9 +149,7 @@ class Density(Solution):
         share = self._average(event, rtol, bounded=True)
         if self.report.unreliable:
             return Estimate(self.mass * share, np.inf)
-        if (
-            not self.trusted and "shape" in self.report.error_parts
-        ):  # all that is misplaced may lie in the event
+        if not (self.trusted or self.distribution.on_mesh):  # all that is misplaced may lie in the event
             return Estimate(self.mass * share, max(share.error, self.error))
         if share.error > RARE * share and (rare := self._rare(event)) and rare.error < share.error:
             share = rare
@@ -167,14 +175,16 @@ class Density(Solution):
     @float64
     def marginal(self, *names: str) -> "Density":
         """The density of some of the variables, in the order given."""
-        axes, pool = self._axes_of(names), self._pool
+        axes, sample = self._axes_of(names), self._sample
         weights = self._living_weights(axes)
-        typical = np.random.default_rng(0).choice(pool.x, 64, p=weights / weights.sum())[:, axes]
-        marginal, error = Marginal(self.shape, axes).refined(typical, max(self.report.tol, self.error) / 4)
+        typical = np.random.default_rng(0).choice(sample.x, 64, p=weights / weights.sum())[:, axes]
+        marginal, error = Marginal(self.distribution, axes).refined(
+            typical, max(self.report.tol, self.error) / 4
+        )
         result = replace(
             self, names=names, report=self.report.with_parts({"integration": error}), nodes=marginal.nodes
         )
-        vars(result)["_pool"] = pool
+        vars(result)["_sample"] = sample
         return result
 
     @float64
@@ -183,39 +193,44 @@ class Density(Solution):
         axes, values = self._axes_of(tuple(given)), np.array([list(numbers_in(given).values())])
         if len(given) == len(self.names):
             raise ModelError("leave at least one variable free")
-        marginal = Marginal(self.shape, axes, MOST_NODES)
+        marginal = Marginal(self.distribution, axes, MOST_NODES)
         [level], [again] = marginal.logpdf(values), replace(marginal, seed=1).logpdf(values)
         if not np.isfinite(level):
             raise ModelError(f"{given} lies outside the domain")
-        shape = Conditional(
-            self.shape, tuple(axes), self.shape.domain.part(axes).wrap(values)[0], np.asarray(level)
+        distribution = Conditional(
+            self.distribution,
+            tuple(axes),
+            self.distribution.domain.part(axes).wrap(values)[0],
+            np.asarray(level),
         )
         names, variables = (tuple(n for n in part if n not in given) for part in (self.names, self.variables))
-        pool = next(shape.pools(np.random.default_rng(0)))
+        sample = next(distribution.weighted_samples(np.random.default_rng(0)))
         # An L1 error says little of a slice that holds almost no mass.
-        usual = np.median(marginal.logpdf(self.shape.continuous.draw(16, np.random.default_rng(0))[:, axes]))
+        usual = np.median(
+            marginal.logpdf(self.distribution.continuous.draw(16, np.random.default_rng(0))[:, axes])
+        )
         rarity = self.error * (np.exp(min(max(usual - level, 0), 20) / 4) - 1)
-        own = pool.mean(pool.beyond) * 2 + (rarity if "cells" not in self.report.error_parts else 0)
-        own += 0 if pool.doubt is None else pool.mean(pool.doubt)
+        own = sample.mean(sample.beyond) * 2 + (0 if self.distribution.on_mesh else rarity)
+        own += 0 if sample.local_error is None else sample.mean(sample.local_error)
         report = self.report.with_parts({"slice": min(own, 2.0), "integration": abs(level - again)})
         result = Density(
             names,
             report,
             variables,
-            shape,
+            distribution,
             self.sde,
             512,
             self.time,
             1.0,
             (*self.given, *zip(given, values[0].tolist(), strict=True)),
         )
-        vars(result)["_pool"] = pool
+        vars(result)["_sample"] = sample
         return result.marginal(*names) if names != variables else result
 
     @float64
     def modes(self) -> Array:
         """The peaks of the density, of shape (k, d), from the highest down."""
-        x = replace(self, shape=self.shape.continuous).sample(1024)
+        x = replace(self, distribution=self.distribution.continuous).sample(1024)
         return modes(self.logpdf, self.score, x, self.domain, self.error)
 
     def entropy(self) -> Estimate:
@@ -232,10 +247,10 @@ class Density(Solution):
     @float64
     def entropy_production(self) -> Estimate:
         """The rate E[v·D⁻¹v], with v the current over p. It is 0 in detailed balance."""
-        operator = self._operator
+        generator, t = self._generator, self.time or 0.0
         if self.names != self.variables or self.mass < 1 or any(self.died_out.values()):
             raise ModelError("entropy production needs the density of all the variables, with no absorption")
-        diffusion = operator.at(self.sample(64), self.time or 0.0).diffusion
+        diffusion = generator.diffusion_at(self.sample(64), t)
         sizes = np.sqrt(np.diagonal(diffusion, 0, 1, 2)) + 1e-300
         if np.linalg.eigvalsh(diffusion / sizes[:, None] / sizes[..., None]).min() < 1e-9:
             raise ModelError(
@@ -243,19 +258,16 @@ class Density(Solution):
             )
 
         def rates(x: Array) -> Array:
-            coefficients = operator.at(x, self.time or 0.0)
-            velocity = coefficients.velocity(self.shape.score(x))
+            velocity = generator.velocity(self.distribution.score(x), x, t)
+            diffusion = generator.diffusion_at(x[:1] if generator.diffusion.additive else x, t)
             return dot(
-                velocity,
-                apply(np.linalg.inv(coefficients.diffusion + np.diag(1e-12 * sizes.mean(0) ** 2)), velocity),
+                velocity, apply(np.linalg.inv(diffusion + np.diag(1e-12 * sizes.mean(0) ** 2)), velocity)
             )
 
         # An error g in log p adds about E[∇g·D∇g], which is taken as a few times g² of the score's own size.
         x = self.sample(1024)
-        score, found = self.shape.score(x), self._average(rates, None, bounded=True)
-        noise = (
-            10 * self.error**2 * dot(score, apply(operator.at(x, self.time or 0.0).diffusion, score)).mean()
-        )
+        score, found = self.distribution.score(x), self._average(rates, None, bounded=True)
+        noise = 10 * self.error**2 * dot(score, generator.diffused(score, x, t)).mean()
         return Estimate(found, found.error + noise)
 
     def plot(self, ax: Any = None) -> Any:
@@ -302,7 +314,7 @@ class Density(Solution):
         """This density as the start of an evolution."""
         if self.names != self.variables or self.mass < 1:
             raise ModelError("a start must be a density of all the variables, with none of its mass absorbed")
-        return self.shape
+        return self.distribution
 
     def lines(self, count: int) -> Array:
         """For each variable, evenly spaced values that cover nearly all of it."""
@@ -310,8 +322,8 @@ class Density(Solution):
         for axis, (lower, upper), periodic in zip(
             self._axes, self.domain.bounds, self.domain.periodic, strict=True
         ):
-            pool = replace(self._pool, weights=self._living_weights([axis]))
-            low, near, far, high = pool.quantiles(pool.x[:, axis], [5e-4, 0.1, 0.9, 1 - 5e-4])
+            sample = replace(self._sample, weights=self._living_weights([axis]))
+            low, near, far, high = sample.quantiles(sample.x[:, axis], [5e-4, 0.1, 0.9, 1 - 5e-4])
             low, high = max(low, near - 4 * (far - near)), min(high, far + 4 * (far - near))  # heavy tails
             low, high = (lower, upper) if periodic else (low - (high - low) / 12, high + (high - low) / 12)
             inset = (min(high, upper) - max(low, lower)) / (
@@ -323,7 +335,7 @@ class Density(Solution):
     @float64
     def sketch(self, names: tuple[str, ...], x: Array, nodes: int) -> Array:
         """A marginal density at points (n, len(names)), on few nodes: enough for a picture."""
-        return self.mass * np.exp(Marginal(self.shape, self._axes_of(names), nodes).logpdf(x))
+        return self.mass * np.exp(Marginal(self.distribution, self._axes_of(names), nodes).logpdf(x))
 
     def _axes_of(self, names: tuple[str, ...]) -> list[int]:
         for name in names:
@@ -335,13 +347,13 @@ class Density(Solution):
 
     def _living_weights(self, axes: Sequence[int]) -> Array:
         """Return the pool's weights, with none for the points that have died out along these axes."""
-        pool, faces = self._pool, [face for face in self.shape.wall_shares if face[0] in axes]
-        dead = [pool.x[:, face[0]] == self.shape.domain.bounds[face] for face in faces]
-        return pool.weights * ~np.any(dead, 0) if faces else pool.weights
+        sample, faces = self._sample, [face for face in self.distribution.wall_shares if face[0] in axes]
+        dead = [sample.x[:, face[0]] == self.distribution.domain.bounds[face] for face in faces]
+        return sample.weights * ~np.any(dead, 0) if faces else sample.weights
 
     def _diverges(self, values: Array) -> bool:
         """The tails of a fit that has failed say nothing of the model's."""
-        return not self.report.unreliable and self._pool.diverges(values)
+        return not self.report.unreliable and self._sample.diverges(values)
 
     @property
     def _axes(self) -> list[int]:
@@ -349,26 +361,26 @@ class Density(Solution):
 
     @property
     def _marginal(self) -> Marginal:
-        return Marginal(self.shape, self._axes, self.nodes)
+        return Marginal(self.distribution, self._axes, self.nodes)
 
     @property
-    def _operator(self) -> Operator:
+    def _generator(self) -> Generator:
         if self.given:
             raise ModelError("a conditional density has no current of its own")
-        return Operator.unscaled(model_of(self.sde))
+        return model_of(self.sde).generator
 
-    def _pools(self, seed: int) -> Iterator[Pool]:
-        return self.shape.pools(np.random.default_rng([self.report.seed, seed]))
+    def _samples(self, seed: int) -> Iterator[WeightedSample]:
+        return self.distribution.weighted_samples(np.random.default_rng([self.report.seed, seed]))
 
     @cached_property
     @float64
-    def _pool(self) -> Pool:
-        return next(self._pools(0))
+    def _sample(self) -> WeightedSample:
+        return next(self._samples(0))
 
     @cached_property
     def _mean(self) -> Array:
-        pool, x = self._pool, self._pool.x[:, self._axes]
-        return np.where([self._diverges(column) for column in x.T], np.nan, pool.mean(x))
+        sample, x = self._sample, self._sample.x[:, self._axes]
+        return np.where([self._diverges(column) for column in x.T], np.nan, sample.mean(x))
 
     @cached_property
     def _cumulative(self) -> tuple[Array, Array]:
@@ -376,12 +388,12 @@ class Density(Solution):
             raise ModelError(
                 f"this is for one variable: take a marginal first, as in marginal({self.names[0]!r})"
             )
-        return self._pool.cumulative(self._pool.x[:, self._axes[0]])
+        return self._sample.cumulative(self._sample.x[:, self._axes[0]])
 
     @float64
     def _observable(self, quantity: Any, condition: bool) -> Callable[[Array], Array]:
-        typical = self._pool.x[self._pool.weights.argmax(), self._axes]
-        return observable(quantity, self.names, self.sde, condition, typical)
+        typical = self._sample.x[self._sample.weights.argmax(), self._axes]
+        return observable(quantity, self.names, self.sde.generator if self.sde else None, condition, typical)
 
     @float64
     def _rare(self, event: Callable[[Array], Array]) -> Estimate | None:
@@ -389,7 +401,9 @@ class Density(Solution):
         if self.sde is None or self.time is not None:
             return None
         rng = np.random.default_rng(self.report.seed)
-        return rare_probability(self.shape, self.sde, lambda x: event(x[:, self._axes]), self.error, rng)
+        return self.distribution.rare_probability(
+            self.sde.generator, lambda x: event(x[:, self._axes]), self.error, rng
+        )
 
     @float64
     def _average(
@@ -399,27 +413,29 @@ class Density(Solution):
             raise ModelError(f"rtol must be positive, not {rtol}")
         unreliable, remainders = self.report.unreliable, [0.0]
 
-        def values(pool: Pool) -> Array:
+        def values(sample: WeightedSample) -> Array:
             with np.errstate(all="ignore"):
-                result = function(pool.x[:, self._axes])
-                result = np.where(pool.weights > RAREST, result, result[pool.weights.argmax()])
+                result = function(sample.x[:, self._axes])
+                result = np.where(sample.weights > RAREST, result, result[sample.weights.argmax()])
             if not np.isfinite(result).all():
-                point = pool.x[np.isfinite(result).argmin(), self._axes]
+                point = sample.x[np.isfinite(result).argmin(), self._axes]
                 raise ModelError(
                     f"the quantity is not finite at {dict(zip(self.names, point.tolist(), strict=True))}"
                 )
             if not (bounded or unreliable):
-                remainders.append(np.inf if pool.unresolved(result) else pool.remainder(result))
+                remainders.append(np.inf if sample.unresolved(result) else sample.remainder(result))
             return result
 
         parts = self.report.error_parts
-        if "cells" in parts:  # a grid knows its own error point by point
+        if self.distribution.on_mesh:  # a grid knows its own error point by point
             others = (size for name, size in parts.items() if name not in ("cells", "range", "slice"))
-            doubts = Doubts(0.0, math.hypot(*others), parts["range"])
+            doubts = DensityErrors(0.0, math.hypot(*others), parts["range"])
         else:
-            doubts = Doubts(self.error * (1 if self.trusted else 2), 0.0, 0.0)
+            doubts = DensityErrors(self.error * (1 if self.trusted else 2), 0.0, 0.0)
         with np.errstate(over="ignore"):
-            found = average(values, chain([self._pool], self._pools(1)), doubts, None if unreliable else rtol)
+            found = average(
+                values, chain([self._sample], self._samples(1)), doubts, None if unreliable else rtol
+            )
         if max(remainders) == np.inf and self.trusted:
             raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
         return Estimate(found, np.inf if unreliable else found.error + 2 * max(remainders))

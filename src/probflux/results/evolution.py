@@ -9,32 +9,38 @@ from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, as_numbers, float64
-from probflux.errors import ModelError, as_path
-from probflux.estimation.course import Course
-from probflux.model.operator import Operator
-from probflux.model.sde import SDE
-from probflux.results import pictures
-from probflux.results.base import Solution
+from probflux.arguments import as_numbers, as_path
+from probflux.distributions.transient import TransientSolution
+from probflux.errors import ModelError
+from probflux.io import pictures
+from probflux.io.exports import MOST_POINTS, Marginals, notes_on
+from probflux.io.summary import Summary
+from probflux.numerics.arrays import Array
+from probflux.numerics.calls import float64
+from probflux.numerics.codec import Codec
+from probflux.results.base import SolvedResult
 from probflux.results.density import Density, as_points, model_of
-from probflux.results.exports import MOST_POINTS, Marginals, notes_on
-from probflux.results.report import Report
-from probflux.results.summary import Summary
+from probflux.sde import SDE
+from probflux.solvers.report import Report
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evolution(Solution):
+class Evolution(SolvedResult):
     """The density of the variables `names` at every time from `t_start` to `t_end`."""
 
     names: tuple[str, ...]
     report: Report
     t_start: float
-    course: Course
+    solution: TransientSolution
     sde: SDE | None = None
+
+    @staticmethod
+    def codecs() -> tuple[Codec, ...]:
+        return (Codec("evolution", Evolution, "names", "report", "t_start", "solution", model="sde"),)
 
     @property
     def t_end(self) -> float:
-        return self.course.end
+        return self.solution.end
 
     def at(self, t: float) -> Density:
         """The density at time `t`."""
@@ -44,9 +50,9 @@ class Evolution(Solution):
     def velocity(self, t: float, x: Any) -> Array:
         """μ − ∇·D − D∇log p, with the shape of `x`: the flow that carries the density."""
         t, points = self._time(t), as_points(x, self.names)[0]
-        velocity = self.course.velocity(t, points)
+        velocity = self.solution.velocity(t, points)
         if velocity is None:
-            velocity = Operator.unscaled(model_of(self.sde)).at(points, t).velocity(self.at(t).score(points))
+            velocity = model_of(self.sde).generator.velocity(self.at(t).score(points), points, t)
         return velocity.reshape(np.shape(x))[()]
 
     def times(self, count: int) -> Array:
@@ -114,7 +120,7 @@ class Evolution(Solution):
     @float64
     def _density(self, t: float) -> Density:
         report = self.report
-        shape, mass, parts = self.course.at(
+        shape, mass, parts = self.solution.at(
             t, max(report.tol, report.error / 4), np.random.default_rng(report.seed)
         )
         return Density(self.names, report.with_parts(parts), self.names, shape, self.sde, time=t, mass=mass)

@@ -6,28 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array, as_numbers
+from probflux.arguments import as_numbers
+from probflux.distributions.averages import Estimate
+from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import ModelError, unknown
-from probflux.estimation.averages import Estimate
-from probflux.estimation.exits import Exits
-from probflux.model.sde import SDE
-from probflux.results import pictures
-from probflux.results.base import Solution
-from probflux.results.exports import Tables, notes_on, require_size
-from probflux.results.report import Report
-from probflux.results.summary import Summary
+from probflux.io import pictures
+from probflux.io.exports import Tables, notes_on, require_size
+from probflux.io.summary import Summary
+from probflux.numerics.arrays import Array
+from probflux.numerics.codec import Codec
+from probflux.results.base import SolvedResult
+from probflux.sde import SDE
+from probflux.solvers.report import Report
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Passage(Solution):
+class Passage(SolvedResult):
     """When paths end, and at which of `walls`: "x.lower", "x.upper", and "until" for the region."""
 
     names: tuple[str, ...]
     report: Report
     walls: tuple[str, ...]
-    exits: Exits
+    exits: ExitSolution
     until: str | None = None
     sde: SDE | None = None
+
+    @staticmethod
+    def codecs() -> tuple[Codec, ...]:
+        return (
+            Codec("passage", Passage, "names", "report", "walls", "until", solution="exits", model="sde"),
+        )
 
     @property
     def mean_time(self) -> Estimate:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from probflux.arrays import Array
-from probflux.model.description import CALCULI
-from probflux.model.sde import SDE
-from probflux.results import pictures
+from probflux.io import pictures
+from probflux.io.exports import Marginals
+from probflux.io.figures import in_turn
+from probflux.io.summary import Summary, moment_cells
+from probflux.model.terms.diffusion import CALCULI
+from probflux.numerics.arrays import Array
+from probflux.numerics.codec import Codec
 from probflux.results.base import Result
 from probflux.results.density import Density
-from probflux.results.exports import Marginals
-from probflux.results.figures import in_turn
-from probflux.results.summary import Summary, moment_cells
+from probflux.sde import SDE
 
 TABULATED = 4  # variables
 
@@ -30,6 +31,11 @@ class Sweep(Result):
     densities: tuple[Density | None, ...]
     failures: tuple[str | None, ...]  # why a point is missing or has not converged
     sde: SDE
+
+    @staticmethod
+    def codecs() -> tuple[Codec, ...]:
+        own = Codec("sweep", Sweep, "names", "parameter", "values", "densities", "failures", model="sde")
+        return own, *Density.codecs()
 
     @property
     def converged(self) -> Array:

@@ -1,1 +1,1 @@
-"""Paths and point clouds."""
+"""Simulated paths: one driver that steps them, and the ways in which solvers put it to use."""

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probflux.arrays import Array
 from probflux.errors import NoSteadyState
-from probflux.model.coefficients import DRIFT, NOISE, values
+from probflux.model.coefficients import DRIFT, NOISE
 from probflux.model.domain import OPEN
-from probflux.model.frame import bulk
-from probflux.model.sde import SDE
+from probflux.model.generator import Generator
+from probflux.numerics.arrays import Array
+from probflux.numerics.frame import bulk
 
 TINY = 1e-60  # the first spread and step of a simulation: below any model's own
 
@@ -24,13 +24,13 @@ def refuse_escape(names: Sequence[str], x: Array, room: Array) -> None:
         raise NoSteadyState(f"there is no steady state: {names[escaped.argmax()]} escapes to infinity")
 
 
-def refuse_repeating(sde: SDE, x: Array, axis: int) -> None:
+def refuse_repeating(generator: Generator, x: Array, axis: int) -> None:
     """Refuse an open variable along which the model repeats, as it would round an angle."""
-    name = sde.names[axis]
-    for period in (4 * np.pi, 360) if sde.domain.ends[axis] == (OPEN, OPEN) else ():
-        shift = period * np.ceil(10 * x[:, axis].std() / period) * np.eye(sde.dim)[axis]
-        pairs = ((values(sde, part, x), values(sde, part, x + shift)) for part in (DRIFT, NOISE))
-        if np.ptp(values(sde, DRIFT, x), axis=0).any() and all(
+    name = generator.names[axis]
+    for period in (4 * np.pi, 360) if generator.domain.ends[axis] == (OPEN, OPEN) else ():
+        shift = period * np.ceil(10 * x[:, axis].std() / period) * np.eye(generator.dim)[axis]
+        pairs = ((generator.values(part, x), generator.values(part, x + shift)) for part in (DRIFT, NOISE))
+        if np.ptp(generator.values(DRIFT, x), axis=0).any() and all(
             (np.abs(a - b) <= 1e-9 * np.abs(a).max(0)).all() for a, b in pairs
         ):
             raise NoSteadyState(

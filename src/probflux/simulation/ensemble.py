@@ -1,17 +1,17 @@
 """Many paths at once, with a step size that finds itself."""
 
-from functools import partial
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.arrays import Array, compiled
-from probflux.model.domain import ABSORBING, STICKY, Domain
-from probflux.model.dynamics import Dynamics, Field
-from probflux.model.sde import SDE
-from probflux.simulation.scheme import crossings, step
+from probflux.model.generator import Generator
+from probflux.model.terms.fields import Field
+from probflux.model.terms.walls import StickyWall
+from probflux.numerics.arrays import Array
+from probflux.numerics.compilation import compiled
+from probflux.simulation.driver import Stride, drive, normals_for
 
 PATHS = 512
 STRIDE = 4  # steps between two looks at the ensemble
@@ -39,53 +39,54 @@ class Ensemble(NamedTuple):
         """Paths from new points, with the step that these have found."""
         return self.at(x, float(self.shared_step), float(self.courant))
 
-    def advance(self, sde: SDE, rng: np.random.Generator, strides: int = 1, until: float = np.inf) -> Self:
+    def advance(
+        self, generator: Generator, rng: np.random.Generator, strides: int = 1, until: float = np.inf
+    ) -> Self:
         for _ in range(strides):
             seed = np.asarray(rng.integers(2**62))
-            self = jax.tree.map(np.asarray, _stride(sde.dynamics, sde.domain, self, seed, np.asarray(until)))
+            self = jax.tree.map(np.asarray, _stride(generator, self, seed, np.asarray(until)))
         return self
 
-    def record(self, sde: SDE, rng: np.random.Generator, count: int, gap: int) -> tuple[Array, Array]:
+    def record(
+        self, generator: Generator, rng: np.random.Generator, count: int, gap: int
+    ) -> tuple[Array, Array]:
         """`count` snapshots, `gap` strides apart, and the time that each path spent between them."""
         states = [self]
         for _ in range(count):
-            states.append(states[-1].advance(sde, rng, gap))
+            states.append(states[-1].advance(generator, rng, gap))
         return np.stack([s.x for s in states[1:]]), np.diff([s.clock for s in states], axis=0)
 
-    def advance_to(self, until: float, sde: SDE, rng: np.random.Generator) -> Self:
+    def advance_to(self, until: float, generator: Generator, rng: np.random.Generator) -> Self:
         """One stride to a common time, and a few more for the paths that fell behind."""
         span = until - self.clock.max()
         self = self._replace(
             own_step=np.minimum(self.own_step, span), shared_step=np.minimum(self.shared_step, span)
         )
         for _ in range(24):
-            self = self.advance(sde, rng, until=until)
+            self = self.advance(generator, rng, until=until)
             if self.clock.min() >= until - 1e-6 * span:
                 break
         return self
 
 
 @compiled
-def _stride(dynamics: Dynamics, domain: Domain, ensemble: Ensemble, seed: Array, until: Array) -> Ensemble:
+def _stride(generator: Generator, ensemble: Ensemble, seed: Array, until: Array) -> Ensemble:
     x, heat, clock, survival, wanted, shared, courant = ensemble
     dt = jnp.clip((until - clock) / STRIDE, 0, wanted)
 
-    def advance(state: tuple[Array, ...], normals: Array) -> tuple[tuple[Array, ...], None]:
-        t, x, left = state
-        y = jax.vmap(partial(step, dynamics, domain))(t, x, dt, normals.astype(float), heat)
-        if domain.faces(ABSORBING):
-            left *= (1 - jax.vmap(partial(crossings, dynamics, domain.clearances))(t, x, y, dt)).prod(1)
-        return (t + dt, domain.fold(y), left), None
+    def one_path(t: Array, x: Array, dt: Array, heat: Array, normals: Array) -> Stride:
+        return drive(generator, lambda *_: dt, t, x, normals, heat)
 
-    shape = (STRIDE, len(x), 2, jax.eval_shape(dynamics.noise, clock[0], x[0]).shape[1])
-    normals = jax.random.normal(jax.random.key(seed), shape, jnp.float32)
-    (later, y, left), _ = jax.lax.scan(advance, (clock, x, survival), normals)
+    paths = jax.vmap(one_path, (0, 0, 0, 0, 1))(
+        clock, x, dt, heat, normals_for(generator, seed, STRIDE, len(x))
+    )
+    later, y, left, domain = paths.t, paths.x, survival * (1 - paths.crossings).prod((1, 2)), generator.domain
 
     # Sizes are measured against the cloud's own spread, so units drop out.
     some = x[:: len(x) // 128]
     middle = jnp.median(some, 0)
     spread = jnp.quantile(jnp.abs(some - middle), 0.75, 0) + 1e-12 * jnp.abs(middle) + 1e-100
-    if domain.faces(STICKY):  # most paths may lie on one wall
+    if generator.terms(StickyWall):  # most paths may lie on one wall
         spread += jnp.abs(x - middle).mean(0)
 
     def slope(field: Field, least: float) -> tuple[Array, Array]:
@@ -98,9 +99,9 @@ def _stride(dynamics: Dynamics, domain: Domain, ensemble: Ensemble, seed: Array,
         ]
 
     # A noise such as √x is infinitely steep at its wall, where paths would come to a halt.
-    rate, drift = slope(dynamics.drift, 1e-150)
-    roughness, noise = slope(dynamics.noise, 0.3 if domain.bounded else 1e-150)
-    rate += 0 if dynamics.additive else heat * roughness**2
+    rate, drift = slope(generator.drift, 1e-150)
+    roughness, noise = slope(generator.diffusion.noise, 0.3 if domain.bounded else 1e-150)
+    rate += 0 if generator.diffusion.additive else heat * roughness**2
     if domain.bounded:  # near a wall, even constant coefficients need steps that are short beside the cloud
         speed, room = jnp.abs(drift[..., 0]), jnp.abs(x[..., None] - domain.bounds).min(2) / spread
         near = room < 3 + 2 * STRIDE * speed * dt[:, None]

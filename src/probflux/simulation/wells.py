@@ -7,14 +7,15 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
-from probflux.arrays import CHUNK, Array
 from probflux.errors import NotConverged
-from probflux.model.coefficients import TRANSPORT, diffusion_at, linearised, values
-from probflux.model.frame import Frame
-from probflux.model.sde import SDE
+from probflux.model.coefficients import TRANSPORT
+from probflux.model.generator import Generator
+from probflux.numerics.arrays import Array
+from probflux.numerics.chunks import CHUNK
+from probflux.numerics.frame import Frame
 from probflux.simulation.degeneracy import TINY
 from probflux.simulation.ensemble import Ensemble
-from probflux.simulation.supply import snapshots
+from probflux.simulation.stationary_paths import snapshots
 
 LIGHT = 2e-3  # the share of the mass under which a well that is cut off is not fitted
 CUT_OFF = 20.0  # kT: a barrier this high is not crossed by the hot paths either
@@ -33,13 +34,13 @@ class LightWells(NamedTuple):
 
 
 def among_heavy_wells(
-    sde: SDE, ensemble: Ensemble, wells: Array, scale: Array, rng: np.random.Generator
+    generator: Generator, ensemble: Ensemble, wells: Array, scale: Array, rng: np.random.Generator
 ) -> tuple[Ensemble, Array, LightWells | None]:
     """Take the paths out of wells that are cut off and hold little mass. Return the other wells, and those.
 
     The wells can be weighed only where the drift has a potential. Elsewhere all of them stay.
     """
-    if not 1 < len(wells) <= MOST_WEIGHED or (weighed := _weigh(sde, wells, scale)) is None:
+    if not 1 < len(wells) <= MOST_WEIGHED or (weighed := _weigh(generator, wells, scale)) is None:
         return ensemble, wells, None
     found, barriers = weighed
     if not (light := (found.shares < LIGHT) & (barriers > CUT_OFF)).any():
@@ -50,18 +51,18 @@ def among_heavy_wells(
     heaviest = found.shares.argmax()
     fresh = rng.multivariate_normal(wells[heaviest], found.covariances[heaviest], len(own), method="cholesky")
     moved = Ensemble.at(np.where(light[own, None], fresh, ensemble.x), TINY, float(ensemble.courant))
-    return moved.advance(sde, rng, 200), wells[~light], LightWells(*(part[light] for part in found))
+    return moved.advance(generator, rng, 200), wells[~light], LightWells(*(part[light] for part in found))
 
 
-def require_connected(sde: SDE, wells: Array, points: Array, hot: Array) -> None:
+def require_connected(generator: Generator, wells: Array, points: Array, hot: Array) -> None:
     """Refuse if paths, `hot` ones too, don't join some attractor to the rest. Nothing fixes its weight."""
     frame, everywhere = Frame.whiten(points), np.concatenate([points, hot])
     z, places = frame.to_frame(everywhere), frame.to_frame(wells)
     joined = np.eye(len(wells), dtype=bool)
     for i, j in zip(*np.triu_indices(len(wells), 1), strict=True):
         way = places[j] - places[i]
-        if sde.domain.periodic.any():  # the way may lead round the back
-            way = frame.to_frame(np.where(sde.domain.periodic, wells[i], wells[j])) - places[i]
+        if generator.domain.periodic.any():  # the way may lead round the back
+            way = frame.to_frame(np.where(generator.domain.periodic, wells[i], wells[j])) - places[i]
         rows = slice(None, None, 1 + len(wells) // 8)
         joined[i, j] = (
             not way.any()
@@ -71,23 +72,23 @@ def require_connected(sde: SDE, wells: Array, points: Array, hot: Array) -> None
     if count > 1:
         home = groups[np.linalg.norm(places - np.median(z, 0), axis=1).argmin()]
         raise NotConverged(
-            f"the well at {sde.describe(wells[groups != home][0])} is cut off by a barrier that paths never "
+            f"the well at {generator.describe(wells[groups != home][0])} is cut off by a barrier that paths never "
             "cross. The weights of such wells can't be found"
         )
 
 
-def is_shallow(sde: SDE, well: Array, frame: Frame, rng: np.random.Generator) -> bool:
+def is_shallow(generator: Generator, well: Array, frame: Frame, rng: np.random.Generator) -> bool:
     """Say whether most paths soon get half way from a well to the centre of the frame, where the mass is."""
-    rate = np.abs(np.linalg.eigvals(linearised(sde, well[None], frame.scale)[0][0])).max()
+    rate = np.abs(np.linalg.eigvals(generator.linearised(well[None], frame.scale)[0][0])).max()
     way, left = frame.to_frame(well), np.zeros(CHUNK, bool)
     # The step suits the well itself. A longer one would throw paths out of it.
-    for x in islice(snapshots(sde, np.tile(well, (CHUNK, 1)), 0.3 / rate, rng), SHALLOW):
+    for x in islice(snapshots(generator, np.tile(well, (CHUNK, 1)), 0.3 / rate, rng), SHALLOW):
         if (left := left | (frame.to_frame(x) @ way < way @ way / 2)).mean() > 0.5:
             return True
     return False
 
 
-def _weigh(sde: SDE, wells: Array, scale: Array) -> tuple[LightWells, Array] | None:
+def _weigh(generator: Generator, wells: Array, scale: Array) -> tuple[LightWells, Array] | None:
     """Laplace's approximation of each well, and the barrier on the line to it from the heaviest.
 
     In detailed balance ∇log p = D⁻¹b, so log p differs between two places by its integral along any line.
@@ -96,20 +97,20 @@ def _weigh(sde: SDE, wells: Array, scale: Array) -> tuple[LightWells, Array] | N
 
     def rises(start: Array, end: Array) -> Array:
         x = start + shares[:, None] * (end - start)
-        score = np.linalg.solve(diffusion_at(sde, x), values(sde, TRANSPORT, x)[..., None])[..., 0]
+        score = np.linalg.solve(generator.diffusion_at(x), generator.values(TRANSPORT, x)[..., None])[..., 0]
         return np.cumsum(score @ (end - start)) / NODES
 
-    diffusion = diffusion_at(sde, wells) / scale / scale[:, None]
-    if sde.domain.bounded or not (np.linalg.cond(diffusion) < 1e12).all():
+    diffusion = generator.diffusion_at(wells) / scale / scale[:, None]
+    if generator.domain.bounded or not (np.linalg.cond(diffusion) < 1e12).all():
         return None
-    hessians = -np.linalg.solve(diffusion, linearised(sde, wells, scale, TRANSPORT)[0])
+    hessians = -np.linalg.solve(diffusion, generator.linearised(wells, scale, TRANSPORT)[0])
     sizes = np.linalg.eigvalsh(hessians + hessians.mT) / 2
     if not ((sizes > 0).all() and np.abs(hessians - hessians.mT).max() < 1e-6 * sizes.min()):
         return None
     heights = np.array([rises(wells[0], well)[-1] for well in wells])
     for well, height in zip(wells, heights, strict=True):  # a detour must give the same
         corner = (wells[0] + well) / 2 + np.linalg.norm((well - wells[0]) / scale) * scale * np.cos(
-            np.arange(sde.dim)
+            np.arange(generator.dim)
         ) / 4
         if not abs(rises(wells[0], corner)[-1] + rises(corner, well)[-1] - height) < 0.05:
             return None

@@ -1,0 +1,87 @@
+"""Saving the best result so far, so that a solve that is killed can resume."""
+
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+
+from probflux.api.load import load
+from probflux.arguments import as_path
+from probflux.errors import ModelError
+from probflux.io.files import require_writable
+from probflux.io.user_code import AnotherModel
+from probflux.model.initial import is_of_gaussians
+from probflux.numerics.budget import Budget
+from probflux.results.base import SolvedResult
+from probflux.results.evolution import Evolution
+from probflux.results.sweep import Sweep
+from probflux.sde import SDE
+
+INTERVAL = 20.0  # seconds
+
+
+class Checkpoint:
+    """A file that keeps the best result so far. `earlier` is what it held when the solve began, if anything."""
+
+    def __init__(self, path: str | Path, kind: type, sde: SDE) -> None:
+        self.path, self._saved = as_path(path), 0.0
+        self.earlier = earlier_result(self.path, kind, sde)
+
+    def is_due(self, budget: Budget) -> bool:
+        return budget.elapsed - self._saved > INTERVAL
+
+    def save(self, result: SolvedResult) -> None:
+        result.save(self.path)
+        self._saved = result.report.seconds
+
+
+def earlier_result(path: Path, kind: type, sde: SDE, swept: str | None = None) -> Any:
+    """Return what an earlier solve of `sde` left at `path`, or None. Other work there is never overwritten.
+
+    `swept` names the parameter that a sweep varies.
+    """
+    require_writable(path, [".pflux"])
+    if not path.exists():
+        return None
+    if not isinstance(result := load(path), kind):
+        raise ModelError(f"{path}: holds another kind of result, and would be overwritten. Move or delete it")
+    if isinstance(result, Sweep) and not any(result):  # there is nothing to lose
+        return None
+    if difference := _difference(path, result, sde, swept):
+        raise ModelError(
+            f"{path}: holds the work on another model ({difference}), and would be overwritten. "
+            "Move or delete it, or save under another name"
+        )
+    return result
+
+
+def _difference(path: Path, result: Any, sde: SDE, swept: str | None) -> str | None:
+    """Say how `sde` differs from the model that gave `result`. Titles, labels and comments don't count."""
+    if result.names != sde.names:
+        return f"its variables are {', '.join(result.names)}"
+    if isinstance(result, Sweep):
+        if result.parameter != swept:
+            return f"it is a sweep over {result.parameter}"
+        sde = sde.with_parameters(**{result.parameter: result.sde.parameters[result.parameter]})
+    if old := result.sde:  # text can be compared exactly
+        for name, value in old.parameters.items():
+            if sde.parameters.get(name, value) != value:
+                return f"its {name} is {value:.12g}, not {sde.parameters[name]:.12g}"
+        if sde.equations and _terms(old) != _terms(sde):
+            return "the equations differ"
+        if isinstance(result, Evolution) and not eqx.tree_equal(_start(old), _start(sde)):
+            return "the start differs"
+    try:
+        return None if load(path, sde).sde else "it does not say which"
+    except AnotherModel as error:
+        return error.difference
+
+
+def _terms(sde: SDE) -> Any:
+    return sde.equations and (dict(sde.equations.definitions), sde.equations.drift, sde.equations.noise)
+
+
+def _start(sde: SDE) -> list[Any]:
+    """Return the numbers in a model's start, if it is of a kind that files hold."""
+    return jax.tree.leaves(sde.initial) if sde.initial and is_of_gaussians(sde.initial) else []

@@ -1,0 +1,28 @@
+"""Opening saved results."""
+
+from pathlib import Path
+from typing import Any
+
+from probflux.arguments import as_path
+from probflux.errors import ModelError
+from probflux.io import storage
+from probflux.io.user_code import UserCode
+from probflux.numerics.calls import float64
+from probflux.results.density import Density
+from probflux.results.evolution import Evolution
+from probflux.results.passage import Passage
+from probflux.results.sweep import Sweep
+from probflux.sde import SDE
+
+RESULTS = (Density, Evolution, Passage, Sweep)
+
+
+@float64
+def load(path: str | Path, sde: SDE | None = None, network: Any = None, initial: Any = None) -> Any:
+    """Open a `.pflux` file. Python functions are never stored: pass them again for what needs them."""
+    if not isinstance(sde, SDE | None):
+        raise ModelError(f"sde= takes the SDE that was solved, not {sde!r:.80}")
+    if not (network is None or callable(network)):
+        raise ModelError(f"network= takes the module that was fitted, not {network!r:.80}")
+    codecs = [codec for kind in RESULTS for codec in kind.codecs()]
+    return storage.read(as_path(path), codecs, UserCode(sde, network, initial))

@@ -1,0 +1,120 @@
+"""What every public solve does: check the common arguments, run the solvers, and report."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from probflux.api.checkpoint import Checkpoint
+from probflux.arguments import require_seed
+from probflux.errors import ModelError, NotConverged
+from probflux.numerics.budget import Budget
+from probflux.problems import Problem
+from probflux.sde import SDE
+from probflux.solvers.choice import SAFE, Answer, choose, solve
+from probflux.solvers.report import Report
+from probflux.solvers.solver import HOPELESS, Context, Solution, Solver
+
+OTHER_WAYS = "Try another seed or method, or take the statistics that you need from simulate"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments that all solves share."""
+
+    sde: SDE
+    tol: float
+    method: str
+    seed: int
+    max_seconds: float
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sde, SDE):
+            raise ModelError("the model must be an SDE: use SDE.parse(text), SDE.from_file(path) or SDE(...)")
+        if not (isinstance(self.tol, Real) and 0 < self.tol <= 2):
+            raise ModelError(f"tol must be a positive number, up to 2, not {self.tol!r}")
+        if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
+            raise ModelError(f"max_seconds must be a positive number, not {self.max_seconds!r}")
+        require_seed(self.seed)
+
+    def run(
+        self,
+        problem: Problem,
+        wrap: Callable[[Any, Report], Any],
+        checkpoint: Checkpoint | None = None,
+        earlier: Any = None,
+        options: Any = None,
+    ) -> Any:
+        """Solve a problem, and return the result that `wrap` makes of the solution's value and its report.
+
+        A result that misses `tol` is raised inside a `NotConverged`. `earlier` and `options` are as in
+        `Context`.
+        """
+        solvers = choose(problem, self.method)
+
+        def result_of(answer: Answer, failure: str) -> Any:
+            result = wrap(answer.solution.value, self._report(answer, budget, failure))
+            if checkpoint:
+                checkpoint.save(result)
+            return result
+
+        def context_for(solver: Solver) -> Context:
+            def keep(solution: Callable[[], Solution]) -> None:
+                if checkpoint and checkpoint.is_due(budget):
+                    result_of(Answer(solver, solution()), "the solve was still running. Resume it")
+
+            return Context(self.tol, np.random.default_rng(self.seed), budget, options, earlier, keep)
+
+        with Budget(self.max_seconds, self.tol, self.progress) as budget:
+            answer = solve(problem, solvers, context_for)
+            result = result_of(answer, failure := self.failure(answer, budget))
+            if failure or budget.interrupted:
+                raise NotConverged(failure or "the solve was interrupted", result, budget.interrupted)
+            return result
+
+    def failure(self, answer: Answer, budget: Budget) -> str:
+        """Say what keeps an answer from being called converged, and what to try. Empty if nothing does."""
+        solver, solution = answer
+        if not solution.agrees:
+            return f"the result disagrees with simulation: {solution.check}. {OTHER_WAYS}"
+        if solution.error <= SAFE * self.tol:
+            return "max_seconds ran out before the result was checked. Allow more time" * solution.unchecked
+        missed = f"the estimated error is {solution.error:.2g}, not safely under tol = {self.tol:g}: "
+        if budget.interrupted:
+            return missed + "the solve was interrupted. Run it again, from its checkpoint if it has one"
+        remedy = OTHER_WAYS
+        if solution.error < HOPELESS / 2:
+            remedy = f"Ask for tol = {1.4 * solution.error:.2g}, if that will do"
+        if budget.ran_out or solution.unchecked:
+            return missed + f"max_seconds = {self.max_seconds:g} ran out. Allow more time. {remedy}"
+        part = solution.errors.largest
+        cause = ": mass lies further out, or nearer to a wall, than it can resolve" * (part == "range")
+        return missed + f"the {solver.name} method could not lower the part called {part}{cause}. {remedy}"
+
+    def _report(self, answer: Answer, budget: Budget, failure: str) -> Report:
+        solver, solution = answer
+        return Report(
+            method=solver.name,
+            calculus=self.sde.calculus,
+            converged=not failure,
+            error=solution.error,
+            tol=float(self.tol),
+            error_parts=dict(solution.errors),
+            size=int(solution.size),
+            unit=solver.unit,
+            steps=int(solution.steps),
+            seconds=budget.elapsed,
+            seed=int(self.seed),
+            versions={
+                "python": sys.version.split()[0],
+                **{name: version(name) for name in ("probflux", "jax")},
+            },
+            potential=solution.potential,
+            check=solution.check,
+            failure=failure,
+        )

@@ -1,0 +1,55 @@
+"""Checks on the arguments of public calls, which turn bad ones into a `ModelError`."""
+
+from contextlib import suppress
+from numbers import Integral, Real
+from os import PathLike, fsdecode
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from probflux.errors import ModelError
+from probflux.numerics.arrays import Array
+
+
+def require_real(value: Any, what: str) -> None:
+    """Refuse complex numbers, in any nest of lists and arrays: a cast would drop their imaginary parts."""
+    if any(map(np.iscomplexobj, jax.tree.leaves(value))):
+        raise ModelError(
+            f"{what} is complex, and probflux works in real numbers. If the real part is meant, take .real; "
+            "if a complex variable is, write its real and imaginary parts as two variables"
+        )
+
+
+def as_numbers(value: Any, what: str, finite: bool = False) -> Array:
+    """Return a user's number, or nest of numbers, as an array of floats. `what` names it in a refusal."""
+    require_real(value, what)
+    with suppress(TypeError, ValueError, OverflowError):
+        numbers = np.asarray(value if value is not None else "", float)
+        if not finite or np.isfinite(numbers).all():
+            return numbers
+    raise ModelError(f"{what} must be given in {'finite ' * finite}numbers, not {value!r:.80}")
+
+
+def as_path(path: object) -> Path:
+    """Return a public call's argument as a path, or refuse it."""
+    if not isinstance(path, str | PathLike) or "\0" in (name := fsdecode(path)) or not name:
+        raise ModelError(f"expected the path of a file, not {path!r:.80}")
+    return Path(name)
+
+
+def require_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ModelError(f"the seed must be a whole number from 0 up, not {seed!r:.80}")
+    return int(seed)
+
+
+SHORTEST = 1e-60  # of times. Their squares and inverses must stay within the range of numbers
+
+
+def require_time(t_end: Any) -> None:
+    if isinstance(t_end, bool) or not (isinstance(t_end, Real) and SHORTEST <= t_end <= 1 / SHORTEST):  # type: ignore[operator]
+        raise ModelError(
+            f"t_end must be a positive time, from {SHORTEST:g} to {1 / SHORTEST:g}, not {t_end!r:.80}"
+        )

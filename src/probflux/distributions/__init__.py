@@ -1,0 +1,1 @@
+"""What solvers return, and what can be asked of it whichever solver made it."""

@@ -1,0 +1,62 @@
+"""A density, given the values of some of its variables."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.distributions.distribution import Distribution
+from probflux.model.domain import Domain
+from probflux.numerics.arrays import Array
+
+
+class Conditional(Distribution):
+    joint: Distribution
+    axes: tuple[int, ...]  # of the given variables
+    values: Array
+    log_marginal: Array  # at those values
+
+    @property
+    def domain(self) -> Domain:
+        return self.joint.domain.part(self._free)
+
+    @property
+    def on_mesh(self) -> bool:
+        return self.joint.on_mesh
+
+    @property
+    def rough_tails(self) -> bool:
+        return self.joint.rough_tails
+
+    def log_density(self, x: Array) -> Array:
+        return self.joint.log_density(jnp.concatenate([self.values, x])[self._order]) - self.log_marginal
+
+    def logpdf(self, x: Array) -> Array:
+        return self.joint.logpdf(self._whole(x)) - self.log_marginal
+
+    def score(self, x: Array) -> Array:
+        return self.joint.score(self._whole(x))[:, self._free]
+
+    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+        known = [*self.axes, *(self._free[i] for i in axes)]
+        x, logs = self.joint.complete(
+            known, np.hstack([np.tile(self.values, (len(given), 1)), given]), uniforms
+        )
+        return x[..., self._free], logs - self.log_marginal
+
+    def beyond(self, x: Array) -> Array:
+        return self.joint.beyond(self._whole(x))
+
+    def local_error(self, x: Array) -> Array | None:
+        return self.joint.local_error(self._whole(x))
+
+    @property
+    def _free(self) -> list[int]:
+        return [i for i in range(len(self.joint.domain.ends)) if i not in self.axes]
+
+    @property
+    def _order(self) -> Array:
+        return np.argsort([*self.axes, *self._free])
+
+    def _whole(self, x: Array) -> Array:
+        return np.hstack([np.tile(self.values, (len(x), 1)), x])[:, self._order]

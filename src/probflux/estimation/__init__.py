@@ -1,1 +1,0 @@
-"""Normalising constants, samples, expectations and error estimates."""

@@ -1,1 +1,0 @@
-"""Optimisers, and the budget they run under. Nothing here knows of SDEs."""

@@ -1,0 +1,1 @@
+"""What leaves the program: saved files, exports, pictures and web pages."""

@@ -1,0 +1,107 @@
+"""The `.pflux` file: arrays in safetensors, and a JSON tree of records that says how they fit together."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from probflux.errors import ModelError
+from probflux.io.files import replacing
+from probflux.io.migrations import migrated
+from probflux.io.schema import CODECS
+from probflux.io.user_code import AnotherModel, UserCode
+from probflux.numerics.arrays import Array
+from probflux.numerics.codec import Codec
+
+VERSION = 3
+
+
+def write(path: Path, result: Any, codecs: Iterable[Codec]) -> None:
+    """Save a result, whose own `codecs` join those of the schema."""
+    arrays, user_code = dict[str, Array](), UserCode()
+    by_class = {codec.holds: codec for codec in (*CODECS, *codecs)}
+
+    def encode(item: Any) -> Any:
+        if eqx.is_array(item):
+            arrays[key := str(len(arrays))] = np.array(item, order="C")
+            return {"kind": "array", "tensor": key}
+        if item is None or isinstance(item, str | int | float):
+            return item
+        if isinstance(item, tuple | list):
+            return list(map(encode, item))
+        if isinstance(item, dict):
+            return {"kind": "mapping", "entries": encode(list(item.items()))}
+        codec = by_class.get(type(item))
+        kind, fields = (codec.kind, codec.write(item)) if codec else user_code.write(item)
+        return {"kind": kind} | {name: encode(value) for name, value in fields.items()}
+
+    content = json.dumps(encode(result))
+    header = {"version": str(VERSION), "content": content, "checksum": _checksum(content, arrays)}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, {"probflux": json.dumps(header)}))
+
+
+def read(path: Path, results: Sequence[Codec], user_code: UserCode) -> Any:
+    """Open a file that holds one of the `results`. Only the kinds in the schema can be made from it."""
+    try:
+        tree, arrays = _contents(path)
+        result = _decoded(tree, arrays, results, user_code)
+        if type(result) not in (codec.holds for codec in results) or not all(
+            map(str.isidentifier, result.names)
+        ):
+            raise ValueError
+        difference = user_code.difference(result.sde)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    except OSError as error:
+        raise ModelError(f"{path}: can't be read: {error}") from None
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ModelError(f"{path}: is not a probflux result, or is damaged") from error
+    if difference:
+        message = f"{path}: was solved for another model than the one passed as sde=: {difference}"
+        raise AnotherModel(message, difference)
+    return result
+
+
+def _contents(path: Path) -> tuple[Any, dict[str, Array]]:
+    """Return a file's tree of records, in today's format, and its arrays."""
+    with safetensors.safe_open(path, "numpy") as file:
+        header, names = json.loads(file.metadata()["probflux"]), file.keys()
+        arrays = {name: file.get_tensor(name) for name in names}
+    if (version := int(header["version"])) > VERSION:
+        raise ModelError(f"has format {version}, from a newer probflux. Upgrade to open it")
+    if header["checksum"] != _checksum(header["content"], arrays):
+        raise ModelError("is damaged: its checksum is wrong")
+    return migrated(json.loads(header["content"]), version), arrays
+
+
+def _decoded(tree: Any, arrays: dict[str, Array], results: Sequence[Codec], user_code: UserCode) -> Any:
+    by_kind = {codec.kind: codec for codec in (*CODECS, *results)}
+    readers: dict[str, Callable[..., Any]] = user_code.readers | {
+        "array": lambda tensor: arrays[tensor],
+        "mapping": lambda entries: dict(entries),
+    }
+
+    def decode(item: Any) -> Any:
+        if isinstance(item, list):
+            return tuple(map(decode, item))
+        if not isinstance(item, dict):
+            return item
+        fields = {name: decode(value) for name, value in item.items()}
+        kind = fields.pop("kind")
+        return by_kind[kind].read(fields) if kind in by_kind else readers[kind](**fields)
+
+    return decode(tree)
+
+
+def _checksum(content: str, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(content.encode())
+    for name in sorted(arrays):
+        digest.update(f"{arrays[name].shape}{arrays[name].dtype}".encode() + arrays[name].tobytes())
+    return digest.hexdigest()

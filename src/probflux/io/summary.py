@@ -1,0 +1,69 @@
+"""A result in words and numbers: as text, and as plain data for JSON."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from probflux.model.description import printable
+from probflux.sde import SDE
+from probflux.solvers.report import Report
+
+
+@dataclass(frozen=True)
+class Summary:
+    sde: SDE | None
+    kind: str
+    verdict: list[str]
+    table: list[list[str]]  # its first row is the header
+    numbers: dict[str, Any]
+    versions: Mapping[str, str]
+    varied: str | None = None  # a parameter that has no one value
+
+    @classmethod
+    def of(
+        cls, sde: SDE | None, report: Report, kind: str, table: list[list[str]], **numbers: Any
+    ) -> "Summary":
+        """Of a result with one report."""
+        return cls(sde, kind, str(report).splitlines(), table, numbers | asdict(report), report.versions)
+
+    @property
+    def heading(self) -> list[str]:
+        values = ", ".join(f"{name} = {value:g}" for name, value in self._parameters.items())
+        return list(filter(None, [self._title, self.kind, values]))
+
+    def facts(self) -> dict[str, Any]:
+        """A number that is not finite is None."""
+        return _plain({"title": self._title, "model_parameters": self._parameters, **self.numbers})
+
+    def __str__(self) -> str:
+        widths = [max(map(len, column)) + 2 for column in zip(*self.table, strict=True)]
+        rows = [row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) for row in self.table]
+        return "\n".join(map(printable, [*self.heading, *self.verdict, "", *rows]))
+
+    @property
+    def _title(self) -> str:
+        return self.sde.title if self.sde else ""
+
+    @property
+    def _parameters(self) -> dict[str, float]:
+        return {k: v for k, v in self.sde.parameters.items() if k != self.varied} if self.sde else {}
+
+
+def moment_cells(mean: float, sd: float) -> list[str]:
+    """Digits far below the spread are noise."""
+    if not math.isfinite(sd):
+        return [f"{mean:.4g}", f"{sd:.4g}"]
+    return [f"{round(mean, 3 - math.floor(math.log10(sd))) + 0.0:.12g}", f"{sd:.4g}"]
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple | np.ndarray):
+        return list(map(_plain, item))
+    if isinstance(item, float):
+        return float(item) if math.isfinite(item) else None
+    return item

@@ -1,0 +1,109 @@
+"""Expressions as trees of tuples, and their values. Only the operations listed here exist."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+import scipy.special
+
+from probflux.numerics.arrays import Array
+
+# A number, a name, or (operation, *operands).
+Expression = Any
+
+# How each operation is carried out, on one kind of value: JAX arrays, NumPy arrays or intervals.
+Operations = Mapping[str, Callable[..., Any]]
+
+CONSTANTS = {"pi": math.pi, "π": math.pi}
+
+_UNARY = "sin cos tan sinh cosh tanh exp expm1 log log1p log2 log10 sqrt cbrt abs sign".split()
+_INVERSE = ["a" + name for name in "sin cos tan sinh cosh tanh".split()]
+RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
+SYNONYMS = {"ln": "log", **{"arc" + name[1:]: name for name in _INVERSE}}
+
+# Each function that users may call, with the number of its arguments.
+FUNCTIONS = {
+    **dict.fromkeys([*_UNARY, *_INVERSE, *RECIPROCALS, *SYNONYMS, "erf"], 1),
+    **dict.fromkeys(["atan2", "min", "max"], 2),
+}
+COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+
+
+def completed(basic: Operations) -> Operations:
+    """Add to some operations the ones that can be written with them."""
+
+    def reciprocal(name: str) -> Callable[[Any], Any]:
+        return lambda x: basic["/"](1.0, basic[name](x))
+
+    return {
+        **basic,
+        **{name: (lambda *parts, join=basic[name]: reduce(join, parts)) for name in "+*"},
+        **{name: reciprocal(of) for name, of in RECIPROCALS.items()},
+        **{name: basic[same] for name, same in SYNONYMS.items()},
+    }
+
+
+def _on_arrays(xp: Any, erf: Callable[[Array], Array], whole_power: Callable[..., Array]) -> Operations:
+    names = {"+": "add", "*": "multiply", "/": "divide", "^": "power", "neg": "negative", **COMPARISONS}
+    names |= {"not": "logical_not", "min": "minimum", "max": "maximum"}
+    names |= {name: name for name in (*_UNARY, *_INVERSE, "atan2")}
+    return completed(
+        {name: getattr(xp, own) for name, own in names.items()}
+        | {"and": lambda *parts: reduce(xp.logical_and, parts)}
+        | {"or": lambda *parts: reduce(xp.logical_or, parts)}
+        | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}
+    )
+
+
+def _by_multiplying(base: Array, power: int) -> Array:
+    """NumPy's own power is many times slower."""
+    if power < 0:
+        return np.divide(1.0, _by_multiplying(base, -power))
+    if power < 2:
+        return base if power else np.ones_like(base)
+    return np.square(_by_multiplying(base, power // 2)) * (base if power % 2 else 1.0)
+
+
+JAX = _on_arrays(jnp, jax.scipy.special.erf, lambda base, power: jnp.asarray(base) ** power)
+NUMPY = _on_arrays(np, scipy.special.erf, _by_multiplying)
+
+
+def evaluate(expression: Expression, values: Mapping[str, Any], operations: Operations = JAX) -> Any:
+    """Return the value of an expression, given the `values` of the names in it."""
+    match expression:
+        case str(name):
+            return values[name]
+        case ("^", base, float(power)) if power.is_integer() and abs(power) <= 64:
+            # Repeated multiplication is faster, and has finite derivatives at 0.
+            return operations["whole power"](evaluate(base, values, operations), int(power))
+        case (operation, *operands):
+            return operations[operation](*(evaluate(operand, values, operations) for operand in operands))
+    return expression
+
+
+def names_in(expression: Expression) -> Iterator[str]:
+    if isinstance(expression, str):
+        yield expression
+    elif isinstance(expression, tuple):
+        for operand in expression[1:]:
+            yield from names_in(operand)
+
+
+def is_condition(expression: Expression) -> bool:
+    return isinstance(expression, tuple) and expression[0] in (*COMPARISONS, "and", "or", "not")
+
+
+def margin_of(condition: Expression) -> Expression:
+    """A continuous function that is positive just where `condition` holds."""
+    operation, *operands = condition
+    if operation in COMPARISONS:
+        larger, smaller = operands if ">" in operation else operands[::-1]
+        return ("+", larger, ("neg", smaller))
+    margins = map(margin_of, operands)
+    if operation == "not":
+        return ("neg", *margins)
+    return reduce(lambda a, b: ("min" if operation == "and" else "max", a, b), margins)

@@ -1,0 +1,61 @@
+"""Indexed variables: `dx[i] = ... for i in 1..100` stands for a hundred statements, about x1 to x100."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from probflux.errors import ModelError
+from probflux.language.parser import is_differential, plain, require_clear_numbers, tokens
+
+LONGEST_RANGE = 100
+_NO_EXPONENT = r"(?!(?<=[0-9.][eE])[-+−–][0-9])"  # the e of 1e-3 is not an index
+_CLAUSE = re.compile(r",?\s+for\s+([^\W\d]\w*)\s+in\s+(ring\s+)?([0-9]{1,9})\s*\.\.\s*([0-9]{1,9})$")
+
+
+def expanded(statement: str, taken: Collection[str]) -> list[str]:
+    """A statement for each value of its index, or the statement itself if it has none."""
+    if not (clause := _CLAUSE.search(" ".join(statement.split()))):
+        if re.search(r"\sfor\s", statement):
+            raise ModelError("a range is written 'for i in 1..10' or 'for i in ring 1..10', in whole numbers")
+        return [statement]
+    body = clause.string[: clause.start()]
+    index, ring = clause.group(1, 2)
+    first, last = map(int, clause.group(3, 4))
+    if not 1 <= (count := last - first + 1) <= LONGEST_RANGE:
+        raise ModelError(f"a range has from 1 to {LONGEST_RANGE} values, not {count}")
+
+    if index in taken:
+        raise ModelError(f"{index} already has a meaning, so it can't be an index")
+    require_clear_numbers(plain(body), {index})
+    shared = set(filter(is_differential, tokens(plain(re.sub(r"\w+\[[^\]]*\]", " ", body)))))
+    for name in shared & {f"dW{index}", f"dW_{index}"}:
+        raise ModelError(f"{name} would be one noise for all. Write dW[{index}], or dWc for a common one")
+    for name in shared & {f"dW{link}{value}" for link in ("", "_") for value in range(first, last + 1)}:
+        if "dW[" in body:
+            raise ModelError(f"{name} is also one of the dW[{index}]. Give a common noise a name such as dWc")
+
+    def at(value: int) -> str:
+        def site(match: re.Match[str]) -> str:
+            place = value + int(plain(match[1] or "0").replace(" ", ""))
+            if ring and abs(place - value) >= count:
+                raise ModelError(
+                    f"{match[0]} goes all the way round the ring. Name other noises, as dWy[{index}]"
+                )
+            if place < 0 and not ring:
+                raise ModelError(f"{match[0]} is negative for {index} = {value}")
+            return f"[{first + (place - first) % count if ring else place}]"
+
+        text = re.sub(rf"\[ ?{index} ?([-+−] ?[0-9]{{1,9}})? ?\]", site, body)
+        return re.sub(rf"(?<![\w.])([0-9.]*){index}(?!\w){_NO_EXPONENT}", rf"\1({value})", text)
+
+    return [at(value) for value in range(first, last + 1)]
+
+
+def by_variable(entries: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Entries under plain names. One for x serves each of x1, x2, … that has none of its own."""
+    own = {plain(str(name)): entry for name, entry in entries.items()}
+    stems = {
+        name: stem for name in names if (stem := re.sub(r"_?[0-9]+$", "", name)) in own and stem not in names
+    }
+    shared = {name: own[stem] for name, stem in stems.items()}
+    return shared | {name: entry for name, entry in own.items() if name not in stems.values()}

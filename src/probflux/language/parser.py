@@ -1,0 +1,240 @@
+"""From one line of text to an expression tree. The text is only ever matched, never executed."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+
+from probflux.errors import ModelError, unknown
+from probflux.language.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Expression, evaluate, is_condition
+from probflux.numerics.calls import float64
+
+DEEPEST = 40  # brackets, signs, powers and divisions within each other
+
+_TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
+_SCIENTIFIC = re.compile(r"([0-9.]+)([eE])([-+]?[0-9]+)")
+_TYPESET = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "*", "∗": "*", "≤": "<=", "≥": ">="})
+
+
+def plain(text: str) -> str:
+    """Typeset mathematics as ASCII operators: x² − y₁ + y[2] becomes x^(2) - y1 + y2."""
+    text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˢˣᴬ-ᵡᶜᶠᶻ]+", r"^(\g<0>)", text.removeprefix("\ufeff"))
+    text = unicodedata.normalize("NFKC", text).translate(_TYPESET)
+    return re.sub(r"([^\W\d]\w*)\[\s*([0-9]+)\s*\](?=(\w)?)", _site, text)
+
+
+def _site(match: re.Match[str]) -> str:
+    """x1[1] must not become x11, nor x[1]y become x1y, nor 2E[1] become the number 2E1."""
+    name, place, after = match.groups()
+    if name in ("e", "E") and re.fullmatch("[0-9.]", match.string[match.start() - 1 : match.start()]):
+        name = " " + name
+    return name + "_" * name[-1].isdigit() + place + " " * bool(after)
+
+
+def tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text)
+
+
+def require_clear_numbers(text: str, names: Collection[str]) -> None:
+    """Refuse a number whose exponent may be one of `names`, as in 3E-2E or 2E1. 1E-3*S is a number."""
+    for word, following in pairwise([*_TOKEN.finditer(text), None]):
+        if not (word and (number := _SCIENTIFIC.fullmatch(word[0]))):
+            continue
+        digits, letter, power = number.groups()
+        name = following[0] if following and following.start() == word.end() else ""
+        if letter + power in names:
+            readings = f"the number {float(word[0]):g}", f"{digits}*{letter}{power}"
+        elif letter in names and name in names and power[0] in "+-":
+            readings = f"{float(word[0]):g}*{name}", f"{digits}*{letter} {power[0]} {power[1:]}*{name}"
+        else:
+            continue
+        raise ModelError(f"is {word[0]}{name} {readings[0]}, or {readings[1]}? Write the one that you mean")
+
+
+def is_differential(name: str) -> bool:
+    return name == "dt" or name.startswith("dW")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that an expression may use."""
+
+    names: Collection[str]
+    variables: Collection[str] = ()  # may also be written X_t
+    definitions: Collection[str] = ()
+    differentials: bool = False
+
+
+def parse(text: str, scope: Scope) -> Expression:
+    require_clear_numbers(text := plain(text), {*scope.names, *FUNCTIONS, *CONSTANTS})
+    parser = _Parser(tokens(text), scope)
+    expression = parser.joined("or", "|")
+    if parser.ahead:
+        hint = ". A condition is a region: use >= or <=" * (
+            parser.ahead in ("=", "==") and not scope.differentials
+        )
+        raise ModelError(f"unexpected {parser.ahead!r}{hint}")
+    return expression
+
+
+@float64
+def constant(text: str, parameters: Mapping[str, float]) -> float:
+    """The value of text such as "2*pi*L"."""
+    with suppress(ValueError):  # Python's own spellings, such as 1_000. But inf and nan may be names
+        if math.isfinite(number := float(text)):
+            return number
+    return float(evaluate(as_number(parse(text, Scope(parameters))), parameters))
+
+
+class _Parser:
+    """Recursive descent, from the loosest operator to the tightest."""
+
+    def __init__(self, words: list[str], scope: Scope) -> None:
+        self.words, self.scope, self.depth = words[::-1], scope, 0
+
+    @property
+    def ahead(self) -> str:
+        return self.words[-1] if self.words else ""
+
+    def accept(self, *options: str) -> str:
+        return self.words.pop() if self.ahead in options else ""
+
+    def joined(self, word: str, symbol: str) -> Expression:
+        parts: list[Expression] = []
+        while not parts or self.accept(word, symbol):
+            parts.append(self.joined("and", "&") if word == "or" else self.comparison())
+        return parts[0] if len(parts) == 1 else (word, *map(_condition, parts))
+
+    def comparison(self) -> Expression:
+        negated = self.accept("not")
+        result, links = self.sum(), []
+        while sign := self.accept(*COMPARISONS):
+            links.append((sign, as_number(result), result := as_number(self.sum())))
+        result = ("and", *links) if links else result
+        return ("not", _condition(result)) if negated else result
+
+    def sum(self) -> Expression:
+        terms = [self.product()]
+        while sign := self.accept("+", "-"):
+            terms.append(self.product() if sign == "+" else ("neg", as_number(self.product())))
+        return terms[0] if len(terms) == 1 else ("+", *map(as_number, terms))
+
+    def product(self) -> Expression:
+        factors, divided, depth = [self.signed()], False, self.depth
+        while True:
+            if self.accept("/"):
+                self.descend()
+                factors, divided = [("/", ("*", *map(as_number, factors)), as_number(self.signed()))], True
+            elif self.accept("*"):
+                factors, divided = [*factors, self.signed()], False
+            elif self.ahead in ("(", "√") or (self.ahead.isidentifier() and self.ahead not in ("and", "or")):
+                if divided and not is_differential(self.ahead):
+                    raise ModelError(
+                        f"is {self.ahead!r} above or below the '/' before it? Add brackets or '*'"
+                    )
+                factors.append(self.signed())
+            else:
+                self.depth = depth
+                return factors[0] if len(factors) == 1 else ("*", *map(as_number, factors))
+
+    def signed(self) -> Expression:
+        self.descend()
+        result: Expression
+        if sign := self.accept("+", "-", "√"):
+            after = self.words[-2] if len(self.words) > 1 else ""
+            if (
+                sign == "√"
+                and self.ahead != "("
+                and (after == "(" or after.isidentifier())
+                and not is_differential(after)
+            ):
+                raise ModelError(f"is {after!r} under the √? Add brackets")
+            result = ({"+": "+", "-": "neg", "√": "sqrt"}[sign], as_number(self.signed()))
+        else:
+            result = self.atom()
+            if self.accept("^", "**"):
+                result = ("^", as_number(result), as_number(self.signed()))
+        self.depth -= 1
+        return result
+
+    def descend(self) -> None:
+        self.depth += 1
+        if self.depth > DEEPEST:
+            raise ModelError(
+                f"the expression is nested more than {DEEPEST} deep; name its parts on earlier lines"
+            )
+
+    def atom(self) -> Expression:
+        if not self.words:
+            raise ModelError("the expression ends too soon")
+        word = self.words.pop()
+        if word == "(":
+            return self.closed(self.joined("or", "|"))
+        if re.match(r"\.?[0-9]", word):
+            if math.isinf(float(word)):
+                raise ModelError(f"the number {word} is too large")
+            return float(word)
+        if not word.isidentifier():
+            raise ModelError(f"unexpected {word!r}")
+        return self.name(word)
+
+    def name(self, word: str) -> Expression:
+        scope = self.scope
+        if self.ahead == "[":
+            raise ModelError(
+                f"an index is written {word}[3], or {word}[i + 1] on a line that ends 'for i in 1..10'"
+            )
+        if word not in scope.names and word.removesuffix("_t") in scope.variables:
+            word = word.removesuffix("_t")
+        if word in scope.names:
+            # x(1 - x) is a product, but x(t) and rate(x) are calls in their writer's mind.
+            lone = self.words[-3:-2] == [")"]
+            if self.ahead == "(" and (lone or word in scope.definitions):
+                raise ModelError(
+                    f"{word} is not a function: write {word} alone, or {word}*(...) for a product"
+                )
+            if word in scope.variables and self.words[-3:] in (["-", "t", "("], ["+", "t", "("]):
+                shifted = f"(t {self.words[-3]} ...)"
+                raise ModelError(
+                    f"is {word}{shifted} a delay, {word} at another time, or a product? "
+                    f"Equations with delays can't be solved. For a product, write {word}*{shifted}"
+                )
+            return word
+        if scope.differentials and is_differential(word):
+            if self.words[-3:] == [")", "t", "("] and word != "dt":  # dW(t)
+                del self.words[-3:]
+            return "dW" if word == "dWt" else word.removesuffix("_t").replace("dW_", "dW")
+        if word in CONSTANTS:
+            return CONSTANTS[word]
+        if word not in FUNCTIONS:
+            if self.ahead == "(":
+                raise ModelError(unknown("function", word, [*FUNCTIONS, *scope.names]))
+            raise ModelError(unknown("name", word, scope.names))
+        if not self.accept("("):
+            raise ModelError(f"{word} is a function: write {word}(...)")
+        arguments = [self.sum()]
+        while self.accept(","):
+            arguments.append(self.sum())
+        if len(arguments) != FUNCTIONS[word]:
+            raise ModelError(f"{word} takes {FUNCTIONS[word]} argument(s), not {len(arguments)}")
+        return self.closed((word, *map(as_number, arguments)))
+
+    def closed(self, inside: Expression) -> Expression:
+        if not self.accept(")"):
+            raise ModelError(f"expected ')' before {self.ahead!r}" if self.ahead else "a '(' is never closed")
+        return inside
+
+
+def as_number(expression: Expression) -> Expression:
+    if is_condition(expression):
+        raise ModelError("a comparison can't be used as a number")
+    return expression
+
+
+def _condition(expression: Expression) -> Expression:
+    if not is_condition(expression):
+        raise ModelError("'and', 'or' and 'not' need comparisons, such as x > 0")
+    return expression

@@ -1,1 +1,0 @@
-"""The solvers: short compositions of the other packages."""

@@ -1,1 +1,0 @@
-"""The flow method: a network for the velocity, fitted to be self-consistent."""

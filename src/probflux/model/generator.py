@@ -1,0 +1,175 @@
+"""The generator of the process: the one object that every question is about."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.language.equations import Equations
+from probflux.language.intervals import Interval
+from probflux.model.coefficients import DRIFT, NOISE, TERMS, TRANSPORT, TextCoefficients, entries
+from probflux.model.domain import Domain
+from probflux.model.terms.diffusion import Diffusion
+from probflux.model.terms.drift import Drift
+from probflux.model.terms.fields import TextField
+from probflux.model.terms.term import Exit, Term
+from probflux.model.terms.walls import WALLS
+from probflux.numerics.arrays import Array, apply
+from probflux.numerics.chunks import CHUNK, in_chunks
+from probflux.numerics.compilation import compiled
+from probflux.numerics.deadline import check_deadline
+
+K = TypeVar("K")
+
+
+class Generator(eqx.Module):
+    """The operator L f = μ·∇f + D:∇²f of an SDE, with its walls, as a sum of terms.
+
+    A steady density is the null vector of its adjoint, an evolution is its exponential, and a mean exit time
+    solves Lτ = −1. Solvers know a model only as this. It is a JAX pytree whose leaves are the parameters, so
+    changing one compiles nothing again.
+
+    Methods that take (t, x) are for one point, in compiled code. Those that take (x, t) are for NumPy
+    points of shape (n, d), at one time or at a time for each.
+    """
+
+    names: tuple[str, ...] = eqx.field(static=True)
+    drift: Drift
+    diffusion: Diffusion
+    domain: Domain
+    time_dependent: bool = eqx.field(static=True)
+    others: tuple[Term, ...] = ()  # the terms that are not walls of the domain
+
+    @property
+    def dim(self) -> int:
+        return len(self.names)
+
+    def terms(self, kind: type[K]) -> list[K]:
+        """Return the terms of one kind, such as `AbsorbingWall`. The kind `Term` gives all of them."""
+        # Exits keep the order of the domain's faces, which is how results number them.
+        walls = (
+            wall(self.names[axis], axis, side, self.domain.bounds[axis, side])
+            for end, wall in WALLS.items()
+            if issubclass(wall, kind)
+            for axis, side in self.domain.faces(end)
+        )
+        return [term for term in (self.drift, self.diffusion, *walls, *self.others) if isinstance(term, kind)]
+
+    def plus(self, term: Term) -> Self:
+        """Return the generator with one more term."""
+        return replace(self, others=(*self.others, term))
+
+    def describe(self, point: Array) -> str:
+        """Write a point as a message would, as in "x = 1, v = 0"."""
+        return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))
+
+    @property
+    def equations(self) -> Equations | None:
+        """The model's text, as it was understood. A model made of Python functions has none."""
+        return self.drift.field.equations if isinstance(self.drift.field, TextField) else None
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        field = self.drift.field
+        if not isinstance(field, TextField):
+            return {}
+        return dict(zip(field.equations.parameters, field.parameters.tolist(), strict=True))
+
+    def ito_drift(self, t: Array, x: Array) -> Array:
+        """Return the drift μ in Itô's calculus, whichever calculus the model was stated in."""
+        return self.drift(t, x) + (self.diffusion.induced_drift(t, x) if self.diffusion.stratonovich else 0)
+
+    def transport(self, t: Array, x: Array) -> Array:
+        """Return b = μ − ∇·D, with which the probability current is b p − D∇p."""
+        return self.ito_drift(t, x) - self.diffusion.divergence(t, x)
+
+    def clearances(self, x: Array) -> Array:
+        """Return the `clearance` of one point from each exit."""
+        return jnp.array([term.clearance(self.domain.wrap(x)) for term in self.terms(Exit)])
+
+    def values(self, quantity: str, x: Array, t: Array = 0.0) -> Array:
+        """Return DRIFT, NOISE, TRANSPORT or TERMS, with a row for each point."""
+        check_deadline()
+        if text := self._text(quantity):
+            return text.values(x, t)
+        kernel, times = partial(_values, self._bare, quantity), np.broadcast_to(t, len(x)).astype(float)
+        return in_chunks(kernel, x, times, size=CHUNK if self.dim <= 4 else 256)
+
+    def drift_at(self, x: Array, t: Array = 0.0) -> Array:
+        """Return the Itô drift μ, of shape (n, d)."""
+        return self.values(DRIFT, x, t)
+
+    def noise_at(self, x: Array, t: Array = 0.0) -> Array:
+        """Return the noise σ, of shape (n, d, m)."""
+        noise = self.values(NOISE, x, t)
+        return noise.reshape(len(x), self.dim, noise.shape[1] // self.dim)
+
+    @np.errstate(all="ignore")
+    def diffusion_at(self, x: Array, t: Array = 0.0) -> Array:
+        """Return the diffusion D = σσᵀ/2, of shape (n, d, d)."""
+        noise = self.noise_at(x, t)
+        return np.einsum("nik,njk->nij", noise, noise) / 2
+
+    def diffused(self, vectors: Array, x: Array, t: float = 0.0) -> Array:
+        """Return D times a vector at each point."""
+        return apply(self.diffusion_at(x[:1] if self.diffusion.additive else x, t), vectors)
+
+    def velocity(self, score: Array, x: Array, t: float = 0.0) -> Array:
+        """Return the velocity b − D∇log p of a density with this score. The current is p times it."""
+        return self.values(TRANSPORT, x, t) - self.diffused(score, x, t)
+
+    @np.errstate(all="ignore")
+    def linearised(self, x: Array, scale: Array, quantity: str = DRIFT) -> tuple[Array, Array]:
+        """Return the Jacobian of the drift or the transport at t = 0, and its value, in units of `scale`."""
+        quantity = DRIFT if self.diffusion.additive else quantity  # the same, so it is compiled once
+        if text := self._text(quantity):
+            slopes, field = text.linearised(x)
+        else:
+            kernel = partial(_linearised, self._bare, quantity)
+            slopes, field = in_chunks(kernel, x, size=256 if self.dim <= 30 else 64)
+        return slopes * scale / scale[:, None], field / scale
+
+    def bounds(self, quantity: str, lower: Array, upper: Array, along: int | None = None) -> Interval:
+        """Return bounds on a text model's quantity over boxes, or on its derivative `along` one axis.
+
+        The corners have shape (n, d + 1), with time as the last axis.
+        """
+        text = self._text(quantity)
+        assert text is not None
+        return text.bounds(lower, upper, along)
+
+    def _text(self, quantity: str) -> TextCoefficients | None:
+        if (equations := self.equations) is None:
+            return None
+        return TextCoefficients(equations, self.parameters, self.diffusion.stratonovich, quantity)
+
+    @property
+    def _bare(self) -> Self:
+        """The generator without the terms that coefficients don't depend on, lest they compile again."""
+        return replace(self, others=()) if self.others else self
+
+
+def _at_point(generator: Generator, quantity: str, t: Array, x: Array) -> Array:
+    if quantity == NOISE:
+        return generator.diffusion.noise(t, x).ravel()
+    if quantity == TERMS:
+        noise = generator.diffusion.noise(t, x)
+        return jnp.concatenate([generator.ito_drift(t, x), (noise @ noise.T / 2)[entries(len(x))]])
+    return generator.transport(t, x) if quantity == TRANSPORT else generator.ito_drift(t, x)
+
+
+@compiled
+def _values(generator: Generator, quantity: str, x: Array, t: Array) -> Array:
+    return jax.vmap(partial(_at_point, generator, quantity))(t, x)
+
+
+@compiled
+def _linearised(generator: Generator, quantity: str, x: Array) -> tuple[Array, Array]:
+    def twice(point: Array) -> tuple[Array, ...]:
+        return (_at_point(generator, quantity, np.zeros(()), point),) * 2
+
+    return jax.vmap(jax.jacfwd(twice, has_aux=True))(x)

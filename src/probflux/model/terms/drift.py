@@ -1,0 +1,19 @@
+"""The drift term of a generator."""
+
+from typing import ClassVar
+
+import equinox as eqx
+
+from probflux.model.terms.fields import Field
+from probflux.model.terms.term import Term
+from probflux.numerics.arrays import Array
+
+
+class Drift(eqx.Module, Term):
+    """The term μ·∇ of the generator. Its `field` is the drift as the user stated it, in their calculus."""
+
+    name: ClassVar[str] = "a drift"
+    field: Field
+
+    def __call__(self, t: Array, x: Array) -> Array:
+        return self.field(t, x)

@@ -1,0 +1,20 @@
+"""The term that ends paths when they enter a region."""
+
+from typing import ClassVar
+
+import equinox as eqx
+import numpy as np
+
+from probflux.model.terms.fields import Field
+from probflux.model.terms.term import Exit
+from probflux.numerics.arrays import Array
+
+
+class Target(eqx.Module, Exit):
+    """The region that `first_passage` is given as `until`. Its `margin` is positive inside it."""
+
+    name: ClassVar[str] = "a region that ends paths"
+    margin: Field
+
+    def clearance(self, x: Array) -> Array:
+        return -self.margin(np.zeros(()), x)

@@ -1,0 +1,40 @@
+"""What every term of a generator offers."""
+
+from typing import ClassVar, NamedTuple
+
+from probflux.numerics.arrays import Array
+
+
+class Step(NamedTuple):
+    """The beginning of one step of one path, as the terms see it in compiled code."""
+
+    t: Array
+    x: Array
+    dt: Array
+    noise: Array  # σ(t, x)
+
+
+class Term:
+    """One part of the generator of a process, such as its drift or one of its walls.
+
+    The drift and the diffusion move a path together, by the scheme in `simulation/driver.py`. Every other
+    term then acts on the path through the two methods here, which by default do nothing.
+    """
+
+    name: ClassVar[str]  # how a message speaks of terms of this kind
+
+    def hold(self, step: Step, y: Array) -> Array:
+        """Return the point at which to read the coefficients, when the scheme asks for them at `y`."""
+        return y
+
+    def move(self, step: Step, y: Array) -> Array:
+        """Return where a step ends, if without this term it would have ended at `y`."""
+        return y
+
+
+class Exit(Term):
+    """A term that ends the paths which reach it."""
+
+    def clearance(self, x: Array) -> Array:
+        """Return a smooth function of one point, which is positive until the path has reached the exit."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""General numerical tools: compilation, optimisers, mixtures and the time budget. They know no SDEs."""

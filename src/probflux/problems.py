@@ -1,0 +1,135 @@
+"""The questions that can be put to a generator. Each is plain data, which any solver may be given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from probflux.errors import ModelError, NoSteadyState, NotConverged
+from probflux.model.boundaries import with_sticky_walls
+from probflux.model.domain import SIDES
+from probflux.model.generator import Generator
+from probflux.model.initial import Gaussian, InitialLaw
+from probflux.model.observable import observable, target_of
+from probflux.model.short_time import spread_out
+from probflux.model.start import OUTSIDE, share_outside, truncated
+from probflux.model.terms.target import Target
+from probflux.model.terms.term import Exit
+from probflux.model.terms.walls import AbsorbingWall
+from probflux.numerics.arrays import Array
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A question about a generator L. A solver lists the subclasses that it answers."""
+
+    generator: Generator
+
+
+@dataclass(frozen=True)
+class SteadyProblem(Problem):
+    """Find the density p that the adjoint of L leaves unchanged: L*p = 0."""
+
+    def __post_init__(self) -> None:
+        if self.generator.time_dependent:
+            raise ModelError("the model depends on t, so it has no steady state. Remove t, or use evolve")
+        for wall in self.generator.terms(AbsorbingWall):
+            raise NoSteadyState(
+                f"there is no steady state: {wall} absorbs paths. Use evolve or first_passage, or let it reflect"
+            )
+
+
+@dataclass(frozen=True)
+class InitialValueProblem(Problem):
+    """Find the density that obeys ∂p/∂t = L*p and equals `law` at the time `begin`, up to the time `end`."""
+
+    law: InitialLaw
+    begin: float  # 0, or a moment later if the user's start is a point
+    first: float  # the first time that is served
+    end: float
+    start_error: float  # the L1 error that comes from putting `law` in place of the user's start
+
+    @classmethod
+    def of(
+        cls,
+        generator: Generator,
+        law: InitialLaw,
+        end: float,
+        tol: float,
+        region: Callable[[Array], Array] | None = None,
+    ) -> Self:
+        """Pose the problem for a user's start, which may be a point, or reach a little beyond the walls."""
+        begin = first = error = 0.0
+        cut = share_outside(law, generator.domain, region)
+        if isinstance(law, Gaussian) and law.singular:
+            first = end / 100
+            begin, law, error = spread_out(generator, law, first, tol / 20, region)
+        law = truncated(law, generator.domain)
+        generator = with_sticky_walls(generator, law.draw(256, np.random.default_rng(0)), end)
+        return cls(generator, law, begin, first, end, error + 2 * cut)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw the first points of a mesh-free method's paths. Refuse a start with a part that they miss."""
+        x, cover = self.law.draw(count, rng), self.law.cover(count, rng)
+        room = np.ptp(x, axis=0)
+        missed = ((cover < x.min(0) - room) | (cover > x.max(0) + room)).any(1)
+        if self.law.rarest_share * count < 10 and missed.mean() > 0.01:
+            raise NotConverged(
+                f"the part of the start near {self.generator.describe(cover[missed][0])} is too rare for the paths "
+                "to follow. Evolve it by itself, and add up the densities"
+            )
+        return x
+
+
+@dataclass(frozen=True)
+class ExitProblem(Problem):
+    """Find when and where paths from `law` first meet an absorbing wall, or a region.
+
+    `region` says which of some points lie in it. If it was given as text, the generator has it too, as a
+    `Target`, and only then can simulated paths tell how near to it they are.
+    """
+
+    law: InitialLaw
+    region: Callable[[Array], Array] | None
+
+    @classmethod
+    def of(cls, generator: Generator, law: InitialLaw, until: str | Callable[[Array], Any] | None) -> Self:
+        """Pose the problem for a user's start and condition, and refuse one that has no way out."""
+        if until is None:
+            if not generator.terms(Exit):
+                raise ModelError(
+                    f"nothing ends a path: make a wall absorbing, or give an until such as {generator.names[0]} > 1"
+                )
+            return cls(generator, law, None)
+        x = truncated(law, generator.domain).draw(4096, np.random.default_rng(0))
+        inside = observable(until, generator.names, generator, True, x[0])
+
+        def region(x: Array) -> Array:
+            return inside(generator.domain.wrap(x)) > 0
+
+        if (share := region(x).mean()) > OUTSIDE:
+            raise ModelError(f"{share:.1%} of the start lies in the region already. Move it outside")
+        return cls(
+            generator.plus(target_of(until, generator)) if isinstance(until, str) else generator, law, region
+        )
+
+    @property
+    def exits(self) -> tuple[str, ...]:
+        """The names of the ways out, in the order in which solutions count them."""
+        walls = (f"{wall.variable}.{SIDES[wall.side]}" for wall in self.generator.terms(AbsorbingWall))
+        return *walls, *["until"] * (self.region is not None)
+
+    @property
+    def can_be_simulated(self) -> bool:
+        return self.region is None or bool(self.generator.terms(Target))
+
+    @cached_property
+    def start(self) -> InitialLaw:
+        """The law, cut off at the walls."""
+        return truncated(self.law, self.generator.domain)
+
+    def initial_value(self, tol: float) -> InitialValueProblem:
+        """Return the problem for the density of the paths that have not yet ended."""
+        return InitialValueProblem.of(self.generator, self.law, np.inf, tol, self.region)

@@ -1,0 +1,110 @@
+"""The one driver of paths: a stochastic Runge-Kutta step, and a run of such steps.
+
+Its callers differ only in how they choose the step's length, and in what they keep.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import diffrax
+import jax
+import jax.numpy as jnp
+
+from probflux.model.generator import Generator
+from probflux.model.terms.term import Step, Term
+from probflux.numerics.arrays import Array
+
+
+class _Increment(diffrax.AbstractPath):
+    """A Brownian path over one unit of time, known by its increment and space-time Lévy area."""
+
+    increment: Array
+    area: Array
+    t0 = 0.0
+    t1 = 1.0
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True, use_levy: bool = False) -> Any:
+        if use_levy:
+            return diffrax.SpaceTimeLevyArea(dt=1.0, W=self.increment, H=self.area)
+        return self.increment
+
+
+class Stride(NamedTuple):
+    """What happened to one path over a run of steps."""
+
+    t: Array  # at the end
+    x: Array
+    starts: Array  # the time at which each step began
+    lengths: Array
+    crossings: Array  # (steps, exits): the chance that each step met each exit
+
+
+def drive(
+    generator: Generator,
+    step_size: Callable[[Array, Array], Array],
+    t: Array,
+    x: Array,
+    normals: Array,
+    heat: Array = 1.0,
+) -> Stride:
+    """Take a step of length `step_size(t, x)` for each row of `normals`, which has shape (steps, 2, m).
+
+    This is for one path, in compiled code. A path that meets an exit is mirrored back and goes on, so that
+    the caller may end it, or count its chance of survival.
+    """
+
+    def advance(state: tuple[Array, Array], normals: Array) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+        t, x = state
+        begun = Step(t, x, step_size(t, x), generator.diffusion.noise(t, x))
+        y = _step(generator, begun, normals.astype(float), heat)
+        return (t + begun.dt, generator.domain.fold(y)), (t, begun.dt, _crossings(generator, begun, y))
+
+    end, record = jax.lax.scan(advance, (t, x), normals)
+    return Stride(*end, *record)
+
+
+def normals_for(generator: Generator, seed: Array, steps: int, paths: int) -> Array:
+    """Draw the numbers that `drive` needs, in compiled code. The second axis runs over the paths."""
+    sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
+    return jax.random.normal(jax.random.key(seed), (steps, paths, 2, sources), jnp.float32)
+
+
+def _step(generator: Generator, step: Step, normals: Array, heat: Array) -> Array:
+    """Advance one point by the ShARK scheme, with D multiplied by `heat`, and let the other terms act on it.
+
+    The strong order is 1.5 for additive noise, 1 for commutative noise and 0.5 otherwise.
+    """
+    terms, diffusion, dt = generator.terms(Term), generator.diffusion, step.dt
+
+    def inside(s: Array, y: Array) -> tuple[Array, Array]:
+        """Return a time strictly inside the step, which may begin or end on a jump; and a valid place."""
+        y = generator.domain.fold(y)
+        for term in terms:
+            y = term.hold(step, y)
+        return step.t + jnp.clip(s, 1e-6, 1 - 1e-6) * dt, y
+
+    def drift(s: Array, y: Array, _: None) -> Array:
+        # diffrax's schemes are Stratonovich. The step is scaled to unit time, so that any units are safe.
+        now, y = inside(s, y)
+        return dt * (
+            generator.drift(now, y) + (diffusion.stratonovich - heat) * diffusion.induced_drift(now, y)
+        )
+
+    def noise(s: Array, y: Array, _: None) -> Array:
+        return diffusion.noise(*inside(s, y))
+
+    # The scale goes with the path, so that paths can share one noise matrix.
+    path = _Increment((heat * dt) ** 0.5 * normals[0], (heat * dt / 12) ** 0.5 * normals[1])
+    equation: Any = diffrax.MultiTerm(diffrax.ODETerm(drift), diffrax.ControlTerm(noise, path))
+    scheme = diffrax.ShARK() if diffusion.additive else diffrax.GeneralShARK()
+    y = scheme.step(equation, 0.0, 1.0, step.x, None, None, False)[0]
+    for term in terms:
+        y = term.move(step, y)
+    return y
+
+
+def _crossings(generator: Generator, step: Step, y: Array) -> Array:
+    """Return, for each exit, the chance that a Brownian bridge from the step's start to `y` met it."""
+    before, after = generator.clearances(step.x), generator.clearances(y)
+    variance = ((jax.jacfwd(generator.clearances)((step.x + y) / 2) @ step.noise) ** 2).sum(1) * step.dt
+    return jnp.where(after > 0, jnp.exp(-2 * jnp.abs(before) * after / (variance + 1e-300)), 1.0)

@@ -1,0 +1,55 @@
+"""Sample paths at even times, for `SDE.simulate`."""
+
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from probflux.arguments import require_seed, require_time
+from probflux.errors import ModelError, NotConverged
+from probflux.model.boundaries import with_sticky_walls
+from probflux.model.checks import require_finite
+from probflux.model.generator import Generator
+from probflux.model.initial import InitialLaw
+from probflux.model.start import truncated
+from probflux.model.stop_times import StopTimes
+from probflux.numerics.arrays import Array
+from probflux.simulation.degeneracy import TINY
+from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
+
+MOST_NUMBERS = 10**8
+MOST_STRIDES = 10**6
+
+
+class Paths(NamedTuple):
+    t: Array
+    x: Array
+
+
+def sample_paths(
+    generator: Generator, law: InitialLaw, t_end: float, paths: int, times: int, seed: int
+) -> Paths:
+    require_time(t_end)
+    if not (isinstance(paths, Integral) and isinstance(times, Integral) and paths > 0 and times > 1):
+        raise ModelError("paths must be a whole number from 1 up, and times one from 2 up")
+    if paths * times * generator.dim > MOST_NUMBERS:
+        raise ModelError(f"paths × times × variables may be at most {MOST_NUMBERS:,}")
+    rng, t = np.random.default_rng(require_seed(seed)), np.linspace(0, t_end, times)
+    # The step is found from the cloud's spread, which takes a full ensemble.
+    x = truncated(law, generator.domain).draw(max(paths, PATHS), rng)
+    require_finite(generator, x)
+    generator, stops = with_sticky_walls(generator, x, t_end), StopTimes(generator, t_end)
+    ensemble, strides, rows = Ensemble.at(x, TINY, COURANT / 4), 0, [x[:paths]]
+    luck = rng.random(paths)
+    for until in t[1:]:
+        while ensemble.clock.min() < until - 1e-9 * t[1]:
+            longest = min(float(ensemble.shared_step), t[1] / STRIDE)
+            ensemble = ensemble._replace(
+                own_step=np.minimum(ensemble.own_step, longest), shared_step=np.asarray(longest)
+            )
+            stop = stops.next(ensemble.clock.min() + 1e-12 * t[1], until, ensemble.x)
+            ensemble, strides = ensemble.advance(generator, rng, until=stop), strides + 1
+            if strides > MOST_STRIDES or ensemble.own_step.min() < 1e-14 * ensemble.clock.min():
+                raise NotConverged(f"paths escape to infinity, or need too many steps, near t = {until:.3g}")
+        rows.append(np.where((ensemble.survival[:paths] > luck)[:, None], ensemble.x[:paths], np.nan))
+    return Paths(t, np.stack(rows, 1))

@@ -1,0 +1,41 @@
+"""Trying a model out on a few short paths, for `probflux check`."""
+
+import numpy as np
+
+from probflux.model.boundaries import require_no_bounce
+from probflux.model.checks import (
+    MOST_AXES,
+    require_continuous_noise,
+    require_finite,
+    require_precision,
+    require_smooth,
+)
+from probflux.model.features import boxes_between, find_features
+from probflux.model.generator import Generator
+from probflux.model.initial import InitialLaw
+from probflux.numerics.calls import float64
+from probflux.simulation.burn_in import origin_of
+from probflux.simulation.degeneracy import TINY
+from probflux.simulation.ensemble import COURANT, PATHS, Ensemble
+
+STRIDES = 80
+
+
+@float64
+def try_out(generator: Generator, law: InitialLaw | None) -> None:
+    """Raise what a solve would raise about the model itself."""
+    rng = np.random.default_rng(0)
+    x = law.draw(PATHS, rng) if law else origin_of(generator)[0]
+    x = generator.domain.fold(x + TINY * rng.standard_normal((PATHS, generator.dim)))
+    require_finite(generator, x)
+    x = Ensemble.at(x, TINY, COURANT).advance(generator, rng, STRIDES).x
+    # Paths are turned back where the model is not finite, so look a little beyond them.
+    x = generator.domain.fold(x + 0.3 * (x - np.median(x, 0)))
+    require_finite(generator, x)
+    require_no_bounce(generator, x)
+    if generator.dim > MOST_AXES:
+        require_smooth(generator, x)
+    else:  # the grid takes a drift that jumps
+        boxes = boxes_between(*np.linspace(x.min(0), x.max(0), 17).T, np.zeros(1))
+        require_continuous_noise(generator, find_features(generator, *boxes, x.std(0) + TINY))
+    require_precision(generator, x)

@@ -1,0 +1,1 @@
+"""The methods, each in a folder of its own. `table.py` lists them, and `choice.py` chooses."""

@@ -1,0 +1,78 @@
+"""Choosing the solvers for a problem, and running them until one is good enough."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from probflux.errors import ModelError, NotConverged, unknown
+from probflux.problems import Problem
+from probflux.solvers.report import BELIEVABLE
+from probflux.solvers.solver import HOPELESS, Context, NotApplicable, Solution, Solver
+from probflux.solvers.table import SOLVERS
+
+SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
+
+
+class Answer(NamedTuple):
+    """A solution, and the solver that found it."""
+
+    solver: Solver
+    solution: Solution
+
+
+def named(kind: type[Problem], method: Any, table: Sequence[Solver] = SOLVERS) -> list[Solver]:
+    """Return the solvers for one kind of problem that `method` names: one of them, or all for "auto"."""
+    solvers = {solver.name: solver for solver in table if kind in solver.methods}
+    if not isinstance(method, str) or method not in ("auto", *solvers):
+        raise ModelError(unknown("method", method, ["auto", *solvers]))
+    return [solver for name, solver in solvers.items() if method in ("auto", name)]
+
+
+def choose(problem: Problem, method: str, table: Sequence[Solver] = SOLVERS) -> list[Solver]:
+    """Return the solvers to try on a problem, in order. If none serves it, say why not."""
+    chosen, reasons = [], []
+    for solver in named(type(problem), method, table):
+        own = solver.methods[type(problem)]
+        if objection := own.objection(problem):
+            reasons.append(f"the {solver.name} method {objection}")
+        elif method != "auto" or own.automatic(problem):
+            chosen.append(solver)
+    if not chosen:
+        raise ModelError("; ".join(reasons) + '. Use method="auto"' * (method != "auto"))
+    return chosen
+
+
+def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[Solver], Context]) -> Answer:
+    """Run the solvers in turn, until one is safely under `tol` or time is up, and return the best answer."""
+    best, misses = None, list[Exception]()
+    for solver in solvers:
+        method, context = solver.methods[type(problem)], context_for(solver)
+        budget, enough = context.budget, max(SAFE * context.tol, method.finest(problem))
+        if best and best.solution.agrees and best.solution.error <= enough:
+            continue
+        try:
+            with budget.enforced(), budget.limited(1 if solver is solvers[-1] else method.share):
+                found = Answer(solver, method.solve(problem, context))
+                best = _better(best, found) if best else found
+        except (NotConverged, ModelError) as miss:
+            first = not best and all(isinstance(other, NotApplicable) for other in misses)
+            if isinstance(miss, ModelError) and first:
+                raise
+            misses.append(miss)
+        if not budget.on_time() and (best or not isinstance(misses[-1], NotApplicable)):
+            break
+    if best is None:
+        raise min(misses, key=lambda miss: isinstance(miss, NotApplicable))
+    return best
+
+
+def _better(one: Answer, other: Answer) -> Answer:
+    """Choose between two answers. If both look sound but they differ, that counts as error."""
+
+    def rank(answer: Answer) -> tuple[bool, bool, float]:
+        return answer.solution.error >= HOPELESS, not answer.solution.agrees, answer.solution.error
+
+    (solver, best), (_, rest) = sorted((one, other), key=rank)
+    sound = rest.agrees and rest.error < BELIEVABLE
+    if sound and (gap := best.value.distance(rest.value)) > 2 * (best.error + rest.error):
+        best = best.with_errors(methods=gap)
+    return Answer(solver, best)

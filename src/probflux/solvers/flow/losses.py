@@ -1,0 +1,142 @@
+"""The trajectory-wise loss: as residuals with their Jacobian, and as a number with an adjoint gradient."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from probflux.model.generator import Generator
+from probflux.numerics.arrays import Array, inverse_and_log_det
+from probflux.numerics.compilation import compiled
+from probflux.numerics.jacobian import Jacobian
+from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
+from probflux.solvers.flow.velocity import VelocityNetwork
+from probflux.solvers.meshfree.window import EDGE
+
+GROUP = 32  # particles that share their nodes in time
+
+
+def jittered(rng: np.random.Generator, steps: int = STEPS) -> Array:
+    """Nodes over a window. Fixed ones would let the network do as it likes between them."""
+    return EDGE * np.r_[-1, 2 * (np.arange(steps - 1) + rng.random(steps - 1)) / (steps - 1) - 1, 1]
+
+
+def scaled_defects(flow_map: FlowMap, generator: Generator, s: Array, state: State) -> list[Array]:
+    """δ and its derivatives, in units of the density's own width."""
+    widths, scaled = flow_map.widths(s), []
+    for defect in flow_map.defects(generator, s, state):
+        for axis in range(defect.ndim):
+            defect = defect * jnp.expand_dims(widths if axis else 1 / widths, range(1, defect.ndim - axis))
+        scaled.append(defect)
+    return scaled
+
+
+@dataclass
+class Trajectories:
+    """A batch for Gauss-Newton. Derivatives of δ are seen along random directions, to save rows."""
+
+    flow_map: FlowMap
+    generator: Generator
+    groups: list[tuple[Array, State, Array]]  # nodes, first states, and those directions
+    _linearised: dict[int, list[Array]] = field(default_factory=dict)
+
+    def residuals(self, network: VelocityNetwork) -> Array:
+        flow_map = replace(self.flow_map, network=network)
+        return np.concatenate(
+            [np.ravel(_residuals(flow_map, self.generator, *group)) for group in self.groups]
+        )
+
+    def jacobian(self, network: VelocityNetwork) -> Jacobian:
+        return Jacobian.of(lambda rows: rows, self._rows(network)[0])
+
+    def metric(self, network: VelocityNetwork) -> Jacobian:
+        """Steps are damped by how far they move the velocity."""
+        return Jacobian.of(lambda rows: rows, self._rows(network)[1])
+
+    def _rows(self, network: VelocityNetwork) -> list[Array]:
+        if id(network) not in self._linearised:
+            flow_map = replace(self.flow_map, network=network)
+            parts = zip(*(_jacobians(flow_map, self.generator, *group) for group in self.groups), strict=True)
+            self._linearised = {id(network): [np.concatenate(rows) for rows in parts]}
+        return self._linearised[id(network)]
+
+
+def _residual(flow_map: FlowMap, generator: Generator, s: Array, state: State, directions: Array) -> Array:
+    own, *higher = scaled_defects(flow_map, generator, s, state)
+    return own + directions @ ravel_pytree(higher)[0] if higher else own
+
+
+@compiled
+def _residuals(
+    flow_map: FlowMap, generator: Generator, nodes: Array, states: State, directions: Array
+) -> Array:
+    def along(state: State, directions: Array) -> Array:
+        return jax.vmap(partial(_residual, flow_map, generator))(
+            nodes, flow_map.carried(nodes, state), directions
+        )
+
+    return jax.vmap(along, out_axes=1)(states, directions)
+
+
+@compiled
+def _jacobians(
+    flow_map: FlowMap, generator: Generator, nodes: Array, states: State, directions: Array
+) -> tuple[Array, Array]:
+    """∂δ/∂θ in all, and at a fixed state. The state's sensitivity follows the trapezoidal rule."""
+    theta, network_of = ravel_pytree(flow_map.network)
+
+    def along(state: State, directions: Array) -> tuple[Array, Array]:
+        size, state_of = sum(part.size for part in state), ravel_pytree(state)[1]
+
+        def both(s: Array, direction: Array, flat: Array, theta: Array) -> Array:
+            varied, state = replace(flow_map, network=network_of(theta)), state_of(flat)
+            rates = ravel_pytree(varied.rates(s, state))[0]
+            return jnp.concatenate([rates, _residual(varied, generator, s, state, direction)])
+
+        def step(carry: tuple[Array, Array], node: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+            (sensitivity, rate), (span, s, direction, state) = carry, node
+            by_state, by_theta = jax.jacrev(partial(both, s, direction), (0, 1))(
+                ravel_pytree(state)[0], theta
+            )
+            implicit = inverse_and_log_det(jnp.eye(size) - span / 2 * by_state[:size])[0]
+            sensitivity = implicit @ (sensitivity + span / 2 * (rate + by_theta[:size]))
+            total = by_state @ sensitivity + by_theta
+            return (sensitivity, total[:size]), (total[size:], by_theta[size:])
+
+        none, spans = jnp.zeros((size, len(theta))), jnp.diff(nodes, prepend=nodes[:1])
+        return jax.lax.scan(step, (none, none), (spans, nodes, directions, flow_map.carried(nodes, state)))[1]
+
+    return tuple(rows.reshape(-1, len(theta)) for rows in jax.vmap(along, out_axes=1)(states, directions))  # type: ignore[return-value]
+
+
+def trajectory_loss(
+    flow_map: FlowMap, generator: Generator, state: State, adjoint: Any = None, steps: int = STEPS
+) -> Array:
+    """R(f; x₀), the integral of the squared Sobolev norm of δ along one trajectory (equation 20).
+
+    Its gradient comes from the adjoint equation, solved backwards: no step is stored.
+    """
+
+    def rates(s: Array, carry: tuple[State, Array], network: VelocityNetwork) -> tuple[State, Array]:
+        varied = replace(flow_map, network=network)
+        return varied.rates(s, carry[0]), sum(
+            (d**2).sum() for d in scaled_defects(varied, generator, s, carry[0])
+        )
+
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(rates),  # type: ignore[arg-type]
+        diffrax.Bosh3(),
+        -EDGE,
+        EDGE,
+        2 * EDGE / steps,
+        (state, jnp.zeros(())),
+        flow_map.network,
+        adjoint=adjoint or diffrax.BacksolveAdjoint(),
+        max_steps=steps + 1,
+    )
+    return solution.ys[1][0]  # type: ignore[index]

@@ -1,0 +1,1 @@
+"""The grid method: finite volumes in one and two variables, on cells that adapt to the density."""

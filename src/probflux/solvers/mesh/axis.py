@@ -1,0 +1,160 @@
+"""Cells along one axis, and the polynomial stencils that turn values at their centres into others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, STICKY
+from probflux.numerics.arrays import Array, lattice
+
+REACH = 3  # nodes on each side of a face: fifth order upwind, and sixth for derivatives
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Stencils shrink towards the ends and stay centred, since one-sided ones can be unstable.
+
+    The cell at a sticky end holds the paths that have died out. Its neighbours see it as an absorbing wall.
+    """
+
+    faces: Array
+    ends: tuple[str, ...]
+
+    @cached_property
+    def centres(self) -> Array:
+        return (self.faces[1:] + self.faces[:-1]) / 2
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.diff(self.faces)
+
+    def __len__(self) -> int:
+        return len(self.widths)
+
+    @cached_property
+    def living(self) -> slice:
+        """The cells that are not at a sticky end."""
+        return slice(int(self.ends[0] == STICKY), len(self) - (self.ends[1] == STICKY))
+
+    @cached_property
+    def interior(self) -> "Axis":
+        """The axis of the living cells."""
+        ends = tuple(REFLECTING if end == STICKY else end for end in self.ends)
+        return Axis(self.faces[self.living.start : self.living.stop + 1], ends)
+
+    def padded(self, count: int) -> tuple[Array, Array]:
+        """The centres and their cells, with `count` more at each end of a periodic axis."""
+        count *= self.ends[0] == PERIODIC
+        turns, cells = np.divmod(np.arange(-count, len(self) + count), len(self))
+        return self.centres[cells] + turns * np.ptp(self.faces), cells
+
+    def cells_of(self, x: Array) -> Array:
+        """The nearest to each value."""
+        return np.clip(np.searchsorted(self.faces, x) - 1, 0, len(self) - 1)
+
+    def at_faces(self, reach: int) -> tuple[Array, Array, Array]:
+        """Matrices for the value seen from the left, the value seen from the right, and the slope."""
+        nodes, _, offset = self._nodes
+        after = np.arange(len(self) + 1) + offset
+        half = np.minimum(reach, np.minimum(after, len(nodes) - after))
+        first, fewer = after - half, np.maximum(2 * half - 1, 0)
+        return (
+            self._stencil(self.faces, first, fewer, 0),
+            self._stencil(self.faces, first + 1, fewer, 0),
+            self._stencil(self.faces, first, 2 * half, 1),
+        )
+
+    @cached_property
+    def slope(self) -> Array:
+        """At the centres."""
+        nodes, _, offset = self._nodes
+        own = np.arange(len(self)) + offset
+        half = np.clip(np.minimum(own, len(nodes) - 1 - own), 1, 2)
+        return self._stencil(self.centres, np.clip(own - half, 0, len(nodes) - 3), 2 * half + 1, 1)
+
+    @cached_property
+    def integral(self) -> Array:
+        """Over each cell."""
+        own, half = np.arange(len(self)), np.ones(len(self), int)
+        half[[0, self.living.start, self.living.stop - 1, -1]] = self.ends[0] == PERIODIC
+        bend = self._stencil(self.centres, own + self._nodes[2] - half, 2 * half + 1, 2)
+        return sparse.diags_array(self.widths) + sparse.diags_array(self.widths**3 / 24) @ bend
+
+    def interpolation(self, x: Array) -> Array:
+        """To any points. Those beyond the ends get zero."""
+        nodes = self._nodes[0]
+        inside = (self.faces[0] <= x) & (x <= self.faces[-1])
+        x = np.clip(x, nodes[0], nodes[-1])
+        after = np.clip(np.searchsorted(nodes, x), 1, len(nodes) - 1)
+        half = np.minimum(REACH, np.minimum(after, len(nodes) - after))
+        return self._stencil(x, after - half, 2 * half * inside, 0)
+
+    def onto(self, other: "Axis") -> Array:
+        """The matrix that takes values to another axis's cells. What has died out keeps its mass."""
+        if STICKY not in (*self.ends, *other.ends):
+            return self.interpolation(other.centres)
+        matrix, x = sparse.lil_array((len(other), len(self))), other.interior.centres
+        ends = np.where(np.array(self.ends) == STICKY, self.interior.faces[[0, -1]], [-np.inf, np.inf])
+        matrix[other.living, self.living] = self.interior.interpolation(np.clip(x, *ends))
+        for end, next_to in ((0, 1), (-1, -2)):
+            if self.ends[end] == other.ends[end] == STICKY:
+                share = self.widths[end] / other.widths[end]
+                matrix[end, end], matrix[end, next_to] = share, 1 - share
+        return matrix.tocsr()
+
+    @cached_property
+    def _nodes(self) -> tuple[Array, Array, int]:
+        """Where values are known, the cell of each (−1 for a wall's zero), and the place of cell 0."""
+        if self.ends[0] == PERIODIC:
+            return *self.padded(REACH), REACH
+        kept = slice(int(self.ends[0] != ABSORBING), len(self) + 1 + (self.ends[1] == ABSORBING))
+        nodes, cells = np.r_[self.faces[0], self.centres, self.faces[-1]], np.r_[-1, : len(self), -1]
+        for cell, wall in ((1, 0), (-2, -1)):
+            if self.ends[wall] == STICKY:
+                nodes[cell], cells[cell] = nodes[wall], -1
+        return nodes[kept], cells[kept], 1 - kept.start
+
+    def _stencil(self, x: Array, first: Array, count: Array, derivative: int) -> Array:
+        nodes, cells, _ = self._nodes
+        entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
+        for size in np.unique(count[count > derivative]):
+            rows = np.flatnonzero(count == size)
+            used = first[rows, None] + np.arange(size)
+            weights, real = lagrange(nodes[used] - x[rows, None], derivative), cells[used] >= 0
+            entries.append((weights[real], rows[real.nonzero()[0]], cells[used][real]))
+        weights, *places = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_array((weights, tuple(places)), (len(x), len(self)))
+
+
+def lagrange(offsets: Array, derivative: int = 0) -> Array:
+    """For each row of nodes, the weights that give a derivative (up to the second) at 0."""
+    scale, size = np.abs(offsets).max(1, keepdims=True) + 1e-300, offsets.shape[1]
+    powers = (offsets / scale)[:, None, :] ** np.arange(size)[:, None]
+    return np.linalg.solve(powers, max(1, derivative) * np.eye(size)[derivative]) / scale**derivative
+
+
+def halved(faces: Array) -> Array:
+    """The faces, with another in the middle of each cell."""
+    return np.interp(np.arange(2 * len(faces) - 1) / 2, np.arange(len(faces)), faces)
+
+
+def along(matrices: list[Array], values: Array) -> Array:
+    """Apply one matrix along each axis of `values`."""
+    for matrix in matrices:
+        values = (matrix @ values).T
+    return values
+
+
+Mesh = tuple[Axis, ...]
+Region = Callable[[Array], Array]  # whether each of some points lies in it
+
+
+def volumes(mesh: Mesh) -> Array:
+    return lattice([axis.widths for axis in mesh]).prod(1).reshape(list(map(len, mesh)))
+
+
+def transfer(values: Array, old: Mesh, new: Mesh) -> Array:
+    return along([a.onto(b) for a, b in zip(old, new, strict=True)], values)

@@ -1,0 +1,1 @@
+"""What the score, flow and moments solvers share: coordinates, time windows and training."""

@@ -1,0 +1,36 @@
+"""Building blocks of the networks of both the score method and the flow method."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.numerics.arrays import Array
+
+Layer = tuple[Array, Array]  # weights (out, in) and biases (out,)
+
+
+Activation = Callable[[Array], Array]
+ACTIVATIONS: dict[str, Activation] = {
+    "multiquadric": lambda t: jnp.sqrt(1 + t * t),
+    "silu": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
+
+
+def through_layers(h: Array, layers: Sequence[Layer], activation: str) -> Array:
+    for weights, biases in layers:
+        h = ACTIVATIONS[activation](weights @ h + biases)
+    return h
+
+
+def random_layer(size: int, inputs: int, rng: np.random.Generator) -> Layer:
+    return rng.standard_normal((size, inputs)) / np.sqrt(inputs), rng.standard_normal(size)
+
+
+def legendre(x: Array, count: int) -> Array:
+    values = [jnp.ones_like(x), x]
+    for n in range(1, count - 1):
+        values.append(((2 * n + 1) * x * values[-1] - n * values[-2]) / (n + 1))
+    return jnp.stack(values)

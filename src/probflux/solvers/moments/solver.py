@@ -1,0 +1,28 @@
+"""The moments method's line in the table of solvers: what it serves, and how its solutions are saved."""
+
+from probflux.model.checks import MOST_AXES
+from probflux.model.initial import is_of_gaussians
+from probflux.numerics.codec import Codec
+from probflux.problems import InitialValueProblem
+from probflux.solvers.moments import evolve
+from probflux.solvers.moments.evolution import GaussianEvolution
+from probflux.solvers.solver import Method, Solver
+
+
+def _gaussian_start(problem: InitialValueProblem) -> str | None:
+    return None if is_of_gaussians(problem.law) else "needs a start made of Gaussians, or a point"
+
+
+MOMENTS = Solver(
+    "moments",
+    "parameters",
+    {
+        InitialValueProblem: Method(
+            evolve.solve,
+            requirement=_gaussian_start,
+            automatic=lambda problem: problem.generator.dim > MOST_AXES,
+            share=0.5,  # it is exact only for a linear model, so the score method often follows
+        )
+    },
+    (Codec("gaussian_evolution", GaussianEvolution, "weights", "times", "moments", "rates"),),
+)

@@ -1,0 +1,1 @@
+"""The quadrature method: the steady density of one variable, from its formula."""

@@ -1,0 +1,83 @@
+"""What a solve did, and how good its result is."""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+from probflux.model.terms.diffusion import CALCULI
+from probflux.numerics.error_budget import ErrorBudget
+
+BELIEVABLE = 0.1  # the largest error for which the estimates' linear theory is trusted, short of convergence
+
+
+@dataclass(frozen=True)
+class Check:
+    """The largest differences between a result and fresh simulation, over the variables."""
+
+    variable: str  # whose marginal differs most
+    marginals: float  # between distribution functions
+    means: float  # in standard deviations
+    spreads: float  # the logarithm of the ratio of standard deviations
+    allowed: float  # for marginals; means and spreads may differ by three times as much
+
+    @property
+    def passed(self) -> bool:
+        return max(self.marginals, self.means / 3, self.spreads / 3) <= self.allowed
+
+    def __str__(self) -> str:
+        return (
+            f"marginals differ by {self.marginals:.1%} (in {self.variable}; {self.allowed:.0%} allowed), "
+            f"means by {self.means:.2f} sd, sds by {self.spreads:.1%}"
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    method: str
+    calculus: str
+    converged: bool
+    error: float  # estimated, in the sense of `tol`
+    tol: float
+    error_parts: dict[str, float]
+    size: int
+    unit: str  # of `size`: parameters, cells or paths
+    steps: int  # of the optimiser, in time, or of refinement
+    seconds: float
+    seed: int
+    versions: dict[str, str]
+    potential: float | None = None  # the flow method's self-consistency potential R, which is no bound
+    check: Check | None = None
+    failure: str = ""  # why the solve did not converge, and what to try
+
+    @property
+    def unreliable(self) -> bool:
+        """Whether the error estimate itself can't be believed, so that nothing may be built on it."""
+        disagrees = self.check is not None and not self.check.passed
+        return not self.converged and (disagrees or self.error > BELIEVABLE)
+
+    @property
+    def believed_error(self) -> float:
+        """The error that bars may be built on: infinite if the estimate is unreliable."""
+        return inf if self.unreliable else self.error
+
+    def with_parts(self, sizes: dict[str, float]) -> "Report":
+        """The report on a result that has more sources of error. Those of one name add in squares."""
+        parts = ErrorBudget(**self.error_parts).plus(**sizes)
+        if self.converged and parts.total > self.tol:
+            part = ErrorBudget(**sizes).largest
+            failure = f"the part called {part} takes the error over tol. Solve with a smaller tol"
+            self = replace(self, converged=False, failure=failure)
+        return replace(self, error=parts.total, error_parts=dict(parts))
+
+    def __str__(self) -> str:
+        verdict = "converged" if self.converged else "NOT CONVERGED"
+        parts = ", ".join(f"{name} {size:.2g}" for name, size in self.error_parts.items())
+        lines = [
+            f"{verdict}: estimated error {self.error:.2g}, tol {self.tol:g} ({parts})",
+            f"{CALCULI[self.calculus]} calculus; method {self.method}, {self.size:,} {self.unit}, "
+            f"{self.steps:,} steps, {self.seconds:.0f} s, seed {self.seed}",
+        ]
+        if self.potential is not None:
+            lines.append(f"self-consistency potential R = {self.potential:.2g}")
+        if self.check:
+            lines.append(f"{'agrees' if self.check.passed else 'DISAGREES'} with simulation: {self.check}")
+        return "\n".join(filter(None, [*lines, self.failure]))

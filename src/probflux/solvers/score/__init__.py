@@ -1,0 +1,1 @@
+"""The score method: a network for log p, fitted to the Fokker-Planck equation divided by p."""

@@ -1,0 +1,1 @@
+"""How a fitted network becomes a normalised density that can be sampled."""

@@ -1,0 +1,57 @@
+"""The normalising constant of a fit: over the whole space, or over a box in the paper's two ways."""
+
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+from scipy.special import logsumexp
+
+from probflux.numerics.arrays import Array
+from probflux.numerics.chunks import CHUNK
+from probflux.numerics.compilation import compiled
+from probflux.solvers.score.networks.paper import TensorProduct
+
+MOST_POINTS = 2**23
+PIECES, ORDER = 10, 16  # of the quadrature on each axis
+
+
+def by_importance(
+    logpdf: Callable[[Array], Array],
+    draws: Iterator[tuple[Array, Array]],
+    precision: float,
+    on_time: Callable[[], bool] = lambda: True,
+) -> tuple[float, float]:
+    """log ∫exp(logpdf) over the whole space, and its standard error, brought under `precision`.
+
+    `draws` are points with their log-density, in independent blocks of CHUNK.
+    """
+    blocks: list[float] = []
+    while True:
+        x, log_proposal = next(draws)
+        blocks.extend(logsumexp((logpdf(x) - log_proposal).reshape(-1, CHUNK), 1) - np.log(CHUNK))
+        total = logsumexp(blocks) - np.log(len(blocks))
+        error = np.exp(blocks - total).std() / np.sqrt(len(blocks) - 1)
+        if not error > precision or len(blocks) * CHUNK >= MOST_POINTS or not on_time():
+            return float(total), float(error)
+
+
+def by_uniform_points(
+    logpdf: Callable[[Array], Array], lower: Array, upper: Array, count: int, rng: np.random.Generator
+) -> float:
+    """log ∫exp(logpdf) over a box, by plain Monte Carlo (the paper's equation 9)."""
+    logs = logpdf(rng.uniform(lower, upper, (count, len(lower))))
+    return float(logsumexp(logs) - np.log(count) + np.log(upper - lower).sum())
+
+
+def by_quadrature(network: TensorProduct, lower: Array, upper: Array) -> float:
+    """log ∫exp(network) over a box, as products of piecewise Gauss-Legendre sums (the paper's Theorem 2)."""
+    nodes, weights = np.polynomial.legendre.leggauss(ORDER)
+    fractions = ((np.arange(PIECES)[:, None] + (nodes + 1) / 2) / PIECES).ravel()
+    factors = np.asarray(_log_factors(network, lower + fractions[:, None] * (upper - lower)))
+    means = logsumexp(factors + np.log(np.tile(weights, PIECES) / (2 * PIECES))[:, None, None], 0)
+    return float(logsumexp(means.sum(0)) + np.log(upper - lower).sum())
+
+
+@compiled
+def _log_factors(network: TensorProduct, z: Array) -> Array:
+    return jax.vmap(network.log_factors)(z)

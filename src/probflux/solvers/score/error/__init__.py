@@ -1,0 +1,1 @@
+"""Estimates of the error of a steady fit, made without knowing the true density."""

@@ -1,0 +1,1 @@
+"""The least-squares problems that the score method poses, for steady states and for windows of time."""

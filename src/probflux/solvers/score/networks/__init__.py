@@ -1,0 +1,1 @@
+"""Families of log-densities, each of which can give its own derivatives."""

@@ -1,0 +1,136 @@
+"""Log-densities over a window, which equal the given start exactly at its beginning."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.model.initial import InitialLaw
+from probflux.numerics.arrays import Array
+from probflux.numerics.frame import Frame
+from probflux.solvers.meshfree.chart import Chart
+from probflux.solvers.meshfree.layers import Layer, legendre
+from probflux.solvers.meshfree.window import EDGE
+from probflux.solvers.score.networks.adaptive import AdaptiveNetwork, linear_terms, polynomials
+from probflux.solvers.score.networks.base import Growing, Network, SumNetwork
+
+DEGREE = 3  # in time, of the separable terms
+
+
+class InitialNetwork(Network):
+    """An initial law, as a function of z."""
+
+    law: InitialLaw
+    chart: Chart
+    frame: Frame
+
+    def __call__(self, z: Array) -> Array:
+        chart = self.chart
+        x = chart.unwarp(chart.project(self.frame.from_frame(z)))
+        known = chart.log_slopes(x).sum() + chart.log_fading(x, 0.02)
+        return self.law.log_density(x) - known + chart.log_volume(self.frame)
+
+
+class FixedTimeNetwork(Network):
+    """A network of y = (z, s), at one s."""
+
+    network: Network
+    s: Array
+
+    def __call__(self, z: Array) -> Array:
+        return self.network(jnp.append(z, self.s))
+
+    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+        score, laplacian = self.network.derivatives(jnp.append(z, self.s), jnp.pad(diffusion, (0, 1)))
+        return score[:-1], laplacian
+
+
+class Separable(Network):
+    """A network of z that is linear in its parameters, each of which is a polynomial in s; plus one more.
+
+    A quadratic whose coefficients change in time would cost a perceptron many units.
+    """
+
+    terms: Network  # each trainable leaf has a first axis of Legendre coefficients, from degree 1 up
+    levels: Array
+
+    def __call__(self, y: Array) -> Array:
+        return legendre(y[-1] / EDGE, len(self.levels)) @ self.levels + self._at(y[-1])(y[:-1])
+
+    def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
+        z, s = y[:-1], y[-1]
+        score, laplacian = self._at(s).derivatives(z, diffusion[:-1, :-1])
+        rate = jax.jvp(lambda s: self(jnp.append(z, s)), (s,), (jnp.ones(()),))[1]
+        return jnp.append(score, rate), laplacian
+
+    def _at(self, s: Array) -> Network:
+        factors = legendre(s / EDGE, DEGREE + 1)[1:]
+        return jax.tree.map(
+            lambda leaf, free: factors @ leaf if free else leaf, self.terms, self.terms.trainable()
+        )
+
+    def trainable(self) -> "Separable":
+        return Separable(self.terms.trainable(), True)
+
+
+class WindowNetwork(Growing):
+    """u = (1 − τ)·start(z) + τ·Σ terms(y), where τ goes from 0 to 1 over the window.
+
+    The start has no part in u at the end, so windows follow each other without the network getting deeper.
+    """
+
+    start: Network | None
+    change: SumNetwork  # its first term is the one that grows
+
+    @classmethod
+    def fresh(
+        cls, start: Network, y: Array, axes: Array, rng: np.random.Generator, quartic: bool = True
+    ) -> Self:
+        body = AdaptiveNetwork.standard_normal(y, axes, rng)
+        z, space = y[:, :-1], axes[:-1, :-1]
+        linear = SumNetwork((*linear_terms(z, space), *(polynomials(z, space) if quartic else ())))
+        stacked = jax.tree.map(
+            lambda leaf, free: np.zeros((DEGREE, len(leaf))) if free else leaf, linear, linear.trainable()
+        )
+        return cls(start, SumNetwork((body, Separable(stacked, np.zeros(2 * DEGREE)))))
+
+    def __call__(self, y: Array) -> Array:
+        share = (y[-1] / EDGE + 1) / 2
+        return share * self.change(y) + (0 if self.start is None else (1 - share) * self.start(y[:-1]))
+
+    def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
+        share, rise = (y[-1] / EDGE + 1) / 2, self.change(y)
+        score, laplacian = (share * part for part in self.change.derivatives(y, diffusion))
+        if self.start is not None:
+            own_score, own_laplacian = self.start.derivatives(y[:-1], diffusion[:-1, :-1])
+            score = score + (1 - share) * jnp.append(own_score, 0)
+            laplacian = laplacian + (1 - share) * own_laplacian
+            rise = rise - self.start(y[:-1])
+        return score.at[-1].add(rise / (2 * EDGE)), laplacian
+
+    def trainable(self) -> "WindowNetwork":
+        return WindowNetwork(jax.tree.map(lambda _: False, self.start), self.change.trainable())
+
+    @property
+    def end(self) -> Network:
+        return FixedTimeNetwork(self.change, np.asarray(EDGE))
+
+    @property
+    def ridge_layer(self) -> Layer:
+        return self._body.ridge_layer
+
+    def as_added(self, term: Network) -> Network:
+        return WindowNetwork(None, SumNetwork((term,)))
+
+    def grown(self, new_ridges: Layer, new_units: int, rng: np.random.Generator) -> Self:
+        return replace(
+            self, change=SumNetwork((self._body.grown(new_ridges, new_units, rng), *self.change.terms[1:]))
+        )
+
+    @property
+    def _body(self) -> Growing:
+        body = self.change.terms[0]
+        assert isinstance(body, Growing)
+        return body

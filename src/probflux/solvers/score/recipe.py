@@ -1,0 +1,102 @@
+"""The score-loss paper's own recipe: Adam on simulated points, and a constant over their box."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from probflux.errors import ModelError, unknown
+from probflux.model.terms.walls import ReflectingWall
+from probflux.numerics.adam import Adam
+from probflux.numerics.arrays import Array
+from probflux.numerics.budget import Budget
+from probflux.solvers.meshfree.operator import Coefficients
+from probflux.solvers.meshfree.training import Candidate
+from probflux.solvers.score.densities.network_fit import NetworkFit
+from probflux.solvers.score.densities.normalisation import by_quadrature, by_uniform_points
+from probflux.solvers.score.fits.steady import SteadyScoreFit
+from probflux.solvers.score.networks.base import CustomNetwork, Network
+from probflux.solvers.score.networks.paper import SoftplusNetwork, TensorNetwork, TensorProduct
+
+CONSTANTS = ("importance", "quadrature", "uniform")
+
+
+@dataclass(frozen=True)
+class PaperRecipe:
+    network: Any = None
+    optimizer: Adam | None = None
+    constant: str = "importance"
+    constant_points: int = 20_000
+
+    def __post_init__(self) -> None:
+        if self.constant not in CONSTANTS:
+            raise ModelError(unknown("constant", self.constant, CONSTANTS))
+        if not 0 < self.constant_points <= 10**7:
+            raise ModelError("constant_points must be from 1 to ten million")
+        if not isinstance(self.optimizer, Adam | None):
+            raise ModelError("optimizer must be an Adam(...), or left out for Gauss-Newton")
+        if self.constant == "quadrature" and not (isinstance(self.network, TensorNetwork) and self.optimizer):
+            raise ModelError('constant="quadrature" needs network=TensorNetwork(...) and optimizer=Adam(...)')
+
+    @property
+    def stated(self) -> bool:
+        return self.network is not None or self.optimizer is not None or self.constant != "importance"
+
+    def build(self, dim: int, rng: np.random.Generator) -> Network | None:
+        network = self.network
+        if network is None or isinstance(network, TensorNetwork | SoftplusNetwork):
+            return None if network is None else network.build(int(dim), rng)
+        has_weights = any(map(eqx.is_inexact_array, jax.tree.leaves(network)))
+        if not (isinstance(network, eqx.Module) and callable(network) and has_weights):
+            raise ModelError(
+                "network must be a TensorNetwork(), a SoftplusNetwork() or an equinox module with weights"
+            )
+        custom = CustomNetwork(
+            jax.tree.map(lambda a: np.asarray(a, float) if eqx.is_inexact_array(a) else a, network)
+        )
+        try:
+            eqx.filter_eval_shape(custom, np.zeros(dim))
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"the network must map a point of shape ({dim},) to one number: {error}"
+            ) from error
+        return custom
+
+
+def train_by_adam(
+    steady_fit: SteadyScoreFit, network: Network, adam: Adam, rng: np.random.Generator, budget: Budget
+) -> tuple[Candidate, int]:
+    if steady_fit.operator.generator.terms(ReflectingWall):
+        raise ModelError("the paper's recipe has no term for walls: leave optimizer out")
+    points = steady_fit.training.take(rng.permutation(steady_fit.typical)[: adam.points])
+    # Adam does not mind the loss's scale, but single precision does.
+    rate = np.abs(points.coefficients.diffusion).mean()
+    data = points.z, Coefficients(*(part / rate for part in points.coefficients))
+    network, steps = adam.minimise(network, _residuals, data, rng, budget)
+    budget.stage("checking")
+    return steady_fit.estimate_error(network, aim=2.0), steps  # judged as it is, uncorrected
+
+
+def box_constant(
+    steady_fit: SteadyScoreFit, fit: NetworkFit, recipe: PaperRecipe, rng: np.random.Generator
+) -> float:
+    """The log-constant over the smallest box that holds the simulated points."""
+    y = fit.chart.warp(steady_fit.cloud.points)
+    lower, upper = y.min(0), y.max(0)
+    if recipe.constant == "uniform":
+        return by_uniform_points(fit.logpdf, lower, upper, recipe.constant_points, rng)
+    if len(fit.chart.angles):
+        raise ModelError('constant="quadrature" does not serve periodic variables')
+    network, frame = fit.network.network, fit.frame
+    assert isinstance(network, TensorProduct)
+    return by_quadrature(network, frame.to_frame(lower), frame.to_frame(upper)) + fit.chart.log_volume(frame)
+
+
+def _residuals(network: Network, data: tuple[Array, Coefficients]) -> Array:
+    z, coefficients = data
+    diffusion = coefficients.diffusion[0] if len(coefficients.diffusion) == 1 else coefficients.diffusion
+    return coefficients.residual(
+        *jax.vmap(network.derivatives, (0, 0 if diffusion.ndim == 3 else None))(z, diffusion)
+    )

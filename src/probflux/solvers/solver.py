@@ -1,0 +1,110 @@
+"""What a solver is: the problems that it serves, what it is given, and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from probflux.errors import NotConverged
+from probflux.language.equations import MOST_VARIABLES
+from probflux.model.terms.diffusion import Diffusion
+from probflux.model.terms.drift import Drift
+from probflux.model.terms.term import Term
+from probflux.model.terms.walls import AbsorbingWall, PeriodicWall, ReflectingWall, StickyWall
+from probflux.numerics.budget import Budget
+from probflux.numerics.codec import Codec
+from probflux.numerics.deadline import OutOfTime
+from probflux.numerics.error_budget import ErrorBudget
+from probflux.problems import Problem
+from probflux.solvers.report import Check
+
+HOPELESS = 0.5  # an error at which a check against simulation has nothing to add
+OPEN_SPACE = frozenset[type[Term]]({Drift, Diffusion})
+WITH_WALLS = OPEN_SPACE | {ReflectingWall, StickyWall, AbsorbingWall, PeriodicWall}
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What a solver found. `value` is a `Distribution`, a `TransientSolution` or an `ExitSolution`."""
+
+    value: Any
+    errors: ErrorBudget
+    size: int  # in the solver's `unit`
+    steps: int
+    potential: float | None = None  # the flow method's self-consistency potential
+    check: Check | None = None
+    unchecked: bool = False  # time ran out before the check
+
+    @property
+    def error(self) -> float:
+        return self.errors.total
+
+    @property
+    def agrees(self) -> bool:
+        """Whether simulation has found nothing against it."""
+        return self.check is None or self.check.passed
+
+    def with_errors(self, **parts: float) -> "Solution":
+        """Return the solution with these parts of its error set."""
+        return replace(self, errors=self.errors.replacing(**parts))
+
+    def checked(self, check: Callable[[], Check | None], budget: Budget) -> "Solution":
+        """Add a check against simulation, unless the solution is too poor for one to say anything."""
+        budget.stage("checking against simulation")
+        try:
+            return replace(self, check=check() if self.error < HOPELESS else None)
+        except OutOfTime:
+            return replace(self, unchecked=True)
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that a solver is given besides its problem."""
+
+    tol: float
+    rng: np.random.Generator
+    budget: Budget
+    options: Any = None  # of the one solver that the user gave options for
+    earlier: Any = None  # the `value` of an earlier solution, which may serve as a first guess
+    # Saves a checkpoint if one is due. It is given a function, since making the solution takes time.
+    keep: Callable[[Callable[[], Solution]], None] = lambda _: None
+
+
+class NotApplicable(NotConverged):
+    """A solver found, once it had begun, that the model is not of its kind. Another may serve it."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a solver answers one kind of problem, and which problems of that kind it serves."""
+
+    solve: Callable[[Any, Context], Solution]
+    most_variables: int = MOST_VARIABLES
+    terms: frozenset[type[Term]] = OPEN_SPACE  # a generator with any other kind of term is refused
+    requirement: Callable[[Any], str | None] = lambda _: None  # says what else a problem lacks, if anything
+    # What method="auto" goes by.
+    automatic: Callable[[Any], bool] = lambda _: True  # whether it may try this on a problem
+    finest: Callable[[Any], float] = lambda _: 0.0  # an earlier error under which this is not worth trying
+    share: float = 1.0  # of the time left, if another solver may follow
+
+    def objection(self, problem: Problem) -> str | None:
+        """Say why this does not serve a problem, in words that follow the solver's name. None if it does."""
+        generator = problem.generator
+        if generator.dim > self.most_variables:
+            unit = "variable" + "s" * (self.most_variables > 1)
+            return f"takes up to {self.most_variables} {unit}, not {generator.dim}"
+        for term in generator.terms(Term):
+            if type(term) not in self.terms:
+                return f"does not serve {term.name}"
+        return self.requirement(problem)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """One line of the table of solvers. `name` is what users pass as `method`."""
+
+    name: str
+    unit: str  # in which the size of its solutions is counted
+    methods: Mapping[type[Problem], Method]
+    codecs: tuple[Codec, ...] = ()  # for the classes of its own that its solutions hold
