@@ -11,6 +11,7 @@ from probflux.arrays import Array
 from probflux.errors import ModelError
 
 COLOURS = "Blues"
+BANDS = 20  # of colour, in filled contours
 
 
 def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing: Any) -> tuple[Any, Array]:
@@ -53,7 +54,10 @@ def name_axes(panel: Any, across: str, up: str = "density") -> None:
 def draw(
     panel: Any, density: Any, names: Sequence[str], lines: Sequence[Array], nodes: int, **style: Any
 ) -> Any:
-    """A marginal on a panel: a curve of one variable, or filled contours of two."""
+    """Draw a marginal on a panel: a curve of one variable, or filled contours of two.
+
+    The contours' colours run from zero to the panel's own peak, which `add_share_bar` relies on.
+    """
     grid = np.stack(np.meshgrid(*lines), -1)
     heights = density.sketch(tuple(names), grid.reshape(-1, len(names)), nodes).reshape(grid.shape[:-1])
     name_axes(panel, *map(density.label, names))
@@ -61,9 +65,23 @@ def draw(
         [curve] = panel.plot(lines[0], heights, **style)
         panel.set_ylim(bottom=0, auto=None)
         return curve
-    filled = panel.contourf(*lines, heights, 20, vmin=0, cmap=COLOURS, **style)
+    peak = heights.max(where=np.isfinite(heights), initial=np.finfo(float).tiny)
+    filled = panel.contourf(*lines, heights, np.linspace(0, peak, BANDS + 1), cmap=COLOURS, **style)
     panel.set_facecolor(filled.get_facecolor()[0])  # beyond the lines there is next to no mass
     return filled
+
+
+def add_share_bar(figure: Any, **placement: Any) -> None:
+    """Add one colour bar for all the contours that `draw` has made, whose peaks and units may differ."""
+    from matplotlib.cm import ScalarMappable
+
+    figure.colorbar(
+        ScalarMappable(cmap=COLOURS),
+        boundaries=np.linspace(0, 1, BANDS + 1),
+        ticks=[0, 0.5, 1],
+        label="density, as a share\nof the panel's peak",
+        **placement,
+    )
 
 
 def in_turn(densities: Sequence[Any]) -> Iterator[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from probflux.errors import ModelError, unknown
 from probflux.results.figures import (
     COLOURS,
+    add_share_bar,
     common_lines,
     draw,
     figure_of,
@@ -25,12 +26,15 @@ MOST_PANELS = 12
 
 
 def density(p: Any, ax: Any) -> Any:
+    from matplotlib.ticker import MaxNLocator
+
     if len(p.names) > 2 and ax is None:
         return corner(p, p.names[:6])
     figure, [panel] = panels_for(max(1, len(p.names) - 1), p.caption(), ax)
     drawn = draw(panel, p, p.names, p.lines(241 if len(p.names) == 1 else 81), 1024 // len(p.names) ** 2)
     if len(p.names) == 2:
-        figure.colorbar(drawn, label="density").formatter.set_useMathText(True)
+        round_values = MaxNLocator(6, steps=[1, 2, 5, 10])
+        figure.colorbar(drawn, label="density", ticks=round_values).formatter.set_useMathText(True)
     return figure
 
 
@@ -39,6 +43,10 @@ def corner(p: Any, names: Sequence[str]) -> Any:
     shown = f"{count} of {len(p.names)} variables" * (count < len(p.names))
     figure, axes = figure_of(count, count, p.caption(shown), 1.5, sharex="col")
     for (row, column), panel in np.ndenumerate(axes):
+        if (row, column) == (0, count - 1) and count > 1:  # the empty corner holds the colour bar
+            panel.set_axis_off()
+            add_share_bar(figure, cax=panel.inset_axes([0.1, 0.8, 0.8, 0.1]), orientation="horizontal")
+            continue
         if column > row:
             panel.remove()
             continue
@@ -66,12 +74,15 @@ def landscape(p: Any, ax: Any) -> Any:
     lines = p.lines(241 if len(p.names) == 1 else 61)
     grid = np.stack(np.meshgrid(*lines), -1)
     heights = -np.log(p.sketch(p.names, grid.reshape(-1, len(lines)), 512) + 1e-300).reshape(grid.shape[:-1])
-    heights, label = np.minimum(heights - heights.min(), DEPTH), "−log p, above its least"
+    heights, label = heights - heights.min(), "−log p, above its least"
     if len(lines) == 1:
         panel.plot(lines[0], heights)
+        if heights.max() > DEPTH:
+            panel.set_ylim(-DEPTH / 20, DEPTH)
         name_axes(panel, p.label(p.names[0]), label)
         return figure
-    figure.colorbar(panel.contourf(*lines, heights, np.linspace(0, DEPTH, 21), cmap="viridis"), label=label)
+    filled = panel.contourf(*lines, heights, np.linspace(0, DEPTH, 21), cmap="viridis", extend="max")
+    figure.colorbar(filled, label=label, ticks=np.linspace(0, DEPTH, 6))
     name_axes(panel, *map(p.label, p.names))
     if p.sde and not p.given:
         current, cells = p.current(grid[::2, ::2]), np.ptp(lines, axis=1)
@@ -103,7 +114,11 @@ def panels(e: Any, names: Sequence[str], times: Sequence[float]) -> Any:
     figure, axes = panels_for(len(frames), e.caption(), None, sharex=True, sharey=len(names) == 2)
     for index, panel in enumerate(axes):
         _draw_frame(panel, frames, index, names)
-        panel.label_outer() if len(names) == 2 else None
+        panel.tick_params(labelbottom=True)  # the last row may be short, so every panel keeps its x axis
+        if len(names) == 2 and not panel.get_subplotspec().is_first_col():
+            panel.set_ylabel("")
+    if len(names) == 2:
+        add_share_bar(figure, ax=axes)
     return figure
 
 
