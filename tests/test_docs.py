@@ -12,7 +12,14 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 # The examples in hardware.md need worker processes or a cluster.
-RUNNABLE = ["README.md", "docs/tutorial.md", "docs/models.md", "docs/interface.md", "docs/methods.md"]
+RUNNABLE = [
+    "README.md",
+    "docs/tutorial.md",
+    "docs/models.md",
+    "docs/interface.md",
+    "docs/methods.md",
+    "docs/architecture.md",
+]
 
 EXAMPLE = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
 NUMBER = r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
