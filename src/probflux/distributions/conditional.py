@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 
 
 class Conditional(Distribution):
@@ -28,7 +28,7 @@ class Conditional(Distribution):
     def rough_tails(self) -> bool:
         return self.joint.rough_tails
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         return self.joint.log_density(jnp.concatenate([self.values, x])[self._order]) - self.log_marginal
 
     def logpdf(self, x: Array) -> Array:

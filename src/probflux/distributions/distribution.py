@@ -9,7 +9,7 @@ from probflux.distributions.averages import BLOCK, BLOCKS, Estimate, WeightedSam
 from probflux.model.domain import Domain, Face
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.sampling import sobol
 
 FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
@@ -83,7 +83,7 @@ class Distribution(InitialLaw):
         dim, ceiling = len(self.domain.ends), None
         kept = [np.zeros((0, dim))]
         while sum(map(len, kept)) < count:
-            x, weights = self._weighted(rng.uniform(1e-300, 1, (4 * BLOCK, dim + 1)))
+            x, weights = self._weighted(rng.uniform(TINY, 1, (4 * BLOCK, dim + 1)))
             if ceiling is None:
                 falling = np.sort(weights)[::-1]
                 above = falling.cumsum() - falling * np.arange(1, len(falling) + 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.distributions.distribution import Distribution, within_reach
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.mixture import GaussianMixture, log_mixture
 
 
@@ -23,7 +23,7 @@ class MixtureDensity(Distribution):
     def domain(self) -> Domain:
         return Domain.unbounded(self.mixture.means.shape[1])
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         return log_mixture(x[None], self.factors)[0]
 
     def logpdf(self, x: Array) -> Array:

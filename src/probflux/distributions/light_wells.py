@@ -9,7 +9,7 @@ from scipy.special import expit
 from probflux.distributions.distribution import Distribution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, AnyArray, Array
 from probflux.numerics.mixture import GaussianMixture
 from probflux.simulation.wells import LightWells
 
@@ -28,7 +28,7 @@ class DensityWithWells(Distribution):
     def domain(self) -> Domain:
         return self.main.domain
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         return jnp.logaddexp(
             self.main.log_density(x) + jnp.log1p(-self.share), self.wells.log_density(x) + jnp.log(self.share)
         )
@@ -74,7 +74,7 @@ def with_light_wells(shape: Distribution, wells: LightWells | None) -> tuple[Dis
     """Return a density with the wells added, if there are any, and the part of the error that they bring."""
     if wells is None:
         return shape, {}
-    shares = np.maximum(wells.shares, 1e-300)
+    shares = np.maximum(wells.shares, TINY)
     mixture = GaussianMixture(shares / shares.sum(), wells.places, wells.covariances)
     return DensityWithWells(shape, MixtureDensity.of(mixture), np.asarray(shares.sum())), {
         "wells": 2 * DOUBT * shares.sum()

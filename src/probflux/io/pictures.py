@@ -20,6 +20,7 @@ from probflux.io.figures import (
     set_ticks,
 )
 from probflux.io.files import replacing
+from probflux.numerics.arrays import TINY
 
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
 MOST_PANELS = 12
@@ -73,7 +74,7 @@ def landscape(p: Any, ax: Any) -> Any:
     figure, [panel] = panels_for(1, p.caption(), ax)
     lines = p.lines(241 if len(p.names) == 1 else 61)
     grid = np.stack(np.meshgrid(*lines), -1)
-    heights = -np.log(p.sketch(p.names, grid.reshape(-1, len(lines)), 512) + 1e-300).reshape(grid.shape[:-1])
+    heights = -np.log(p.sketch(p.names, grid.reshape(-1, len(lines)), 512) + TINY).reshape(grid.shape[:-1])
     heights, label = heights - heights.min(), "−log p, above its least"
     if len(lines) == 1:
         panel.plot(lines[0], heights)

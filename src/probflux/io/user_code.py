@@ -13,7 +13,7 @@ from probflux.model.domain import Domain
 from probflux.model.initial import Law, is_of_gaussians
 from probflux.model.terms.diffusion import CALCULI
 from probflux.model.terms.fields import field_at
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.sde import SDE
 from probflux.solvers.score.networks.base import CustomNetwork
 
@@ -113,7 +113,7 @@ class _Absent(eqx.Module):
 
     leaves: tuple[Array, ...]
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         raise ModelError(
             "this result was fitted with your own network: pass it again, as load(path, network=...)"
         )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.language.expression import Expression, evaluate, names_in
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 
 FEWEST = 5  # expressions that are worth gathering
 
@@ -22,7 +22,7 @@ class Vectors:
         self._vectors: list[Array] = []
         self._places: dict[str, tuple[int, int]] = {}
 
-    def add(self, names: Sequence[str], vector: Array) -> None:
+    def add(self, names: Sequence[str], vector: AnyArray) -> None:
         self._places |= {name: (len(self._vectors), i) for i, name in enumerate(names)}
         self._vectors.append(jnp.asarray(vector))
 
@@ -37,12 +37,12 @@ class Vectors:
             for rows, vector in self._groups([definitions[name] for name in names]):
                 self.add([names[row] for row in rows], vector)
 
-    def evaluate(self, expressions: Sequence[Expression]) -> Array:
+    def evaluate(self, expressions: Sequence[Expression]) -> AnyArray:
         rows, vectors = zip(*self._groups(expressions), strict=True)
         values, order = jnp.concatenate(vectors), np.argsort(np.concatenate(rows))
         return values if (np.diff(order) == 1).all() else values[order]
 
-    def _groups(self, expressions: Sequence[Expression]) -> Iterator[tuple[list[int], Array]]:
+    def _groups(self, expressions: Sequence[Expression]) -> Iterator[tuple[list[int], AnyArray]]:
         alike = defaultdict(list)
         for row, expression in enumerate(expressions):
             leaves: list[float] = []

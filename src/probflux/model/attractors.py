@@ -16,7 +16,7 @@ from probflux.model.coefficients import TRANSPORT
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.model.terms.walls import AbsorbingWall
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 
 FARTHEST = 1e9  # in units of the scale: how far the seeds lie
 NEARBY = 1e3
@@ -154,7 +154,7 @@ class _Flow:
         step, heading = np.zeros(len(x)), 0 * x
         for count in range(3 * WINDOW):
             slope, drift = self.at(x)
-            step = step if count else 0.05 / (np.abs(slope).max((1, 2)) + np.abs(drift).max(1) + 1e-300)
+            step = step if count else 0.05 / (np.abs(slope).max((1, 2)) + np.abs(drift).max(1) + TINY)
             z = step[:, None, None] * slope
             system = identity - 2 * z / 3 + z @ z / 6  # of Padé's approximant to (exp z − 1)/z
             usable = np.isfinite(np.linalg.slogdet(system)[1] + drift.sum(1))

@@ -8,7 +8,7 @@ from probflux.model.features import Features, find_features
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import field_at
 from probflux.model.terms.traced_field import FLOAT32_REMEDY, TracedField
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 
 MOST_AXES = 2  # variables, up to which a grid is affordable. Models of more must be smooth
 NARROWEST = 100  # a mesh-free method's points are sure to meet a feature of this fraction of the spread
@@ -59,7 +59,7 @@ def require_smooth(generator: Generator, x: Array, t: float = 0.0, wells: Array 
         flat = points.reshape(-1, generator.dim)
         diagonal = generator.values(TERMS, flat, t)[:, generator.dim : 2 * generator.dim]
         terms = np.nan_to_num(np.hstack([generator.values(TRANSPORT, flat, t), diagonal])).reshape(64, 32, -1)
-        size = np.abs(terms).mean((0, 1)) + 1e-300 if size is None else size
+        size = np.abs(terms).mean((0, 1)) + TINY if size is None else size
         roughness = (np.abs(np.diff(terms, 3, axis=1)) / size).max(2)
         start, end = points[lines, roughness.argmax(1)], points[lines, roughness.argmax(1) + 3]
     if roughness.max() > 3e-3:

@@ -18,7 +18,7 @@ from probflux.model.terms.drift import Drift
 from probflux.model.terms.fields import TextField
 from probflux.model.terms.term import Exit, Term
 from probflux.model.terms.walls import WALLS
-from probflux.numerics.arrays import Array, apply
+from probflux.numerics.arrays import AnyArray, Array, Numbers, apply
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.deadline import check_deadline
@@ -79,19 +79,19 @@ class Generator(eqx.Module):
             return {}
         return dict(zip(field.equations.parameters, field.parameters.tolist(), strict=True))
 
-    def ito_drift(self, t: Array, x: Array) -> Array:
+    def ito_drift(self, t: AnyArray, x: AnyArray) -> AnyArray:
         """Return the drift μ in Itô's calculus, whichever calculus the model was stated in."""
         return self.drift(t, x) + (self.diffusion.induced_drift(t, x) if self.diffusion.stratonovich else 0)
 
-    def transport(self, t: Array, x: Array) -> Array:
+    def transport(self, t: AnyArray, x: AnyArray) -> AnyArray:
         """Return b = μ − ∇·D, with which the probability current is b p − D∇p."""
         return self.ito_drift(t, x) - self.diffusion.divergence(t, x)
 
-    def clearances(self, x: Array) -> Array:
+    def clearances(self, x: AnyArray) -> AnyArray:
         """Return the `clearance` of one point from each exit."""
         return jnp.array([term.clearance(self.domain.wrap(x)) for term in self.terms(Exit)])
 
-    def values(self, quantity: str, x: Array, t: Array = 0.0) -> Array:
+    def values(self, quantity: str, x: Array, t: Numbers = 0.0) -> Array:
         """Return DRIFT, NOISE, TRANSPORT or TERMS, with a row for each point."""
         check_deadline()
         if text := self._text(quantity):
@@ -99,17 +99,17 @@ class Generator(eqx.Module):
         kernel, times = partial(_values, self._bare, quantity), np.broadcast_to(t, len(x)).astype(float)
         return in_chunks(kernel, x, times, size=CHUNK if self.dim <= 4 else 256)
 
-    def drift_at(self, x: Array, t: Array = 0.0) -> Array:
+    def drift_at(self, x: Array, t: Numbers = 0.0) -> Array:
         """Return the Itô drift μ, of shape (n, d)."""
         return self.values(DRIFT, x, t)
 
-    def noise_at(self, x: Array, t: Array = 0.0) -> Array:
+    def noise_at(self, x: Array, t: Numbers = 0.0) -> Array:
         """Return the noise σ, of shape (n, d, m)."""
         noise = self.values(NOISE, x, t)
         return noise.reshape(len(x), self.dim, noise.shape[1] // self.dim)
 
     @np.errstate(all="ignore")
-    def diffusion_at(self, x: Array, t: Array = 0.0) -> Array:
+    def diffusion_at(self, x: Array, t: Numbers = 0.0) -> Array:
         """Return the diffusion D = σσᵀ/2, of shape (n, d, d)."""
         noise = self.noise_at(x, t)
         return np.einsum("nik,njk->nij", noise, noise) / 2
@@ -153,7 +153,7 @@ class Generator(eqx.Module):
         return replace(self, others=()) if self.others else self
 
 
-def _at_point(generator: Generator, quantity: str, t: Array, x: Array) -> Array:
+def _at_point(generator: Generator, quantity: str, t: AnyArray, x: AnyArray) -> AnyArray:
     if quantity == NOISE:
         return generator.diffusion.noise(t, x).ravel()
     if quantity == TERMS:
@@ -163,13 +163,13 @@ def _at_point(generator: Generator, quantity: str, t: Array, x: Array) -> Array:
 
 
 @compiled
-def _values(generator: Generator, quantity: str, x: Array, t: Array) -> Array:
+def _values(generator: Generator, quantity: str, x: AnyArray, t: AnyArray) -> AnyArray:
     return jax.vmap(partial(_at_point, generator, quantity))(t, x)
 
 
 @compiled
-def _linearised(generator: Generator, quantity: str, x: Array) -> tuple[Array, Array]:
-    def twice(point: Array) -> tuple[Array, ...]:
+def _linearised(generator: Generator, quantity: str, x: AnyArray) -> tuple[AnyArray, AnyArray]:
+    def twice(point: AnyArray) -> tuple[AnyArray, ...]:
         return (_at_point(generator, quantity, np.zeros(()), point),) * 2
 
     return jax.vmap(jax.jacfwd(twice, has_aux=True))(x)

@@ -15,7 +15,7 @@ from probflux.errors import ModelError, unknown
 from probflux.language.indices import by_variable
 from probflux.language.parser import constant, plain
 from probflux.model.terms.traced_field import TracedField
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 
@@ -34,7 +34,7 @@ class InitialLaw(eqx.Module, Start):
         return self
 
     @abstractmethod
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         """Of one point, in JAX."""
 
     @abstractmethod
@@ -81,7 +81,7 @@ class Gaussian(InitialLaw):
         if np.abs(correlation - correlation.T).max() > 1e-6 or np.linalg.eigvalsh(correlation)[0] < -1e-9:
             raise ModelError("the start's covariance must be symmetric, with no negative variance")
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         root = jnp.linalg.cholesky(self.cov)
         z = jnp.linalg.inv(root) @ (x - self.mean)
         return -z @ z / 2 - jnp.log(np.sqrt(2 * np.pi) * jnp.diag(root)).sum()
@@ -123,7 +123,7 @@ class Mixture(InitialLaw):
             raise ModelError("a mixture can't hold points: evolve each one, and add up the densities")
         self.weights = weights / weights.sum()
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         return jax.nn.logsumexp(
             jnp.stack([part.log_density(x) for part in self.components]) + jnp.log(self.weights)
         )
@@ -156,7 +156,7 @@ class Law(InitialLaw):
         if not (callable(self.logpdf) and callable(self.sample)):
             raise ModelError("a Law takes two functions: logpdf(x) and sample(n, seed)")
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         return jnp.reshape(self.logpdf(x), ())
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -185,7 +185,7 @@ def log_densities(law: Any, x: Array) -> Array:
 
 
 @compiled
-def _log_densities(law: Any, x: Array) -> Array:
+def _log_densities(law: Any, x: AnyArray) -> AnyArray:
     return over_points(law.log_density, x, together=256)
 
 

@@ -17,18 +17,18 @@ from probflux.model.generator import Generator
 from probflux.model.terms.fields import field_at
 from probflux.model.terms.target import Target
 from probflux.model.terms.traced_field import TracedField
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 
 NO_CONDITION = "this needs a condition, such as 'x > 0', not a number"
 
 
 def observable(
-    quantity: str | Callable[[Array], Any],
+    quantity: str | Callable[[AnyArray], Any],
     names: Sequence[str],
     generator: Generator | None,
     condition: bool,
-    typical: Array,
-) -> Callable[[Array], Array]:
+    typical: AnyArray,
+) -> Callable[[AnyArray], AnyArray]:
     """A function from points (n, len(names)) to values (n,). It is tried out at `typical`."""
     if isinstance(quantity, str):
         formulas = _read(quantity, names, generator)
@@ -41,7 +41,7 @@ def observable(
     try:
         result = jax.eval_shape(lambda x: jnp.asarray(function(x)), typical)
         field = TracedField.of(lambda _, x: function(x), len(names), "function")
-        at_points: Callable[[Array], Array] = partial(field_at, field)
+        at_points: Callable[[AnyArray], AnyArray] = partial(field_at, field)
     except jax.errors.JAXTypeError:  # written with NumPy or math: slower, but nothing is differentiated
         result = np.asarray(function(typical))
         at_points = partial(np.apply_along_axis, lambda x: np.asarray(function(x), float), 1)

@@ -8,7 +8,7 @@ from probflux.errors import NoSteadyState
 from probflux.model.domain import OPEN
 from probflux.model.generator import Generator
 from probflux.model.tails import escape
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 
 PROBES = 64
 DISTANCES = 10.0 ** np.arange(3, 13, 3)  # in standard deviations
@@ -22,7 +22,7 @@ class Modes(NamedTuple):
 
 def refuse_unheld(generator: Generator, x: Array, elapsed: float) -> None:
     """`x` are paths that have run for the time `elapsed`."""
-    scale, x = x.std(0) + 1e-300, x[:PROBES]
+    scale, x = x.std(0) + TINY, x[:PROBES]
     with np.errstate(all="ignore"):
         slopes, drift = generator.linearised(x, scale)
         _refuse_free(generator, x, scale, slopes, drift)
@@ -35,7 +35,7 @@ def _refuse_free(generator: Generator, x: Array, scale: Array, slopes: Array, dr
     axes = np.array([ends == (OPEN, OPEN) for ends in generator.domain.ends])
     if not (axes.any() and np.isfinite(slopes).all()):
         return
-    sizes, way = np.abs(slopes).max((0, 2))[:, None] + 1e-300, np.zeros(generator.dim)
+    sizes, way = np.abs(slopes).max((0, 2))[:, None] + TINY, np.zeros(generator.dim)
     way[axes] = np.linalg.svd(np.linalg.qr((slopes / sizes).reshape(-1, generator.dim)[:, axes], "r"))[2][-1]
     way *= np.abs(way) > 1e-9
     for distance in (10, *DISTANCES, *-DISTANCES):

@@ -11,7 +11,7 @@ from probflux.model.domain import SIDES, Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, is_of_gaussians
 from probflux.model.terms.walls import AbsorbingWall
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 
 OUTSIDE = 2e-3  # the mass beyond walls that a start may lose without a word
 MOST_IMAGES = 81
@@ -25,7 +25,7 @@ class TruncatedLaw(InitialLaw):
     shifts: Array  # (images, d): the whole periods over which the law is spread
     log_mass: Array  # within the walls
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         images = jax.vmap(self.law.log_density)(self.domain.wrap(x) + self.shifts)
         return jax.nn.logsumexp(jnp.maximum(images, -1e300)) - self.log_mass
 

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from probflux.errors import ModelError
-from probflux.numerics.arrays import Array, cast, take
+from probflux.numerics.arrays import AnyArray, Array, cast, take
 from probflux.numerics.budget import Budget
 from probflux.numerics.compilation import compiled
 from probflux.numerics.trainable import Trainable
@@ -68,19 +68,19 @@ class Adam:
 @compiled
 def _block(
     settings: Adam,
-    residuals: Callable[[Network, Any], Array],
+    residuals: Callable[[Network, Any], AnyArray],
     network: Network,
     state: Any,
     data: Any,
-    rows: Array,
+    rows: AnyArray,
 ) -> tuple[Network, Network, Any]:
     free, fixed = eqx.partition(network, network.trainable())
 
-    def loss(free: Network, rows: Array) -> Array:
+    def loss(free: Network, rows: AnyArray) -> AnyArray:
         batch = jax.tree.map(lambda part: take(part, rows), data)
         return jnp.mean((jnp.abs(residuals(eqx.combine(free, fixed), batch)) + 1e-12) ** settings.alpha)
 
-    def step(carry: tuple[Network, Any], rows: Array) -> tuple[tuple[Network, Any], Network]:
+    def step(carry: tuple[Network, Any], rows: AnyArray) -> tuple[tuple[Network, Any], Network]:
         free, state = carry
         updates, state = optax.adam(settings.learning_rate).update(jax.grad(loss)(free, rows), state)
         return (optax.apply_updates(free, updates), state), free

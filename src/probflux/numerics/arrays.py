@@ -1,14 +1,21 @@
 """Array types, and small operations on arrays that many parts use."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import NDArray
 
-# A NumPy array on the host, or a JAX array inside compiled code.
-Array = Any
+Array: TypeAlias = NDArray[Any]  # a NumPy array, on the host
+AnyArray: TypeAlias = Array | jax.Array  # in code that JAX may compile, which is handed both kinds
+Numbers: TypeAlias = float | Array  # one number, or an array of them
+Points: TypeAlias = Float[np.ndarray, "points variables"]  # noqa: F722
+Mask: TypeAlias = Bool[np.ndarray, "points"]  # noqa: F821
+
+TINY = 1e-300  # is added where a zero would be divided by, or have its logarithm taken
 
 
 def cast(tree: Any, dtype: type) -> Any:
@@ -34,14 +41,14 @@ def apply(matrices: Array, vectors: Array) -> Array:
 
 
 @jax.custom_jvp
-def inverse_and_log_det(matrix: Array) -> tuple[Array, Array]:
+def inverse_and_log_det(matrix: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The inverse and log|det| of a small matrix that needs no pivoting, for use in compiled code.
 
     On a CPU, two batched LAPACK calls in one program can wait for each other's threads for ever.
     """
     size = len(matrix)
 
-    def clear(table: Array, k: Array) -> tuple[Array, Array]:
+    def clear(table: AnyArray, k: AnyArray) -> tuple[AnyArray, AnyArray]:
         pivot, row = table[k, k], table[k] / table[k, k]
         return (table - table[:, k, None] * row).at[k].set(row), pivot
 

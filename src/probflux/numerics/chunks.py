@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.calls import in_worker_thread
 
 CHUNK = 2048
@@ -49,7 +49,7 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
 
-def over_points(function: Callable[..., Any], *arrays: Array, together: int = 64) -> Any:
+def over_points(function: Callable[..., Any], *arrays: AnyArray, together: int = 64) -> Any:
     """`vmap`, for compiled code. A CPU is up to three times faster on batches that fit in its cache."""
     together = min(len(arrays[0]), together * (1 if jax.default_backend() == "cpu" else 32))
     return jax.lax.map(lambda row: function(*row), arrays, batch_size=together)

@@ -6,7 +6,7 @@ from typing import Self
 import equinox as eqx
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 
 
 class Frame(eqx.Module):
@@ -53,5 +53,5 @@ class Frame(eqx.Module):
 def bulk(points: Array) -> Array:
     """Drop the outermost 2% of points, whose moments heavy tails would make meaningless."""
     distance = np.abs(points - np.median(points, 0))
-    reach = (distance / np.maximum(np.quantile(distance, 0.9, 0), 1e-300)).max(1)
+    reach = (distance / np.maximum(np.quantile(distance, 0.9, 0), TINY)).max(1)
     return points[reach <= np.quantile(reach, 0.98)]

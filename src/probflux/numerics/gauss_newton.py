@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.jacobian import Jacobian
 from probflux.numerics.trainable import Trainable
 
@@ -33,7 +33,7 @@ class Batch(Protocol):
 
 def _knee(residuals: Array) -> float:
     """Where the pseudo-Huber loss turns from squares to absolute values."""
-    return HUBER * float(np.median(np.abs(residuals))) + 1e-300
+    return HUBER * float(np.median(np.abs(residuals))) + TINY
 
 
 def _huber(residuals: Array, knee: float) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array, Numbers
 from probflux.numerics.chunks import chunks, on_all_cores
 from probflux.numerics.compilation import compiled
 
@@ -47,7 +47,7 @@ class Jacobian:
         places = [start + part.places for start, part in zip(starts, parts, strict=False)]
         return cls(_joined([part.matrix for part in parts]), np.concatenate(places))
 
-    def gram(self, weights: Array = 1.0) -> Array:
+    def gram(self, weights: Numbers = 1.0) -> Array:
         """JᵀJ, with each row multiplied by its weight."""
         return np.array(_gram(self.matrix, self._padded(weights)))
 
@@ -76,7 +76,7 @@ def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.devices()), ("points",)), PartitionSpec(*axes))
 
 
-def _everywhere(array: Array) -> Array:
+def _everywhere(array: AnyArray) -> AnyArray:
     return jax.lax.with_sharding_constraint(array, _sharding())
 
 
@@ -85,7 +85,7 @@ def _product(a: Array, b: Array) -> Array:
 
 
 @compiled
-def _gram(matrix: Array, weights: Array) -> Array:
+def _gram(matrix: AnyArray, weights: AnyArray) -> AnyArray:
     rows = matrix * weights[:, None]
     return _product(rows.T, rows)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, AnyArray, Array
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 
@@ -83,7 +83,7 @@ class GaussianMixture(eqx.Module):
         return in_chunks(partial(_score, factors=self.factors()), y)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.complete(np.zeros((1, 0)), rng.uniform(1e-300, 1, (count, self.means.shape[1] + 1)))[0]
+        return self.complete(np.zeros((1, 0)), rng.uniform(TINY, 1, (count, self.means.shape[1] + 1)))[0]
 
     def complete(self, given: Array, uniforms: Array) -> Array:
         """Draw the trailing variables given the leading ones, from uniform numbers (n, 1 + the rest).
@@ -165,7 +165,7 @@ def monomials(z: Array) -> Array:
     return xp.concatenate([xp.ones_like(z[:, :1]), z, z[:, i] * z[:, j]], axis=1)
 
 
-def log_mixture(y: Array, factors: tuple[Array, Array, Array]) -> Array:
+def log_mixture(y: AnyArray, factors: tuple[AnyArray, AnyArray, AnyArray]) -> AnyArray:
     heights, inverse, shifts = factors
     distances = ((jnp.einsum("kij,nj->nki", inverse, y) - shifts) ** 2).sum(2)
     return jax.nn.logsumexp(heights - distances / 2, 1)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.gauss_newton import huber_weights
 
 
@@ -19,7 +19,7 @@ def select_columns(
     gram, cross = known.T @ known, known.T @ extra
     gram[np.diag_indices_from(gram)] += 1e-7 * np.trace(gram) / len(gram)
     left = extra.T @ extra
-    floor = 1e-6 * np.diag(left)[:-1] + 1e-300
+    floor = 1e-6 * np.diag(left)[:-1] + TINY
     left -= cross.T @ cho_solve(cho_factor(gram), cross)
     # A pivoted Cholesky factor, of which only the chosen rows are formed.
     factor, sizes, overlaps = np.zeros((most, len(left))), np.diag(left).copy(), left[-1].copy()

@@ -25,7 +25,7 @@ from probflux.model.domain import SIDES, Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, Start
 from probflux.model.observable import observable
-from probflux.numerics.arrays import Array, apply, dot
+from probflux.numerics.arrays import TINY, Array, apply, dot
 from probflux.numerics.calls import float64
 from probflux.numerics.codec import Codec
 from probflux.results.base import SolvedResult
@@ -251,7 +251,7 @@ class Density(SolvedResult, Start):
         if self.names != self.variables or self.mass < 1 or any(self.died_out.values()):
             raise ModelError("entropy production needs the density of all the variables, with no absorption")
         diffusion = generator.diffusion_at(self.sample(64), t)
-        sizes = np.sqrt(np.diagonal(diffusion, 0, 1, 2)) + 1e-300
+        sizes = np.sqrt(np.diagonal(diffusion, 0, 1, 2)) + TINY
         if np.linalg.eigvalsh(diffusion / sizes[:, None] / sizes[..., None]).min() < 1e-9:
             raise ModelError(
                 "entropy production is defined here only where there is noise in every direction"

@@ -10,9 +10,9 @@ from probflux.model.boundaries import require_no_bounce, require_no_extinction
 from probflux.model.checks import is_finite, require_finite
 from probflux.model.generator import Generator
 from probflux.model.recurrence import refuse_unheld
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.frame import Frame, bulk
-from probflux.simulation.degeneracy import TINY, flat_axis, refuse_escape, refuse_repeating
+from probflux.simulation.degeneracy import FIRST_SCALE, flat_axis, refuse_escape, refuse_repeating
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 
 MOST_STEPS = 60_000
@@ -43,10 +43,10 @@ def _attempt(
     generator: Generator, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
 ) -> tuple[Ensemble, Frame, Attractors]:
     origin, room = origin_of(generator)
-    start = origin + TINY * rng.standard_normal((PATHS, generator.dim))
+    start = origin + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim))
     require_finite(generator, start)
     require_no_extinction(generator, start)
-    ensemble = _settle(generator, Ensemble.at(start, TINY, courant), room, rng, on_time)
+    ensemble = _settle(generator, Ensemble.at(start, FIRST_SCALE, courant), room, rng, on_time)
     require_no_bounce(generator, ensemble.x)
     home = Frame.whiten(ensemble.x)
     found = find_attractors(generator, home.centre, home.scale, rng)
@@ -130,7 +130,7 @@ def _moving_axis(before: Array, after: Array) -> int | None:
     z = frame.to_frame(bulk(before))
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
     noise = np.sqrt(2 * z.shape[1] / len(z))
-    stretch, shift = np.abs(np.log(np.maximum(variances, 1e-300))), z.mean(0)
+    stretch, shift = np.abs(np.log(np.maximum(variances, TINY))), z.mean(0)
     if stretch.max() > 0.35 + 2.5 * noise:
         return int(np.abs(frame.axes @ directions[:, stretch.argmax()]).argmax())
     if np.linalg.norm(shift) > 0.25 + 1.5 * noise:

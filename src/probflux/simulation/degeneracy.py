@@ -11,7 +11,7 @@ from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array
 from probflux.numerics.frame import bulk
 
-TINY = 1e-60  # the first spread and step of a simulation: below any model's own
+FIRST_SCALE = 1e-60  # the first spread and step of a simulation: below any model's own
 
 
 def refuse_escape(names: Sequence[str], x: Array, room: Array) -> None:
@@ -19,7 +19,9 @@ def refuse_escape(names: Sequence[str], x: Array, room: Array) -> None:
     middle = np.median(x, 0)
     distance = np.abs(x - middle)
     spread = np.quantile(distance, 0.9, 0)
-    escaped = (distance.max(0) > 1e60) | (distance.max(0) > 1e12 * np.maximum(spread, room + 1e6 * TINY))
+    escaped = (distance.max(0) > 1e60) | (
+        distance.max(0) > 1e12 * np.maximum(spread, room + 1e6 * FIRST_SCALE)
+    )
     if escaped.any():
         raise NoSteadyState(f"there is no steady state: {names[escaped.argmax()]} escapes to infinity")
 
@@ -44,7 +46,7 @@ def flat_axis(x: Array) -> int | None:
     x = bulk(x)
     centre, spread = x.mean(0), x.std(0)
     ordered = np.sort(x, 0)
-    flat = (np.diff(ordered, axis=0) <= 1e-15 * np.abs(ordered[1:]) + 1e3 * TINY).mean(0) > 0.5
+    flat = (np.diff(ordered, axis=0) <= 1e-15 * np.abs(ordered[1:]) + 1e3 * FIRST_SCALE).mean(0) > 0.5
     if flat.any():
         return int(flat.argmax())
     _, sizes, directions = np.linalg.svd((x - centre) / spread, full_matrices=False)

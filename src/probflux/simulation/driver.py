@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from probflux.model.generator import Generator
 from probflux.model.terms.term import Step, Term
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, AnyArray, Array
 
 
 class _Increment(diffrax.AbstractPath):
@@ -41,11 +41,11 @@ class Stride(NamedTuple):
 
 def drive(
     generator: Generator,
-    step_size: Callable[[Array, Array], Array],
-    t: Array,
-    x: Array,
-    normals: Array,
-    heat: Array = 1.0,
+    step_size: Callable[[AnyArray, AnyArray], AnyArray],
+    t: AnyArray,
+    x: AnyArray,
+    normals: AnyArray,
+    heat: AnyArray = 1.0,
 ) -> Stride:
     """Take a step of length `step_size(t, x)` for each row of `normals`, which has shape (steps, 2, m).
 
@@ -53,7 +53,9 @@ def drive(
     the caller may end it, or count its chance of survival.
     """
 
-    def advance(state: tuple[Array, Array], normals: Array) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+    def advance(
+        state: tuple[AnyArray, AnyArray], normals: AnyArray
+    ) -> tuple[tuple[AnyArray, AnyArray], tuple[AnyArray, ...]]:
         t, x = state
         begun = Step(t, x, step_size(t, x), generator.diffusion.noise(t, x))
         y = _step(generator, begun, normals.astype(float), heat)
@@ -63,34 +65,34 @@ def drive(
     return Stride(*end, *record)
 
 
-def normals_for(generator: Generator, seed: Array, steps: int, paths: int) -> Array:
+def normals_for(generator: Generator, seed: AnyArray, steps: int, paths: int) -> AnyArray:
     """Draw the numbers that `drive` needs, in compiled code. The second axis runs over the paths."""
     sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
     return jax.random.normal(jax.random.key(seed), (steps, paths, 2, sources), jnp.float32)
 
 
-def _step(generator: Generator, step: Step, normals: Array, heat: Array) -> Array:
+def _step(generator: Generator, step: Step, normals: AnyArray, heat: AnyArray) -> AnyArray:
     """Advance one point by the ShARK scheme, with D multiplied by `heat`, and let the other terms act on it.
 
     The strong order is 1.5 for additive noise, 1 for commutative noise and 0.5 otherwise.
     """
     terms, diffusion, dt = generator.terms(Term), generator.diffusion, step.dt
 
-    def inside(s: Array, y: Array) -> tuple[Array, Array]:
+    def inside(s: AnyArray, y: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Return a time strictly inside the step, which may begin or end on a jump; and a valid place."""
         y = generator.domain.fold(y)
         for term in terms:
             y = term.hold(step, y)
         return step.t + jnp.clip(s, 1e-6, 1 - 1e-6) * dt, y
 
-    def drift(s: Array, y: Array, _: None) -> Array:
+    def drift(s: AnyArray, y: AnyArray, _: None) -> AnyArray:
         # diffrax's schemes are Stratonovich. The step is scaled to unit time, so that any units are safe.
         now, y = inside(s, y)
         return dt * (
             generator.drift(now, y) + (diffusion.stratonovich - heat) * diffusion.induced_drift(now, y)
         )
 
-    def noise(s: Array, y: Array, _: None) -> Array:
+    def noise(s: AnyArray, y: AnyArray, _: None) -> AnyArray:
         return diffusion.noise(*inside(s, y))
 
     # The scale goes with the path, so that paths can share one noise matrix.
@@ -103,8 +105,8 @@ def _step(generator: Generator, step: Step, normals: Array, heat: Array) -> Arra
     return y
 
 
-def _crossings(generator: Generator, step: Step, y: Array) -> Array:
+def _crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:
     """Return, for each exit, the chance that a Brownian bridge from the step's start to `y` met it."""
     before, after = generator.clearances(step.x), generator.clearances(y)
     variance = ((jax.jacfwd(generator.clearances)((step.x + y) / 2) @ step.noise) ** 2).sum(1) * step.dt
-    return jnp.where(after > 0, jnp.exp(-2 * jnp.abs(before) * after / (variance + 1e-300)), 1.0)
+    return jnp.where(after > 0, jnp.exp(-2 * jnp.abs(before) * after / (variance + TINY)), 1.0)

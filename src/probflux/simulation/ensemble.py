@@ -9,7 +9,7 @@ import numpy as np
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import Field
 from probflux.model.terms.walls import StickyWall
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.compilation import compiled
 from probflux.simulation.driver import Stride, drive, normals_for
 
@@ -70,11 +70,11 @@ class Ensemble(NamedTuple):
 
 
 @compiled
-def _stride(generator: Generator, ensemble: Ensemble, seed: Array, until: Array) -> Ensemble:
+def _stride(generator: Generator, ensemble: Ensemble, seed: AnyArray, until: AnyArray) -> Ensemble:
     x, heat, clock, survival, wanted, shared, courant = ensemble
     dt = jnp.clip((until - clock) / STRIDE, 0, wanted)
 
-    def one_path(t: Array, x: Array, dt: Array, heat: Array, normals: Array) -> Stride:
+    def one_path(t: AnyArray, x: AnyArray, dt: AnyArray, heat: AnyArray, normals: AnyArray) -> Stride:
         return drive(generator, lambda *_: dt, t, x, normals, heat)
 
     paths = jax.vmap(one_path, (0, 0, 0, 0, 1))(
@@ -89,7 +89,7 @@ def _stride(generator: Generator, ensemble: Ensemble, seed: Array, until: Array)
     if generator.terms(StickyWall):  # most paths may lie on one wall
         spread += jnp.abs(x - middle).mean(0)
 
-    def slope(field: Field, least: float) -> tuple[Array, Array]:
+    def slope(field: Field, least: float) -> tuple[AnyArray, AnyArray]:
         """The field's secant along each path, over no less than `least`; and the field at the start."""
         ends = jax.vmap(field)(jnp.concatenate([later, later]), jnp.concatenate([x, y]))
         before, after = ends.reshape(2, *x.shape, -1)

@@ -13,7 +13,7 @@ from probflux.model.checks import require_finite
 from probflux.model.generator import Generator
 from probflux.model.stop_times import StopTimes
 from probflux.model.terms.target import Target
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, AnyArray, Array
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.simulation.driver import drive
@@ -49,7 +49,7 @@ def exit_times(
         rates, arrivals = _time_scales(generator, t * (1 + 1e-9), x[:64])
         first = first or min(np.median(arrivals), 1 / (np.median(rates) + 1e-30))
         dt = fineness * min(
-            t + first / 4, 3 / (np.quantile(rates, 0.8) + 1e-300), 4 * np.median(arrivals) + (t - jumped) / 16
+            t + first / 4, 3 / (np.quantile(rates, 0.8) + TINY), 4 * np.median(arrivals) + (t - jumped) / 16
         )
         until = (
             stops.next(now := clocks.min(), now + STRIDE * dt, x[:64]) if generator.time_dependent else np.inf
@@ -82,13 +82,13 @@ def _time_scales(generator: Generator, t: float, x: Array) -> tuple[Array, Array
 
 
 @compiled
-def _local(generator: Generator, t: Array, x: Array) -> tuple[Array, Array]:
-    def fields(x: Array) -> Array:
+def _local(generator: Generator, t: AnyArray, x: AnyArray) -> tuple[AnyArray, AnyArray]:
+    def fields(x: AnyArray) -> AnyArray:
         return jnp.vstack([generator.drift(t, x), generator.diffusion.noise(t, x).T])[
             : 1 if generator.diffusion.additive else None
         ]
 
-    def at(x: Array) -> tuple[Array, Array]:
+    def at(x: AnyArray) -> tuple[AnyArray, AnyArray]:
         room, normals = generator.clearances(x), jax.jacfwd(generator.clearances)(x)
         pace = ((normals @ generator.diffusion.noise(t, x)) ** 2).sum(1) / room**2 + jnp.abs(
             normals @ generator.drift(t, x) / room
@@ -100,20 +100,20 @@ def _local(generator: Generator, t: Array, x: Array) -> tuple[Array, Array]:
 
 @compiled
 def _stride(
-    generator: Generator, longest: Array, fineness: Array, until: Array, *rows: Array
-) -> tuple[Array, ...]:
+    generator: Generator, longest: AnyArray, fineness: AnyArray, until: AnyArray, *rows: AnyArray
+) -> tuple[AnyArray, ...]:
     """Advance each path, up to `until` at most. Return its time and place, and when and where it ended.
 
     `rows` are each path's time and place, and its normal and uniform numbers.
     """
 
-    def step_size(t: Array, x: Array) -> Array:
+    def step_size(t: AnyArray, x: AnyArray) -> AnyArray:
         """Shorten the step near a curved target, since the Brownian bridge takes an exit to be flat."""
         if not generator.terms(Target):
             return jnp.clip(until - t, 0, longest)
         noise = generator.diffusion.noise(t, x)
 
-        def room(kick: Array) -> Array:
+        def room(kick: AnyArray) -> AnyArray:
             return generator.clearances(x + noise @ kick)[-1]
 
         none = jnp.zeros(noise.shape[1])
@@ -121,7 +121,7 @@ def _stride(
         flat = jnp.maximum(fineness * (slope @ slope / bend + abs(room(none))) / bend, 1e-6 * longest)
         return jnp.clip(until - t, 0, jnp.fmin(longest, flat))
 
-    def one_path(t: Array, x: Array, normals: Array, uniforms: Array) -> tuple[Array, ...]:
+    def one_path(t: AnyArray, x: AnyArray, normals: AnyArray, uniforms: AnyArray) -> tuple[AnyArray, ...]:
         path = drive(generator, step_size, t, x, normals)
         met = 1 - jnp.cumprod(1 - path.crossings, 1) > uniforms[:, :1]
         times = jnp.where(met[:, -1], path.starts + uniforms[:, 1] * path.lengths, np.inf)

@@ -14,7 +14,7 @@ from probflux.model.initial import InitialLaw
 from probflux.model.start import truncated
 from probflux.model.stop_times import StopTimes
 from probflux.numerics.arrays import Array
-from probflux.simulation.degeneracy import TINY
+from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 
 MOST_NUMBERS = 10**8
@@ -39,7 +39,7 @@ def sample_paths(
     x = truncated(law, generator.domain).draw(max(paths, PATHS), rng)
     require_finite(generator, x)
     generator, stops = with_sticky_walls(generator, x, t_end), StopTimes(generator, t_end)
-    ensemble, strides, rows = Ensemble.at(x, TINY, COURANT / 4), 0, [x[:paths]]
+    ensemble, strides, rows = Ensemble.at(x, FIRST_SCALE, COURANT / 4), 0, [x[:paths]]
     luck = rng.random(paths)
     for until in t[1:]:
         while ensemble.clock.min() < until - 1e-9 * t[1]:

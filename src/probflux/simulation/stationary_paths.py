@@ -9,7 +9,7 @@ import numpy as np
 
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
@@ -59,6 +59,6 @@ def mixed(
 
 
 @compiled
-def _advanced(generator: Generator, dt: Array, x: Array, seeds: Array) -> Array:
+def _advanced(generator: Generator, dt: AnyArray, x: AnyArray, seeds: AnyArray) -> AnyArray:
     one_path = partial(drive, generator, lambda *_: dt, jnp.zeros(()))
     return jax.vmap(one_path, (0, 1))(x, normals_for(generator, seeds[0], GAP, len(x))).x

@@ -15,7 +15,7 @@ from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.numerics.calls import float64
 from probflux.simulation.burn_in import origin_of
-from probflux.simulation.degeneracy import TINY
+from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, Ensemble
 
 STRIDES = 80
@@ -26,9 +26,9 @@ def try_out(generator: Generator, law: InitialLaw | None) -> None:
     """Raise what a solve would raise about the model itself."""
     rng = np.random.default_rng(0)
     x = law.draw(PATHS, rng) if law else origin_of(generator)[0]
-    x = generator.domain.fold(x + TINY * rng.standard_normal((PATHS, generator.dim)))
+    x = generator.domain.fold(x + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim)))
     require_finite(generator, x)
-    x = Ensemble.at(x, TINY, COURANT).advance(generator, rng, STRIDES).x
+    x = Ensemble.at(x, FIRST_SCALE, COURANT).advance(generator, rng, STRIDES).x
     # Paths are turned back where the model is not finite, so look a little beyond them.
     x = generator.domain.fold(x + 0.3 * (x - np.median(x, 0)))
     require_finite(generator, x)
@@ -37,5 +37,5 @@ def try_out(generator: Generator, law: InitialLaw | None) -> None:
         require_smooth(generator, x)
     else:  # the grid takes a drift that jumps
         boxes = boxes_between(*np.linspace(x.min(0), x.max(0), 17).T, np.zeros(1))
-        require_continuous_noise(generator, find_features(generator, *boxes, x.std(0) + TINY))
+        require_continuous_noise(generator, find_features(generator, *boxes, x.std(0) + FIRST_SCALE))
     require_precision(generator, x)

@@ -13,7 +13,7 @@ from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.frame import Frame
-from probflux.simulation.degeneracy import TINY
+from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import Ensemble
 from probflux.simulation.stationary_paths import snapshots
 
@@ -50,7 +50,7 @@ def among_heavy_wells(
     own = np.einsum("nki,kij,nkj->nk", offsets, np.linalg.inv(found.covariances), offsets).argmin(1)
     heaviest = found.shares.argmax()
     fresh = rng.multivariate_normal(wells[heaviest], found.covariances[heaviest], len(own), method="cholesky")
-    moved = Ensemble.at(np.where(light[own, None], fresh, ensemble.x), TINY, float(ensemble.courant))
+    moved = Ensemble.at(np.where(light[own, None], fresh, ensemble.x), FIRST_SCALE, float(ensemble.courant))
     return moved.advance(generator, rng, 200), wells[~light], LightWells(*(part[light] for part in found))
 
 

@@ -17,10 +17,10 @@ from probflux.model.checks import MOST_AXES
 from probflux.model.domain import Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.deadline import check_deadline
 from probflux.problems import InitialValueProblem
-from probflux.simulation.degeneracy import TINY
+from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.history import looks
@@ -50,7 +50,7 @@ def check_steady(
     `ensemble` holds paths that have found their step already, and `memory` is their `decorrelation_strides`.
     """
     x = shape.draw(2 * RUNS * PATHS, rng)
-    ensemble = ensemble or Ensemble.at(x[:PATHS], TINY, COURANT).advance(generator, rng, 60)
+    ensemble = ensemble or Ensemble.at(x[:PATHS], FIRST_SCALE, COURANT).advance(generator, rng, 60)
     most = 16 if generator.dim <= MOST_AXES else 127
     memory = min(memory, most) or decorrelation_strides(generator, ensemble, rng, most)
 
@@ -62,7 +62,7 @@ def check_steady(
             slopes = generator.linearised(x[:PATHS], x.std(0))[0]
             step = min(
                 step,
-                0.2 / np.quantile(np.abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(1) + 1e-300, 0.98),
+                0.2 / np.quantile(np.abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(1) + TINY, 0.98),
             )
         for stride in range(1, refinement * (2 * memory + 4) + 1):
             runs = [
@@ -156,7 +156,7 @@ def _compared(names: Sequence[str], domain: Domain, x: Array, paths: Array, erro
     theirs = np.clip(
         own, *np.quantile(paths, np.clip(levels + nudges * np.sqrt(levels * (1 - levels)), 0, 1), 0)
     )
-    floor = 1e-2 * np.ptp(np.quantile(np.concatenate([x, paths]), [0.001, 0.999], 0), axis=0) + 1e-300
+    floor = 1e-2 * np.ptp(np.quantile(np.concatenate([x, paths]), [0.001, 0.999], 0), axis=0) + TINY
     spread, other = np.hypot(own.std(0), floor), np.hypot(theirs.std(0), floor)
     return Check(
         variable=names[gaps.argmax()],

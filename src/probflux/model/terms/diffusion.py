@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from probflux.model.terms.fields import Field
 from probflux.model.terms.term import Term
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray
 
 CALCULI = {"ito": "Itô", "stratonovich": "Stratonovich"}
 
@@ -24,16 +24,16 @@ class Diffusion(eqx.Module, Term):
     stratonovich: bool = eqx.field(static=True)
     additive: bool = eqx.field(static=True)  # the noise does not depend on the state
 
-    def induced_drift(self, t: Array, x: Array) -> Array:
+    def induced_drift(self, t: AnyArray, x: AnyArray) -> AnyArray:
         """Return the noise-induced drift, which is the Itô drift less the Stratonovich drift."""
         return self._derivatives(t, x)[0]
 
-    def divergence(self, t: Array, x: Array) -> Array:
+    def divergence(self, t: AnyArray, x: AnyArray) -> AnyArray:
         """Return the vector (∇·D)ᵢ = Σⱼ ∂ⱼDᵢⱼ."""
         along, across = self._derivatives(t, x)
         return along + across
 
-    def _derivatives(self, t: Array, x: Array) -> tuple[Array, Array]:
+    def _derivatives(self, t: AnyArray, x: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Return the two halves of ∇·D: ½ σⱼₖ ∂ⱼσᵢₖ and ½ σᵢₖ ∂ⱼσⱼₖ."""
         if self.additive:
             return jnp.zeros_like(x), jnp.zeros_like(x)

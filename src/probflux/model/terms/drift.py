@@ -6,7 +6,7 @@ import equinox as eqx
 
 from probflux.model.terms.fields import Field
 from probflux.model.terms.term import Term
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray
 
 
 class Drift(eqx.Module, Term):
@@ -15,5 +15,5 @@ class Drift(eqx.Module, Term):
     name: ClassVar[str] = "a drift"
     field: Field
 
-    def __call__(self, t: Array, x: Array) -> Array:
+    def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         return self.field(t, x)

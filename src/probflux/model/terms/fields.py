@@ -10,11 +10,11 @@ import numpy as np
 
 from probflux.language.equations import Equations
 from probflux.language.vectors import Vectors
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 
-Field = Callable[[Array, Array], Array]
+Field = Callable[[AnyArray, AnyArray], AnyArray]
 
 
 class TextField(eqx.Module):
@@ -24,7 +24,7 @@ class TextField(eqx.Module):
     is_noise: bool = eqx.field(static=True)
     parameters: Array
 
-    def __call__(self, t: Array, x: Array) -> Array:
+    def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         equations = self.equations
         wanted = equations.noise_entries if self.is_noise else equations.drift
         needed, vectors = equations.needs(*wanted), Vectors()
@@ -42,7 +42,7 @@ class TextField(eqx.Module):
 class ConstantField(eqx.Module):
     value: Array
 
-    def __call__(self, t: Array, x: Array) -> Array:
+    def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         return jnp.asarray(self.value)
 
 
@@ -53,5 +53,5 @@ def field_at(field: Field, x: Array, t: float = 0.0) -> Array:
 
 
 @compiled
-def _field_at(field: Field, t: Array, x: Array) -> Array:
+def _field_at(field: Field, t: AnyArray, x: AnyArray) -> AnyArray:
     return jax.vmap(lambda point: field(t, point))(x)

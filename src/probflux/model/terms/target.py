@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.model.terms.fields import Field
 from probflux.model.terms.term import Exit
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray
 
 
 class Target(eqx.Module, Exit):
@@ -16,5 +16,5 @@ class Target(eqx.Module, Exit):
     name: ClassVar[str] = "a region that ends paths"
     margin: Field
 
-    def clearance(self, x: Array) -> Array:
+    def clearance(self, x: AnyArray) -> AnyArray:
         return -self.margin(np.zeros(()), x)

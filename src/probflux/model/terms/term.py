@@ -2,7 +2,7 @@
 
 from typing import ClassVar, NamedTuple
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 
 
 class Step(NamedTuple):
@@ -23,11 +23,11 @@ class Term:
 
     name: ClassVar[str]  # how a message speaks of terms of this kind
 
-    def hold(self, step: Step, y: Array) -> Array:
+    def hold(self, step: Step, y: AnyArray) -> AnyArray:
         """Return the point at which to read the coefficients, when the scheme asks for them at `y`."""
         return y
 
-    def move(self, step: Step, y: Array) -> Array:
+    def move(self, step: Step, y: AnyArray) -> AnyArray:
         """Return where a step ends, if without this term it would have ended at `y`."""
         return y
 
@@ -35,6 +35,6 @@ class Term:
 class Exit(Term):
     """A term that ends the paths which reach it."""
 
-    def clearance(self, x: Array) -> Array:
+    def clearance(self, x: AnyArray) -> AnyArray:
         """Return a smooth function of one point, which is positive until the path has reached the exit."""
         raise NotImplementedError

@@ -16,7 +16,7 @@ from jax.extend.core import Jaxpr, Literal
 
 from probflux.arguments import require_real
 from probflux.errors import ModelError
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 
 FLOAT32_REMEDY = (
     "Make constants with Python or NumPy, not jax.numpy, whose arrays are float32 by default; "
@@ -33,7 +33,7 @@ class TracedField(eqx.Module):
     source: bytes | None = eqx.field(static=True, default=None)  # the function, pickled when it was recorded
 
     @classmethod
-    def of(cls, function: Callable[[Array, Array], Any], dim: int, what: str) -> Self:
+    def of(cls, function: Callable[[AnyArray, AnyArray], Any], dim: int, what: str) -> Self:
         """Record `function`, and refuse one that can't be used. `what` names it in messages."""
         if not callable(function):
             raise ModelError(f"the {what} must be a function of (t, x), not {function!r:.80}")
@@ -78,7 +78,7 @@ class TracedField(eqx.Module):
             )
         return _recorded_again, (self.source, self.jaxpr.invars[1].aval.shape[0], self._digest())  # type: ignore[attr-defined]
 
-    def __call__(self, t: Array, x: Array) -> Array:
+    def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         return jax.core.eval_jaxpr(self.jaxpr, self.constants, t, x)[0]
 
     @property
@@ -127,7 +127,7 @@ class TracedField(eqx.Module):
             digest.update(np.asarray(value).tobytes())
         return digest.hexdigest()
 
-    def _float32_values(self) -> list[Array]:
+    def _float32_values(self) -> list[AnyArray]:
         """The float32 constants, and what the function computes from them in float32."""
         steps = self.jaxpr.eqns
         values = [np.asarray(v.val) for step in steps for v in step.invars if _is_float32_literal(v)]  # type: ignore[union-attr]
@@ -144,8 +144,10 @@ class TracedField(eqx.Module):
         return [np.asarray(v) for v in (*values, *self.constants) if v.dtype == np.float32]
 
 
-def _recorded(function: Callable[[Array, Array], Any], dim: int, what: str) -> tuple[Jaxpr, list[Array]]:
-    def in_floats(t: Array, x: Array) -> Array:
+def _recorded(
+    function: Callable[[AnyArray, AnyArray], Any], dim: int, what: str
+) -> tuple[Jaxpr, list[AnyArray]]:
+    def in_floats(t: AnyArray, x: AnyArray) -> AnyArray:
         require_real(value := function(t, x), f"the {what}")
         return jnp.asarray(value, float)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, SIDES, STICKY, Face
 from probflux.model.terms.term import Exit, Step, Term
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, AnyArray, Array
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class ReflectingWall(Wall):
 
     name = "reflecting walls"
 
-    def move(self, step: Step, y: Array) -> Array:
+    def move(self, step: Step, y: AnyArray) -> AnyArray:
         # Zero flux means a bounce along D n, not along the normal n.
         own = step.noise[self.axis]
-        along = (step.noise @ own / (own @ own + 1e-300)).at[self.axis].set(1)
+        along = (step.noise @ own / (own @ own + TINY)).at[self.axis].set(1)
         return y + 2 * self.outward * jnp.minimum(self.depth(y), 0) * along
 
 
@@ -56,12 +56,12 @@ class StickyWall(Wall):
 
     name = "walls at which paths die out"
 
-    def hold(self, step: Step, y: Array) -> Array:
+    def hold(self, step: Step, y: AnyArray) -> AnyArray:
         # A hair inside the wall, the noise's slope is still finite.
         inside = self.place - self.outward * (1e-100 + 1e-15 * jnp.abs(self.place))
         return y.at[self.axis].set(jnp.where(self.depth(step.x) == 0, inside, y[self.axis]))
 
-    def move(self, step: Step, y: Array) -> Array:
+    def move(self, step: Step, y: AnyArray) -> AnyArray:
         stuck = (self.depth(step.x) == 0) | (self.depth(y) < 0)
         return y.at[self.axis].set(jnp.where(stuck, self.place, y[self.axis]))
 
@@ -71,7 +71,7 @@ class AbsorbingWall(Wall, Exit):
 
     name = "absorbing walls"
 
-    def clearance(self, x: Array) -> Array:
+    def clearance(self, x: AnyArray) -> AnyArray:
         return self.depth(x)
 
 

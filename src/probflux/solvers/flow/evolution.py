@@ -10,7 +10,7 @@ import numpy as np
 
 from probflux.distributions.transient import TimeSlice, TransientSolution
 from probflux.model.initial import InitialLaw, log_densities
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.solvers.flow.flow_map import STEPS, FlowMap
@@ -26,7 +26,7 @@ class Pushforward(LogDensityFit):
     flow_maps: FlowMap  # each leaf has a first axis, by window
     s: Array
 
-    def log_density(self, y: Array) -> Array:
+    def log_density(self, y: AnyArray) -> AnyArray:
         """Go back along the particle's path, and add up the divergence (equation 27)."""
         first, last = _pick(self.flow_maps, 0), _pick(self.flow_maps, -1)
         w, rise = self._through(last.place(self.s, y), backwards=True)
@@ -42,8 +42,10 @@ class Pushforward(LogDensityFit):
         w = self._through(_pick(self.flow_maps, 0).place(-EDGE, x), backwards=False)[0]
         return self.chart.domain.wrap(_pick(self.flow_maps, -1).point(self.s, w))
 
-    def _through(self, w: Array, backwards: bool) -> tuple[Array, ...]:
-        def cross(state: tuple[Array, ...], window: tuple[FlowMap, Array]) -> tuple[tuple[Array, ...], None]:
+    def _through(self, w: AnyArray, backwards: bool) -> tuple[AnyArray, ...]:
+        def cross(
+            state: tuple[AnyArray, ...], window: tuple[FlowMap, AnyArray]
+        ) -> tuple[tuple[AnyArray, ...], None]:
             nodes = jnp.linspace(-EDGE, window[1], STEPS + 1)
             return tuple(
                 part[-1] for part in window[0].carried(nodes[:: -1 if backwards else 1], state)
@@ -94,13 +96,13 @@ def _pick(flow_maps: FlowMap, which: int | slice) -> FlowMap:
 
 
 @compiled
-def _pushed(fit: Pushforward, x: Array) -> Array:
+def _pushed(fit: Pushforward, x: AnyArray) -> AnyArray:
     return jax.vmap(fit.pushed)(x)
 
 
 @compiled
-def _velocities(flow_map: FlowMap, s: Array, x: Array) -> Array:
-    def velocity(x: Array) -> Array:
+def _velocities(flow_map: FlowMap, s: AnyArray, x: AnyArray) -> AnyArray:
+    def velocity(x: AnyArray) -> AnyArray:
         w = flow_map.place(s, x)
         return jax.jvp(flow_map.point, (s, w), (jnp.ones(()), flow_map.velocity(s, w)))[
             1

@@ -10,7 +10,7 @@ import numpy as np
 from probflux.errors import ModelError
 from probflux.model.initial import InitialLaw
 from probflux.numerics.adam import Adam
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.error_budget import ErrorBudget
@@ -75,10 +75,10 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
 
 
 @compiled
-def _started(flow_map: FlowMap, law: InitialLaw, order: int, x: Array) -> State:
+def _started(flow_map: FlowMap, law: InitialLaw, order: int, x: AnyArray) -> State:
     return jax.vmap(lambda point: flow_map.started(law.log_density, np.asarray(-EDGE), point, order))(x)
 
 
 @compiled
-def _points(flow_map: FlowMap, w: Array) -> Array:
+def _points(flow_map: FlowMap, w: AnyArray) -> AnyArray:
     return jax.vmap(partial(flow_map.point, EDGE))(w)

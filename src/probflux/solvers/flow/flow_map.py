@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array, inverse_and_log_det
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.window import Window
@@ -40,36 +40,36 @@ class FlowMap(eqx.Module):
         z = self.window.moment(s)[1].to_frame(self.chart.embed(x))
         return self.chart.with_angles(z[: len(x)], x[self.chart.angles] * self.chart.wavenumbers)
 
-    def point(self, s: Array, w: Array) -> Array:
+    def point(self, s: AnyArray, w: AnyArray) -> AnyArray:
         """The user's variables, from w."""
         x = self.window.moment(s)[1].from_frame(jnp.pad(w, (0, len(self.chart.angles))))
         return self.chart.with_angles(x[: len(w)], w[self.chart.angles] / self.chart.wavenumbers)
 
-    def log_volume(self, s: Array) -> Array:
+    def log_volume(self, s: AnyArray) -> AnyArray:
         """log |∂x/∂w|."""
         return inverse_and_log_det(jax.jacfwd(self.point, 1)(s, jnp.zeros(len(self.chart.warps))))[1]
 
-    def features(self, s: Array, w: Array) -> Array:
+    def features(self, s: AnyArray, w: AnyArray) -> AnyArray:
         """z, with the cosine and sine of each angle."""
         angles, frame = self.chart.angles, self.window.moment(s)[1]
         cosines = (jnp.cos(w[angles]) - frame.centre[angles]) / frame.scale[angles]
         sines = (jnp.sin(w[angles]) - frame.centre[len(w) :]) / frame.scale[len(w) :]
         return jnp.concatenate([self.chart.with_angles(w, cosines), sines])
 
-    def widths(self, s: Array) -> Array:
+    def widths(self, s: AnyArray) -> AnyArray:
         """The density's size along each axis of w."""
         return self.chart.with_angles(
             jnp.ones(len(self.chart.warps)), self.window.moment(s)[1].scale[self.chart.angles]
         )
 
-    def velocity(self, s: Array, w: Array) -> Array:
+    def velocity(self, s: AnyArray, w: AnyArray) -> AnyArray:
         # Where a density's tails meet, behind a circle, the velocity turns sharply. Harmonics resolve that.
         phases = w[self.chart.angles, None] * HARMONICS
         overtones = jnp.stack([jnp.cos(phases), jnp.sin(phases)]) / np.sqrt(2 * HARMONICS)
         inputs = jnp.concatenate([self.features(s, w), overtones.ravel()])
         return self.widths(s) * self.network(inputs, s)
 
-    def rates(self, s: Array, state: State) -> State:
+    def rates(self, s: AnyArray, state: State) -> State:
         """The state's rate of change: equation 27 and Propositions 2 to 4 of the paper, in one formula.
 
         At a distance h from the particle, log ρ changes at the rate −∇·f − (f(w + h) − f(w))·∇log ρ.
@@ -77,13 +77,15 @@ class FlowMap(eqx.Module):
         w, _, *zetas = state
         own = self.velocity(s, w)
 
-        def change(h: Array) -> Array:
+        def change(h: AnyArray) -> AnyArray:
             slope, value = jax.jacfwd(lambda y: (self.velocity(s, y),) * 2, has_aux=True)(w + h)
             return -jnp.trace(slope) - (value - own) @ _score_at(zetas, h)
 
         return own, *_derivatives(change, len(zetas), jnp.zeros_like(w))
 
-    def consistent(self, generator: Generator, s: Array, w: Array, score: Array) -> tuple[Array, Array]:
+    def consistent(
+        self, generator: Generator, s: AnyArray, w: AnyArray, score: AnyArray
+    ) -> tuple[AnyArray, AnyArray]:
         """The velocity μ − ∇·D − D∇log ρ that the equation asks for, and σ, both in w and s."""
         x, t, pace = self.point(s, w), self.window.moment(s)[0], self.window.pace(s)
         sliding, jacobian = jax.jacfwd(self.place, (0, 1))(s, x)
@@ -91,11 +93,11 @@ class FlowMap(eqx.Module):
         transport = jacobian @ (generator.transport(t, x))
         return sliding + pace * transport - noise @ (score @ noise) / 2, noise
 
-    def defects(self, generator: Generator, s: Array, state: State) -> list[Array]:
+    def defects(self, generator: Generator, s: AnyArray, state: State) -> list[AnyArray]:
         """δ, the velocity less the consistent one; and as many of its derivatives as the state allows."""
         w, _, *zetas = state
 
-        def defect(h: Array) -> Array:
+        def defect(h: AnyArray) -> AnyArray:
             return self.velocity(s, w + h) - self.consistent(generator, s, w + h, _score_at(zetas, h))[0]
 
         return _derivatives(defect, len(zetas) - 1, jnp.zeros_like(w))
@@ -106,11 +108,11 @@ class FlowMap(eqx.Module):
         volume = self.log_volume(s)
         return w, *_derivatives(lambda w: log_density(self.point(s, w)) + volume, order + 1, w)
 
-    def carried(self, nodes: Array, state: State) -> State:
+    def carried(self, nodes: AnyArray, state: State) -> State:
         """The state at each of the `nodes` in s, given it at the first, by the classical Runge-Kutta rule."""
 
-        def step(state: State, ends: Array) -> tuple[State, State]:
-            def stage(carry: tuple[State, State], row: Array) -> tuple[tuple[State, State], None]:
+        def step(state: State, ends: AnyArray) -> tuple[State, State]:
+            def stage(carry: tuple[State, State], row: AnyArray) -> tuple[tuple[State, State], None]:
                 slope = self.rates(ends[0] + row[0] * span, _added(state, row[0] * span, carry[0]))
                 return (slope, _added(carry[1], row[1] * span, slope)), None
 
@@ -126,7 +128,7 @@ def _added(state: State, factor: Array, change: State) -> State:
     return tuple(part + factor * more for part, more in zip(state, change, strict=True))
 
 
-def _score_at(zetas: list[Array], h: Array) -> Array:
+def _score_at(zetas: list[AnyArray], h: AnyArray) -> AnyArray:
     """∇log ρ at a distance `h`, by Taylor's series."""
     total = jnp.zeros_like(h)
     for k, term in enumerate(zetas):
@@ -136,17 +138,17 @@ def _score_at(zetas: list[Array], h: Array) -> Array:
     return total
 
 
-def _derivatives(function: Callable[[Array], Any], highest: int, x: Array) -> list[Array]:
+def _derivatives(function: Callable[[AnyArray], Any], highest: int, x: AnyArray) -> list[AnyArray]:
     """The function and its derivatives at `x`, from one nested pass."""
 
-    def raised(inner: Callable[[Array], list[Array]]) -> Callable[[Array], list[Array]]:
-        def outer(x: Array) -> list[Array]:
+    def raised(inner: Callable[[AnyArray], list[AnyArray]]) -> Callable[[AnyArray], list[AnyArray]]:
+        def outer(x: AnyArray) -> list[AnyArray]:
             top, lower = jax.jacfwd(lambda y: ((found := inner(y))[-1], found), has_aux=True)(x)
             return [*lower, top]
 
         return outer
 
-    def tower(x: Array) -> list[Array]:
+    def tower(x: AnyArray) -> list[AnyArray]:
         return [function(x)]
 
     for _ in range(highest):

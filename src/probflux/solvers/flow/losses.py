@@ -11,7 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array, inverse_and_log_det
 from probflux.numerics.compilation import compiled
 from probflux.numerics.jacobian import Jacobian
 from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
@@ -26,7 +26,7 @@ def jittered(rng: np.random.Generator, steps: int = STEPS) -> Array:
     return EDGE * np.r_[-1, 2 * (np.arange(steps - 1) + rng.random(steps - 1)) / (steps - 1) - 1, 1]
 
 
-def scaled_defects(flow_map: FlowMap, generator: Generator, s: Array, state: State) -> list[Array]:
+def scaled_defects(flow_map: FlowMap, generator: Generator, s: AnyArray, state: State) -> list[AnyArray]:
     """δ and its derivatives, in units of the density's own width."""
     widths, scaled = flow_map.widths(s), []
     for defect in flow_map.defects(generator, s, state):
@@ -73,9 +73,9 @@ def _residual(flow_map: FlowMap, generator: Generator, s: Array, state: State, d
 
 @compiled
 def _residuals(
-    flow_map: FlowMap, generator: Generator, nodes: Array, states: State, directions: Array
-) -> Array:
-    def along(state: State, directions: Array) -> Array:
+    flow_map: FlowMap, generator: Generator, nodes: AnyArray, states: State, directions: AnyArray
+) -> AnyArray:
+    def along(state: State, directions: AnyArray) -> AnyArray:
         return jax.vmap(partial(_residual, flow_map, generator))(
             nodes, flow_map.carried(nodes, state), directions
         )
@@ -85,20 +85,22 @@ def _residuals(
 
 @compiled
 def _jacobians(
-    flow_map: FlowMap, generator: Generator, nodes: Array, states: State, directions: Array
-) -> tuple[Array, Array]:
+    flow_map: FlowMap, generator: Generator, nodes: AnyArray, states: State, directions: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     """∂δ/∂θ in all, and at a fixed state. The state's sensitivity follows the trapezoidal rule."""
     theta, network_of = ravel_pytree(flow_map.network)
 
-    def along(state: State, directions: Array) -> tuple[Array, Array]:
+    def along(state: State, directions: AnyArray) -> tuple[AnyArray, AnyArray]:
         size, state_of = sum(part.size for part in state), ravel_pytree(state)[1]
 
-        def both(s: Array, direction: Array, flat: Array, theta: Array) -> Array:
+        def both(s: AnyArray, direction: AnyArray, flat: AnyArray, theta: AnyArray) -> AnyArray:
             varied, state = replace(flow_map, network=network_of(theta)), state_of(flat)
             rates = ravel_pytree(varied.rates(s, state))[0]
             return jnp.concatenate([rates, _residual(varied, generator, s, state, direction)])
 
-        def step(carry: tuple[Array, Array], node: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        def step(
+            carry: tuple[AnyArray, AnyArray], node: Any
+        ) -> tuple[tuple[AnyArray, AnyArray], tuple[AnyArray, AnyArray]]:
             (sensitivity, rate), (span, s, direction, state) = carry, node
             by_state, by_theta = jax.jacrev(partial(both, s, direction), (0, 1))(
                 ravel_pytree(state)[0], theta
@@ -116,13 +118,13 @@ def _jacobians(
 
 def trajectory_loss(
     flow_map: FlowMap, generator: Generator, state: State, adjoint: Any = None, steps: int = STEPS
-) -> Array:
+) -> AnyArray:
     """R(f; x₀), the integral of the squared Sobolev norm of δ along one trajectory (equation 20).
 
     Its gradient comes from the adjoint equation, solved backwards: no step is stored.
     """
 
-    def rates(s: Array, carry: tuple[State, Array], network: VelocityNetwork) -> tuple[State, Array]:
+    def rates(s: AnyArray, carry: tuple[State, AnyArray], network: VelocityNetwork) -> tuple[State, AnyArray]:
         varied = replace(flow_map, network=network)
         return varied.rates(s, carry[0]), sum(
             (d**2).sum() for d in scaled_defects(varied, generator, s, carry[0])

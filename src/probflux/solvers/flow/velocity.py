@@ -5,7 +5,7 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.trainable import Trainable
 from probflux.solvers.meshfree.layers import Layer, legendre, random_layer, through_layers
 from probflux.solvers.meshfree.window import EDGE
@@ -25,6 +25,6 @@ class VelocityNetwork(Trainable):
         layers = (2 * weights, 1.5 * biases), random_layer(WIDTH, WIDTH, rng)
         return cls(np.zeros((outputs, features + 1, TERMS)), layers, np.zeros((outputs, WIDTH)))
 
-    def __call__(self, z: Array, s: Array) -> Array:
+    def __call__(self, z: AnyArray, s: AnyArray) -> AnyArray:
         straight = self.affine @ legendre(s / EDGE, TERMS) @ jnp.append(z, 1)
         return straight + self.heights @ through_layers(jnp.append(z, s), self.layers, "silu")

@@ -11,7 +11,7 @@ import numpy as np
 
 from probflux.model.generator import Generator
 from probflux.numerics.adam import Adam
-from probflux.numerics.arrays import Array, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array, inverse_and_log_det
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
@@ -57,7 +57,7 @@ class FlowWindowFit(FitProblem):
             yield Trajectories(self.flow_map, self.generator, [group() for _ in range(groups)])
 
     def by_adam(self, adam: Adam, rng: np.random.Generator, budget: Budget) -> tuple[VelocityNetwork, int]:
-        def losses(network: VelocityNetwork, states: State) -> Array:
+        def losses(network: VelocityNetwork, states: State) -> AnyArray:
             network, states = jax.tree.map(lambda leaf: leaf.astype(float), (network, states))
             return jax.vmap(
                 partial(trajectory_loss, replace(self.flow_map, network=network), self.generator)
@@ -93,16 +93,18 @@ class FlowWindowFit(FitProblem):
 
 
 @compiled
-def _ends(flow_map: FlowMap, *states: Array) -> State:
+def _ends(flow_map: FlowMap, *states: AnyArray) -> State:
     nodes = np.linspace(-EDGE, EDGE, STEPS + 1)
     return jax.vmap(lambda state: tuple(part[-1] for part in flow_map.carried(nodes, state)))(states)
 
 
 @compiled
-def _witnessed(flow_map: FlowMap, generator: Generator, nodes: Array, *states: Array) -> tuple[Array, ...]:
+def _witnessed(
+    flow_map: FlowMap, generator: Generator, nodes: AnyArray, *states: AnyArray
+) -> tuple[AnyArray, ...]:
     """At each node z, δ and σ in z, and R's integrand. Last, the integrator's error in log ρ."""
 
-    def at_node(s: Array, state: State) -> tuple[Array, ...]:
+    def at_node(s: AnyArray, state: State) -> tuple[AnyArray, ...]:
         w, defects = state[0], flow_map.defects(generator, s, state)
         lift, to_x = jax.jacfwd(flow_map.features, 1)(s, w), jax.jacfwd(flow_map.point, 1)(s, w)
         pace, square = flow_map.window.pace(s), 0.0
@@ -117,7 +119,7 @@ def _witnessed(flow_map: FlowMap, generator: Generator, nodes: Array, *states: A
             square,
         )
 
-    def along(state: State) -> tuple[Array, ...]:
+    def along(state: State) -> tuple[AnyArray, ...]:
         path = flow_map.carried(nodes, state)
         w, rise = flow_map.carried(np.linspace(EDGE, -EDGE, STEPS + 1), (path[0][-1], path[1][-1]))
         return *jax.vmap(at_node)(nodes, path), state[1] + state[2] @ (w[-1] - state[0]) - rise[-1]

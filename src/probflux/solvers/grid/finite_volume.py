@@ -8,7 +8,7 @@ from scipy import sparse
 from probflux.model.checks import require_finite
 from probflux.model.domain import ABSORBING, PERIODIC
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array, lattice
+from probflux.numerics.arrays import TINY, Array, lattice
 from probflux.solvers.grid.discrete_generator import DiscreteGenerator
 from probflux.solvers.mesh.axis import REACH, Mesh, Region
 
@@ -83,7 +83,7 @@ class FiniteVolumeOperator(DiscreteGenerator):
             lines[i] = np.gradient(axis.faces)
             carried = (drift * lattice(lines)[:, i]) ** 2
             nearby = np.take(diffusion[:, i, i].reshape(self.shape), np.r_[0, : len(axis)], i).ravel()
-            lean = np.abs(drift) * carried / (carried + 4 * nearby**2 + 1e-300)
+            lean = np.abs(drift) * carried / (carried + 4 * nearby**2 + TINY)
             pair = np.stack([drift + lean, drift - lean]).reshape(2, *map(len, lines)) / 2
             if periodic:  # the last face is the first
                 pair = np.take(pair, np.r_[: len(axis), 0], 1 + i)

@@ -12,7 +12,7 @@ from probflux.model.domain import ABSORBING
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.model.stop_times import StopTimes
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.guides import first_mesh, found_in, ways_out
 from probflux.solvers.grid.mesh_plan import MeshPlan
@@ -118,9 +118,7 @@ def march(
                 min(0.4 * (now.t - t + age), end / LOOKS if generator.time_dependent else np.inf) / resolution
             )
             growth = (
-                min(0.85 * (allowed / (step.error + 1e-300)) ** 0.25, 3 * dt / span, longest / span)
-                * span
-                / dt
+                min(0.85 * (allowed / (step.error + TINY)) ** 0.25, 3 * dt / span, longest / span) * span / dt
             )
             # A new step size costs a factorisation.
             dt *= growth if growth > 1.5 or growth < 0.7 else 1

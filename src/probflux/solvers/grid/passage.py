@@ -8,7 +8,7 @@ import numpy as np
 from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import NoSteadyState, NotConverged
 from probflux.model.terms.walls import AbsorbingWall, StickyWall
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.deadline import check_deadline
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import ExitProblem
@@ -91,7 +91,7 @@ class PassageGrid:
             traps = zip(now.mesh, self._found.traps.T, strict=True)
             peaks = np.maximum(peaks, trapped := now.p[tuple(axis.cells_of(x) for axis, x in traps)])
             # A remainder that is slow to leave counts by the time that it would take.
-            stay = now.t if known else max(now.t, left / (abs(rate) + 1e-300))
+            stay = now.t if known else max(now.t, left / (abs(rate) + TINY))
             if now.t > self._settled or (left < DRAINED and left * stay < DRAINED * now.lifetime):
                 mean = np.inf if self._endless or left < now.mass / 2 else now.lifetime
                 break
@@ -136,7 +136,7 @@ class PassageGrid:
         others = traps[(np.abs(traps - middle) > 3 * spread).any(1) | ~self.latest.emptied]
         share = (left := living_mass(last, self._dead_ends)) + last.leaked
         # This is exact for a power law, and safe for a faster fall.
-        tail = left * last.t / max(last.rates.sum() * last.t / (left + 1e-300) - 1, 0.01)
+        tail = left * last.t / max(last.rates.sum() * last.t / (left + TINY) - 1, 0.01)
         if self._problem.can_be_simulated:
             stay = longest_stay(
                 self.generator, others, context.tol * mean / share, context.rng, context.budget.on_time

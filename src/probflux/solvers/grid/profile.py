@@ -5,7 +5,7 @@ from scipy.ndimage import minimum_filter1d
 
 from probflux.model.domain import ABSORBING, STICKY, Domain
 from probflux.model.tails import PowerTail
-from probflux.numerics.arrays import Array, valley_levels
+from probflux.numerics.arrays import TINY, Array, valley_levels
 from probflux.solvers.grid.spacing import MeshSettings, Spacing
 from probflux.solvers.mesh.axis import Mesh
 
@@ -50,7 +50,7 @@ class AxisProfile:
 
         # A region that absorbs leaves a kink, which no refinement would smooth.
         bend = 2 * np.diff(np.diff(p, axis=0) / np.diff(x)[:, None], axis=0) / (x[2:] - x[:-2])[:, None]
-        bend = np.abs(bend * (p[2:] != 0) * (p[:-2] != 0)) @ across / (size[1:-1] + 1e-300)
+        bend = np.abs(bend * (p[2:] != 0) * (p[:-2] != 0)) @ across / (size[1:-1] + TINY)
         self.wavenumber = np.minimum(np.sqrt(np.pad(bend, 1, "edge")), 2.5 / axis.widths)
 
     def end_tail(self, side: int, at_wall: bool = False) -> PowerTail:
@@ -60,7 +60,7 @@ class AxisProfile:
         distance = (
             np.abs(self.axis.centres[cells] - self.axis.faces[-side]) if at_wall else self.length[cells]
         )
-        fitted = PowerTail.through(distance, np.log(self.density[cells] + 1e-300 / distance), at_wall)
+        fitted = PowerTail.through(distance, np.log(self.density[cells] + TINY / distance), at_wall)
         return fitted._replace(
             mass=self.density[-side] * (self.axis.widths if at_wall else self.length)[-side]
         )

@@ -13,6 +13,7 @@ from probflux.model.checks import require_precision
 from probflux.model.domain import REFLECTING
 from probflux.model.generator import Generator
 from probflux.model.tails import require_held
+from probflux.numerics.arrays import TINY
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.numerics.frame import Frame
@@ -163,7 +164,7 @@ def _weakest_link(wells: WellReduction) -> float:
     """
     weights = wells.chain.weights[wells.chain.states]
     stays = wells.chain.stays(weights.argmax()) / wells.settling_time(0 * wells.volumes)
-    return float(np.fmin(np.maximum(weights, LIGHTEST) / (np.abs(stays) + 1e-300), 1).min())
+    return float(np.fmin(np.maximum(weights, LIGHTEST) / (np.abs(stays) + TINY), 1).min())
 
 
 def _agree(one: Run, other: Run, within: float) -> bool:

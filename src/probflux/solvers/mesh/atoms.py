@@ -9,7 +9,7 @@ import numpy as np
 from probflux.distributions.distribution import Distribution
 from probflux.errors import ModelError
 from probflux.model.domain import STICKY, Domain, Face
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, AnyArray, Array
 from probflux.solvers.mesh.axis import Axis, Mesh, along
 from probflux.solvers.mesh.spline import MeshDensity, SplineDensity
 
@@ -55,7 +55,7 @@ class DensityWithAtoms(MeshDensity):
             for face in self.space.faces(STICKY)
         }
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         if self.shares[0] < 1 - 1e-6:
             raise ModelError("a start must be a density, and some of this one has died out at a wall")
         return self.continuous.log_density(x)
@@ -120,7 +120,7 @@ class DensityWithAtoms(MeshDensity):
         logs = np.zeros(len(x))
         for part, rows, free in self._members(x):
             table = self.tables[part]
-            logs[rows] = np.log(self.shares[part] + 1e-300) + (table.logpdf(x[rows][:, free]) if table else 0)
+            logs[rows] = np.log(self.shares[part] + TINY) + (table.logpdf(x[rows][:, free]) if table else 0)
         return logs
 
 

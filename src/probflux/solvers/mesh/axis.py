@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, STICKY
-from probflux.numerics.arrays import Array, lattice
+from probflux.numerics.arrays import TINY, Array, lattice
 
 REACH = 3  # nodes on each side of a face: fifth order upwind, and sixth for derivatives
 
@@ -131,7 +131,7 @@ class Axis:
 
 def lagrange(offsets: Array, derivative: int = 0) -> Array:
     """For each row of nodes, the weights that give a derivative (up to the second) at 0."""
-    scale, size = np.abs(offsets).max(1, keepdims=True) + 1e-300, offsets.shape[1]
+    scale, size = np.abs(offsets).max(1, keepdims=True) + TINY, offsets.shape[1]
     powers = (offsets / scale)[:, None, :] ** np.arange(size)[:, None]
     return np.linalg.solve(powers, max(1, derivative) * np.eye(size)[derivative]) / scale**derivative
 

@@ -12,7 +12,7 @@ from scipy.interpolate import NdBSpline, PchipInterpolator, make_interp_spline
 
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import ABSORBING, Domain
-from probflux.numerics.arrays import Array, lattice
+from probflux.numerics.arrays import TINY, AnyArray, Array, lattice
 from probflux.solvers.mesh.axis import Mesh, volumes
 
 RICHARDSON = 0.6  # the share of the change on refining by 1.5 that is taken to be left
@@ -106,7 +106,7 @@ class SplineDensity(MeshDensity):
         slopes = np.column_stack([self._spline(inner, nu=nu) for nu in np.eye(x.shape[1], dtype=int)])
         return np.where(excess == 0, slopes, -2 * excess / width)
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         inner, excess, _ = self._clipped(self.domain.wrap(x))
         value = self.coefficients
         for knots, at in zip(self.knots, inner, strict=True):
@@ -119,7 +119,7 @@ class SplineDensity(MeshDensity):
         x[..., list(axes)] = given[:, None]
         for i, column in zip(np.setdiff1d(np.arange(len(self.faces)), axes), uniforms.T, strict=False):
             quantile = PchipInterpolator(self.levels[i] / self.levels[i][-1], self.faces[i])
-            x[..., i], logs = quantile(column), logs + np.log(quantile(column, 1) + 1e-300)
+            x[..., i], logs = quantile(column), logs + np.log(quantile(column, 1) + TINY)
         return x, self.logpdf(x.reshape(-1, len(self.faces))).reshape(x.shape[:2]) + logs
 
     def cover(self, count: int, rng: np.random.Generator) -> Array:
@@ -148,7 +148,7 @@ class SplineDensity(MeshDensity):
 
 def _trusted_logs(p: Array, volume: Array) -> Array:
     """log p, continued downhill where the scheme's far tails are ragged or negative."""
-    logs, masses = np.log(np.maximum(p, 1e-300)), p * volume
+    logs, masses = np.log(np.maximum(p, TINY)), p * volume
     ragged = p <= 1e-290
     for i in range(p.ndim):
         bend = np.abs(np.diff(logs, 2, i)) > 1.5
@@ -161,7 +161,7 @@ def _trusted_logs(p: Array, volume: Array) -> Array:
     return logs
 
 
-def _basis(knots: Array, x: Array) -> tuple[Array, Array]:
+def _basis(knots: AnyArray, x: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The first of the four cubic B-splines that are not zero at `x`, and their values (de Boor)."""
     last = jnp.clip(jnp.searchsorted(knots, x, "right") - 1, 3, len(knots) - 5)
     basis = jnp.ones(1)

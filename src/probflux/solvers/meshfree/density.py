@@ -10,7 +10,7 @@ import numpy as np
 
 from probflux.distributions.distribution import Distribution, within_reach
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
@@ -25,7 +25,7 @@ class LogDensityFit(eqx.Module):
     frame: Frame
 
     @abstractmethod
-    def log_density(self, y: Array) -> Array:
+    def log_density(self, y: AnyArray) -> AnyArray:
         """Of one point, in JAX."""
 
     @abstractmethod
@@ -54,7 +54,7 @@ class ChartDensity(Distribution):
     def rough_tails(self) -> bool:
         return not {ASINH, *LOG}.isdisjoint(self.fit.chart.warps)
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         return self.fit.log_density(self.fit.chart.warp(x)) + self.fit.chart.log_slopes(x).sum()
 
     def logpdf(self, x: Array) -> Array:
@@ -85,5 +85,5 @@ class ChartDensity(Distribution):
 
 
 @compiled
-def _scores(fit: LogDensityFit, y: Array) -> Array:
+def _scores(fit: LogDensityFit, y: AnyArray) -> AnyArray:
     return jax.vmap(jax.grad(fit.log_density))(y)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 
 Layer = tuple[Array, Array]  # weights (out, in) and biases (out,)
 
@@ -29,7 +29,7 @@ def random_layer(size: int, inputs: int, rng: np.random.Generator) -> Layer:
     return rng.standard_normal((size, inputs)) / np.sqrt(inputs), rng.standard_normal(size)
 
 
-def legendre(x: Array, count: int) -> Array:
+def legendre(x: AnyArray, count: int) -> AnyArray:
     values = [jnp.ones_like(x), x]
     for n in range(1, count - 1):
         values.append(((2 * n + 1) * x * values[-1] - n * values[-2]) / (n + 1))

@@ -12,7 +12,7 @@ import numpy as np
 
 from probflux.model.domain import Domain
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array, apply, dot, take
+from probflux.numerics.arrays import AnyArray, Array, apply, dot, take
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
@@ -70,11 +70,11 @@ class ScoreOperator(eqx.Module):
     def at(self, z: Array, /) -> Coefficients: ...
 
     @abstractmethod
-    def features(self, z: Array) -> Array:
+    def features(self, z: AnyArray) -> AnyArray:
         """Of one point, in JAX."""
 
     @abstractmethod
-    def moved(self, z: Array, features: Array) -> Array:
+    def moved(self, z: AnyArray, features: AnyArray) -> AnyArray:
         """The point that has these features, at the same time as `z`. Of one point, in JAX."""
 
     def locate(self, z: Array) -> Array:
@@ -112,18 +112,18 @@ class SteadyOperator(ScoreOperator):
 
 
 def pulled_back(
-    operator: ScoreOperator, frame: Frame, t: Array, z: Array
-) -> tuple[Array, Array, Array, Array]:
+    operator: ScoreOperator, frame: Frame, t: AnyArray, z: AnyArray
+) -> tuple[AnyArray, AnyArray, AnyArray, AnyArray]:
     """b, ∇·b, ∇·D and σ at one point, in a frame's coordinates."""
     generator, chart = operator.generator, operator.chart
     x = chart.unwarp(chart.project(frame.from_frame(z)))
 
-    def transport(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    def transport(x: AnyArray) -> tuple[AnyArray, tuple[AnyArray, AnyArray]]:
         divergence = generator.diffusion.divergence(t, x)
         b = generator.ito_drift(t, x) - divergence
         return b, (b, divergence)
 
-    def with_derivative(function: Callable[[Array], Array]) -> Callable[[Array], Any]:
+    def with_derivative(function: Callable[[AnyArray], AnyArray]) -> Callable[[AnyArray], Any]:
         return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
 
     slope, (b, divergence) = jax.jacfwd(transport, has_aux=True)(x)
@@ -151,7 +151,7 @@ def batch_for(generator: Generator, dim: int) -> int:
 
 
 @compiled
-def _coefficients(operator: SteadyOperator, t: Array, z: Array) -> Coefficients:
+def _coefficients(operator: SteadyOperator, t: AnyArray, z: AnyArray) -> Coefficients:
     at = partial(pulled_back, operator, operator.frame, t)
     shared = operator.generator.diffusion.additive and operator.chart.plain
     parts = over_points(
@@ -162,15 +162,15 @@ def _coefficients(operator: SteadyOperator, t: Array, z: Array) -> Coefficients:
 
 
 @compiled
-def _features(operator: ScoreOperator, z: Array) -> Array:
+def _features(operator: ScoreOperator, z: AnyArray) -> AnyArray:
     return jax.vmap(operator.features)(z)
 
 
 @compiled
-def _moved(operator: ScoreOperator, z: Array, features: Array) -> Array:
+def _moved(operator: ScoreOperator, z: AnyArray, features: AnyArray) -> AnyArray:
     return jax.vmap(operator.moved)(z, features)
 
 
 @compiled
-def _normals(operator: ScoreOperator, axis: Array, z: Array) -> Array:
+def _normals(operator: ScoreOperator, axis: AnyArray, z: AnyArray) -> AnyArray:
     return jax.vmap(jax.grad(lambda point: operator.features(point)[axis]))(z)

@@ -6,7 +6,7 @@ there. So the integral is regressed on where each path is, and the part that thi
 
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 
 STEPS = 48
 
@@ -28,7 +28,7 @@ def explained(integrals: Array, features: Array) -> float:
     integrals = _trimmed(integrals)
     if not np.isfinite(integrals.sum() + features.sum()):
         return 2.0
-    features = (features - features.mean(0)) / (features.std(0) + 1e-300)
+    features = (features - features.mean(0)) / (features.std(0) + TINY)
     sizes, turn = np.linalg.eigh(features.T @ features)
     kept = sizes > 1e-6 * sizes[-1]
     basis, integrals = features @ (turn[:, kept] / np.sqrt(sizes[kept])), integrals - integrals.mean()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from probflux.numerics.arrays import TINY
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.gauss_newton import Batch, gauss_newton
@@ -85,7 +86,7 @@ def train(
             stalled = len(errors) > PATIENCE and min(errors[-PATIENCE:]) > 0.9 * min(errors[:-PATIENCE])
             yield Round(candidate, error, error <= aim or stalled, 2 * judging)
             enough = losses[-1] * aim / error / 2
-            hidden = max(1.3 * error / (problem.error_indicator(network) + 1e-300), 1.0)
+            hidden = max(1.3 * error / (problem.error_indicator(network) + TINY), 1.0)
             creeping = len(losses) > 5 and losses[-1] > losses[-6] / 2
             slow = creeping and (len(losses) == ROUND_STEPS or error > 3 * aim)
 

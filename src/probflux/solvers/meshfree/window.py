@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array, Numbers, inverse_and_log_det
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
@@ -53,14 +53,14 @@ class Window(eqx.Module):
     def time(self, s: float) -> float:
         return float(_moment(self, np.asarray(s))[0])
 
-    def pace(self, s: Array) -> Array:
+    def pace(self, s: AnyArray) -> AnyArray:
         """dt/ds, in JAX."""
         return jax.grad(lambda s: self.moment(s)[0])(s)
 
     def frame_at(self, t: float) -> Frame:
         return jax.tree.map(np.asarray, _moment(self, np.asarray(self.coordinate(t)))[1])
 
-    def moment(self, s: Array) -> tuple[Array, Frame]:
+    def moment(self, s: AnyArray) -> tuple[AnyArray, Frame]:
         """The time and the frame at s, in JAX."""
         warped, span = (s / EDGE + 1) / 2, self.end - self.start
         elapsed = (self.start + self.age) * jnp.expm1(warped * jnp.log1p(span / (self.start + self.age)))
@@ -80,7 +80,7 @@ class WindowOperator(ScoreOperator):
     def features(self, z: Array) -> Array:
         return self.window.moment(z[-1])[1].from_frame(z[:-1])
 
-    def moved(self, z: Array, features: Array) -> Array:
+    def moved(self, z: AnyArray, features: AnyArray) -> AnyArray:
         return jnp.append(self.window.moment(z[-1])[1].to_frame(features), z[-1])
 
 
@@ -88,8 +88,8 @@ _moment = compiled(Window.moment)
 
 
 @compiled
-def _coefficients(operator: WindowOperator, points: Array) -> Coefficients:
-    def at_point(point: Array) -> Coefficients:
+def _coefficients(operator: WindowOperator, points: AnyArray) -> Coefficients:
+    def at_point(point: AnyArray) -> Coefficients:
         z, s, dim = point[:-1], point[-1], len(operator.chart.warps)
         (t, frame), (pace, change) = jax.jvp(operator.window.moment, (s,), (jnp.ones(()),))
         swelling = (change.scale / frame.scale)[:dim].sum() + (frame.whitening.T * change.axes).sum()
@@ -109,7 +109,7 @@ def motion(frame: Frame, change: Frame, z: Array) -> Array:
     return change.centre + change.scale * (frame.axes @ z) + frame.scale * (change.axes @ z)
 
 
-def _fit(x: Array, values: Array, degree: int, weights: Array = 1.0) -> Array:
+def _fit(x: Array, values: Array, degree: int, weights: Numbers = 1.0) -> Array:
     """Least-squares polynomial coefficients, with the value at x = 0 held to `values[0]`."""
     weights = np.reshape(weights, (-1, 1))
     rises = (values - values[0]).reshape(len(x), -1)

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from scipy.special import ndtr
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
@@ -54,7 +54,7 @@ def mixture_error(
 
 
 @compiled
-def _owners(coefficients: Array, z: Array, uniforms: Array) -> Array:
+def _owners(coefficients: AnyArray, z: AnyArray, uniforms: AnyArray) -> AnyArray:
     """A component for each point, drawn by its share there: first a group of FIRST, then one of those."""
     shares = relative_densities(coefficients, monomials(z)).reshape(len(z), -1, FIRST)
     edges = shares.sum(2).cumsum(1)

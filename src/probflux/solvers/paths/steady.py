@@ -15,7 +15,7 @@ from probflux.distributions.distribution import Distribution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.distributions.light_wells import with_light_wells
 from probflux.model.checks import require_smooth
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import chunks, on_all_cores
 from probflux.numerics.compilation import compiled
@@ -107,7 +107,7 @@ def _split(mixture: GaussianMixture) -> GaussianMixture:
 
 
 @compiled
-def _sums(coefficients: Array, z: Array) -> Array:
+def _sums(coefficients: AnyArray, z: AnyArray) -> AnyArray:
     return (
         jax.lax.map(lambda z: component_sums(coefficients, monomials(z)).T, z.reshape(-1, 128, z.shape[1]))
         .sum(0)

@@ -8,7 +8,7 @@ from probflux.model.domain import OPEN
 from probflux.model.generator import Generator
 from probflux.model.tails import is_heavy
 from probflux.model.terms.walls import AbsorbingWall, ReflectingWall, StickyWall
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.solvers.meshfree.chart import ASINH, LOG, LOGIT, SOFTPLUS, STRAIGHT, Chart
 
 
@@ -19,7 +19,7 @@ def chart_for(generator: Generator, x: Array, t: float = 0.0, hot: Array | None 
     """
     steady = hot is not None
     domain, centre = generator.domain, np.median(x, 0)
-    width = 2 * np.median(np.abs(x - centre), 0) + 1e-300
+    width = 2 * np.median(np.abs(x - centre), 0) + TINY
     logarithmic = np.zeros((generator.dim, 2), bool)
     for wall in (*generator.terms(ReflectingWall), *generator.terms(StickyWall)):
         logarithmic[wall.face] = noise_fades(generator, wall, x, t)

@@ -10,7 +10,7 @@ import numpy as np
 from probflux.errors import ModelError, unknown
 from probflux.model.terms.walls import ReflectingWall
 from probflux.numerics.adam import Adam
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray
 from probflux.numerics.budget import Budget
 from probflux.solvers.meshfree.operator import Coefficients
 from probflux.solvers.meshfree.training import Candidate
@@ -94,7 +94,7 @@ def box_constant(
     return by_quadrature(network, frame.to_frame(lower), frame.to_frame(upper)) + fit.chart.log_volume(frame)
 
 
-def _residuals(network: Network, data: tuple[Array, Coefficients]) -> Array:
+def _residuals(network: Network, data: tuple[AnyArray, Coefficients]) -> AnyArray:
     z, coefficients = data
     diffusion = coefficients.diffusion[0] if len(coefficients.diffusion) == 1 else coefficients.diffusion
     return coefficients.residual(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from probflux.model.domain import OPEN, REFLECTING, Face
-from probflux.numerics.arrays import Array, apply, dot
+from probflux.numerics.arrays import TINY, Array, apply, dot
 from probflux.solvers.meshfree.chart import STRAIGHT
 from probflux.solvers.meshfree.operator import ScoreOperator
 from probflux.solvers.score.collocation import Collocation
@@ -46,7 +46,7 @@ def deeper(operator: ScoreOperator, z: Array, count: int, rng: np.random.Generat
         for _ in range(6):
             drift, diffusion = _drift_and_diffusion(operator, z[near], axis, y[:, axis])
             length = np.where(
-                diffusion > 1e-9 * seen * np.abs(drift), diffusion / (np.abs(drift) + 1e-300), seen
+                diffusion > 1e-9 * seen * np.abs(drift), diffusion / (np.abs(drift) + TINY), seen
             )
             y[:, axis] += (
                 sign * np.fmin(length, (6 if chart.logarithmic[axis, side] else 1) * seen) * falls / 6
@@ -62,7 +62,7 @@ class ValidationPoints:
     def __init__(self, operator: ScoreOperator, z: Array, wanted: Array = True) -> None:
         self.points, self._layers = Collocation.at(operator, z, wanted), []
         # Near a singular end the residual has no mean, but diffusion there undoes it at once.
-        rates = np.trace(self.points.coefficients.diffusion, axis1=1, axis2=2) + 1e-300
+        rates = np.trace(self.points.coefficients.diffusion, axis1=1, axis2=2) + TINY
         self.shares = self.points.usable * (
             np.minimum(1, 300 * np.median(rates) / rates) if operator.chart.bent else 1
         )

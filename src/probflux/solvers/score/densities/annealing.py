@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array, cast
+from probflux.numerics.arrays import AnyArray, Array, cast
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.mixture import GaussianMixture, log_mixture
@@ -71,25 +71,25 @@ def annealed(
 @compiled
 def _move(
     network: GuardedNetwork,
-    base: tuple[Array, ...],
-    root: Array,
-    share: Array,
-    step: Array,
-    z: Array,
-    seeds: Array,
-) -> tuple[Array, Array, Array]:
-    def logs(z: Array) -> tuple[Array, Array]:
+    base: tuple[AnyArray, ...],
+    root: AnyArray,
+    share: AnyArray,
+    step: AnyArray,
+    z: AnyArray,
+    seeds: AnyArray,
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    def logs(z: AnyArray) -> tuple[AnyArray, AnyArray]:
         own, known = jax.vmap(network)(z).astype(z.dtype), log_mixture(z, base)
         return known + share * (own - known), own - known
 
-    def force(z: Array) -> Array:
+    def force(z: AnyArray) -> AnyArray:
         """Any force gives a valid move, so this one does without the guard."""
         total = jax.grad(
             lambda z: (share * jax.vmap(network.network)(z) + (1 - share) * log_mixture(z, base)).sum()
         )
         return total(z) @ root
 
-    def leap(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+    def leap(state: tuple[AnyArray, AnyArray], _: None) -> tuple[tuple[AnyArray, AnyArray], None]:
         y, momenta = state
         y = y + steps / 2 * momenta @ root.T
         momenta = momenta + steps * force(y)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from probflux.distributions.transient import CONSTANT_SHARE, TimeSlice, TransientSolution
 from probflux.model.domain import ABSORBING
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.mixture import GaussianMixture
 from probflux.solvers.meshfree.chart import Chart
@@ -54,7 +54,7 @@ class ScoreEvolution(TransientSolution):
             log_rough = Proposal.fit(y, y, rng).logpdf(y)
         # The cap keeps many points alive even where the fit is poor.
         weights = softmax(fit.logpdf(y) - log_rough)
-        weights = np.minimum(weights, np.quantile(weights, 0.99)) + 1e-300
+        weights = np.minimum(weights, np.quantile(weights, 0.99)) + TINY
         proposal = Proposal.fit(rng.choice(y, 10 * CHUNK, p=weights / weights.sum()), y, rng)
         log_constant, noise = by_importance(fit.logpdf, proposal.draws(rng), CONSTANT_SHARE * tol)
         log_mass = log_constant - chart.log_volume(frame) - np.interp(t, stage.times, stage.drifts)

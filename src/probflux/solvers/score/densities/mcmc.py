@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from probflux.distributions.averages import BLOCK, BLOCKS, WeightedSample
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.mixture import GaussianMixture
 from probflux.numerics.sampling import resampled
 from probflux.solvers.score.densities.annealing import HMCKernel
@@ -39,7 +39,7 @@ class MCMCDensity(Distribution):
     def domain(self) -> Domain:
         return self.fit.chart.domain
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: AnyArray) -> AnyArray:
         return self.fit.log_density(x)
 
     def logpdf(self, x: Array) -> Array:

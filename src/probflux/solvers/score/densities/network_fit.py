@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.solvers.meshfree.density import LogDensityFit
 from probflux.solvers.score.networks.base import values
 from probflux.solvers.score.networks.guard import GuardedNetwork
@@ -14,7 +14,7 @@ class NetworkFit(LogDensityFit):
     network: GuardedNetwork
     log_constant: Array
 
-    def log_density(self, y: Array) -> Array:
+    def log_density(self, y: AnyArray) -> AnyArray:
         z = self.frame.to_frame(self.chart.embed(y))
         return self.network(z) + self.chart.log_fading(self.chart.unwarp(y)) - self.log_constant
 

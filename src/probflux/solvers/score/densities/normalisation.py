@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy.special import logsumexp
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.compilation import compiled
 from probflux.solvers.score.networks.paper import TensorProduct
@@ -53,5 +53,5 @@ def by_quadrature(network: TensorProduct, lower: Array, upper: Array) -> float:
 
 
 @compiled
-def _log_factors(network: TensorProduct, z: Array) -> Array:
+def _log_factors(network: TensorProduct, z: AnyArray) -> AnyArray:
     return jax.vmap(network.log_factors)(z)

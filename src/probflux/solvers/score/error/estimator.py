@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probflux.numerics.arrays import Array, apply
+from probflux.numerics.arrays import TINY, Array, apply
 from probflux.numerics.mixture import GaussianMixture
 from probflux.simulation.steady_sample import Branches
 from probflux.solvers.meshfree.operator import SteadyOperator
@@ -66,7 +66,7 @@ class ErrorEstimator:
             operator, self._z, inside & (self._region.gauge(self._z) <= 1)
         )
         diffusion, dim = self._weighted_sample.points.coefficients.diffusion, self._z.shape[1]
-        jitter = (1e-13 * np.trace(diffusion, axis1=1, axis2=2) + 1e-300)[:, None, None] * np.eye(dim)
+        jitter = (1e-13 * np.trace(diffusion, axis1=1, axis2=2) + TINY)[:, None, None] * np.eye(dim)
         signs = self._rng.choice([-1.0, 1.0], self._z.shape)
         self._probes = apply(np.linalg.cholesky(diffusion + jitter), signs)
 
@@ -78,7 +78,7 @@ class ErrorEstimator:
         weights = np.exp(logs - logs.max())
         weighted = self._weighted_sample.points
         unchecked = weights[~weighted.usable].sum() / weights.sum()
-        weights = weights * weighted.usable + 1e-300
+        weights = weights * weighted.usable + TINY
         velocity, residual = self._weighted_sample.velocity_and_residual(fit.network)
         shares = self._weighted_sample.shares[:, None]
         evidence = FitSample(

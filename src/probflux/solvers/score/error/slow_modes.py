@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array, dot
+from probflux.numerics.arrays import TINY, AnyArray, Array, dot
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.mixture import GaussianMixture
@@ -125,7 +125,7 @@ def _quieter(by_flux: Array, by_residual: Array) -> Array:
     They agree unless mass leaks away, or the residual misses a feature; then the flux is right.
     """
     flux_noise, residual_noise = by_flux.var(0), by_residual.var(0)
-    share = residual_noise / (flux_noise + residual_noise + 1e-300)
+    share = residual_noise / (flux_noise + residual_noise + TINY)
     gap = by_flux - by_residual
     share[np.abs(gap.mean(0)) > 7 * gap.std(0) / np.sqrt(len(gap))] = 1
     return by_residual + share * gap
@@ -145,8 +145,8 @@ def _moments(
 
 @compiled
 def _tests(
-    steps: Layer, z: Array, weights: Array, velocity: Array, residual: Array, probes: Array
-) -> tuple[Array, ...]:
+    steps: Layer, z: AnyArray, weights: AnyArray, velocity: AnyArray, residual: AnyArray, probes: AnyArray
+) -> tuple[AnyArray, ...]:
     value = jnp.tanh(z @ steps[0].T + steps[1])
     root = jnp.sqrt(weights / len(z))
     slope = root[:, None] * (1 - value**2)

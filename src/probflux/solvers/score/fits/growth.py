@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from probflux.numerics.arrays import Array, dot
+from probflux.numerics.arrays import TINY, Array, dot
 from probflux.numerics.selection import select_columns
 from probflux.solvers.meshfree.layers import Layer
 from probflux.solvers.score.fits.losses import Loss
@@ -25,13 +25,13 @@ def useful_ridges(
 ) -> Layer:
     """Offer ridges through the worst points, and return the `count` that would lower the loss most."""
     residuals, dim = loss.residuals(network), len(axes)
-    blame = np.minimum(np.abs(residuals), np.quantile(np.abs(residuals), 0.995)) ** 2 + 1e-300
+    blame = np.minimum(np.abs(residuals), np.quantile(np.abs(residuals), 0.995)) ** 2 + TINY
     centres = rng.choice(loss.z, CANDIDATES, p=blame / blame.sum())
 
     # A feature that the network lacks makes the residual change fastest across it.
     around = centres[:SITES, None, :] + 1e-4 * np.eye(dim + 1, dim)
     nearby = residual_at(around.reshape(-1, dim)).reshape(SITES, dim + 1)
-    across = nearby[:, :-1] - nearby[:, -1:] + 1e-300
+    across = nearby[:, :-1] - nearby[:, -1:] + TINY
     known = np.concatenate([axes, network.ridge_layer[0]])
     directions = np.concatenate([across, rng.choice(axes, SITES), rng.choice(known, SITES)])
     directions = directions / np.abs(directions).max(1, keepdims=True)

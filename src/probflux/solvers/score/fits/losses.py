@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from probflux.numerics.arrays import Array, apply, dot
+from probflux.numerics.arrays import TINY, Array, apply, dot
 from probflux.numerics.gauss_newton import Batch
 from probflux.numerics.jacobian import Jacobian
 from probflux.numerics.mixture import GaussianMixture
@@ -93,9 +93,7 @@ class UpwindLoss(ScoreLoss):
     def _inflow(self, score: Array) -> tuple[Array, Array]:
         """The characteristics' inward speed, and how much steeper u must be to stop them."""
         speed = np.maximum(dot(self.normals, self.coefficients.advection(score)), 0)
-        return speed, speed / (
-            2 * dot(self.normals, apply(self.coefficients.diffusion, self.normals)) + 1e-300
-        )
+        return speed, speed / (2 * dot(self.normals, apply(self.coefficients.diffusion, self.normals)) + TINY)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from probflux.numerics.arrays import Array, apply, dot
+from probflux.numerics.arrays import TINY, Array, apply, dot
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.frame import Frame
 from probflux.numerics.gauss_newton import Batch
@@ -125,7 +125,7 @@ class ScoreWindowFit(ScoreFit):
             # In the tails, be at least as steep as the drift would make a steady state.
             transport, _, _, diffusion = points.coefficients
             squeeze = dot(transport[:, :-1], score) / (
-                dot(score, apply(diffusion[:, :-1, :-1], score)) + 1e-300
+                dot(score, apply(diffusion[:, :-1, :-1], score)) + TINY
             )
             depth = np.clip((level - mixture.logpdf(y)) / 3, 0, 1)
             score = score * (1 + depth * np.clip(squeeze - 1, 0, 4))[:, None]
@@ -162,7 +162,7 @@ class ScoreWindowFit(ScoreFit):
     def _upwind(self, loss: ScoreLoss) -> UpwindLoss:
         """In the tails, where the drift points straight in and the noise opposes it."""
         normals = self._guess.score(loss.z)[:, :-1]
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + TINY
         transport, diffusion = loss.coefficients.transport[:, :-1], loss.coefficients.diffusion[:, :-1, :-1]
         chosen = (
             (self._guess.logpdf(loss.z) < self._usual - TAIL)

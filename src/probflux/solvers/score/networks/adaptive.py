@@ -5,7 +5,7 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.solvers.meshfree.layers import Layer, random_layer
 from probflux.solvers.score.networks.base import Growing, Network, SumNetwork
 from probflux.solvers.score.networks.perceptron import Perceptron
@@ -25,17 +25,17 @@ class Quadratic(Network):
     slope: Array
     triangle: Array
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return z @ (self.slope + self._hessian() @ z / 2)
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         hessian = self._hessian()
         return self.slope + hessian @ z, jnp.vdot(diffusion, hessian)
 
     def is_linear(self) -> bool:
         return True
 
-    def _hessian(self) -> Array:
+    def _hessian(self) -> AnyArray:
         upper = np.triu_indices(len(self.slope))
         place = np.zeros((len(self.slope),) * 2, int)
         place[upper] = place[upper[::-1]] = np.arange(len(self.triangle))

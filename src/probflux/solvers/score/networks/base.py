@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.jacobian import Jacobian
@@ -22,9 +22,9 @@ class Network(Trainable):
     """An unnormalised log-density u(z) of one standardised point."""
 
     @abstractmethod
-    def __call__(self, z: Array) -> Array: ...
+    def __call__(self, z: AnyArray) -> AnyArray: ...
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         """∇u and D:∇²u. Automatic here; families that can carry them forward do so."""
         return jax.grad(self)(z), jnp.vdot(diffusion, jax.hessian(self)(z))
 
@@ -48,10 +48,10 @@ class Growing(Network):
 class SumNetwork(Network):
     terms: tuple[Network, ...]
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return sum(term(z) for term in self.terms)
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         scores, laplacians = zip(*(term.derivatives(z, diffusion) for term in self.terms), strict=True)
         return sum(scores), sum(laplacians)
 
@@ -68,7 +68,7 @@ class CustomNetwork(Network):
 
     module: Any
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return jnp.reshape(self.module(z), ())
 
 
@@ -92,32 +92,34 @@ def value_sensitivities(network: Network, z: Array, weights: Array) -> Jacobian:
     return Jacobian.of(partial(_value_sensitivities, network), z, weights)
 
 
-def _by_parameters(network: Network, form: Callable[[Network], Array]) -> Array:
+def _by_parameters(network: Network, form: Callable[[Network], AnyArray]) -> AnyArray:
     free, fixed = eqx.partition(network, network.trainable())
     slopes = jax.grad(lambda free: form(eqx.combine(free, fixed)))(free)
     return jnp.concatenate([jnp.ravel(a).astype(np.float32) for a in jax.tree.leaves(slopes)])
 
 
-def _over_points(function: Any, diffusion: Array, *arrays: Array) -> Any:
+def _over_points(function: Any, diffusion: AnyArray, *arrays: AnyArray) -> Any:
     if len(diffusion) == 1:
         return over_points(partial(function, diffusion[0]), *arrays)
     return over_points(function, diffusion, *arrays)
 
 
 @compiled
-def _values(network: Network, z: Array) -> Array:
+def _values(network: Network, z: AnyArray) -> AnyArray:
     return over_points(network, z)
 
 
 @compiled
-def _derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Array]:
+def _derivatives(network: Network, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
     return _over_points(lambda d, y: network.derivatives(y, d), diffusion, z)
 
 
 @compiled
-def _sensitivities(network: Network, z: Array, weights: Array, advection: Array, diffusion: Array) -> Array:
-    def row(d: Array, y: Array, weight: Array, w: Array) -> Array:
-        def form(varied: Network) -> Array:
+def _sensitivities(
+    network: Network, z: AnyArray, weights: AnyArray, advection: AnyArray, diffusion: AnyArray
+) -> AnyArray:
+    def row(d: AnyArray, y: AnyArray, weight: AnyArray, w: AnyArray) -> AnyArray:
+        def form(varied: Network) -> AnyArray:
             score, laplacian = varied.derivatives(y, d)
             return weight * (w @ score - laplacian)
 
@@ -127,7 +129,7 @@ def _sensitivities(network: Network, z: Array, weights: Array, advection: Array,
 
 
 @compiled
-def _value_sensitivities(network: Network, z: Array, weights: Array) -> Array:
+def _value_sensitivities(network: Network, z: AnyArray, weights: AnyArray) -> AnyArray:
     return over_points(
         lambda y, weight: _by_parameters(network, lambda varied: weight * varied(y)), z, weights
     )

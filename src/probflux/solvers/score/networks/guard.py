@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import TINY, AnyArray, Array
 from probflux.solvers.score.networks.base import Network, values
 
 MARGIN = 1.1
@@ -32,7 +32,7 @@ class TrainingRegion(eqx.Module):
         xp = z.__array_namespace__()
         along = z @ self.axes.T
         box = xp.maximum(along / self.lower, along / self.upper).max(-1)
-        return xp.maximum(box, xp.sqrt((z * z).sum(-1) + 1e-300) / self.radius)
+        return xp.maximum(box, xp.sqrt((z * z).sum(-1) + TINY) / self.radius)
 
 
 class GuardedNetwork(Network):
@@ -60,7 +60,7 @@ class GuardedNetwork(Network):
     def unbounded(cls, network: Network, region: TrainingRegion, peak: float = 0.0) -> Self:
         return cls(network, region, np.full(2, 1e30), np.asarray(peak))
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         gauge = self.region.gauge(z)
         beyond = jnp.maximum(gauge, 1.0)
         ceiling = jnp.interp(gauge, np.linspace(0, 1, len(self.ceilings)), self.ceilings)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.solvers.meshfree.window import EDGE
 from probflux.solvers.score.networks.adaptive import Quadratic
 from probflux.solvers.score.networks.base import Network
@@ -40,10 +40,10 @@ class MixtureWindowNetwork(WindowNetwork):
         change = eqx.tree_at(lambda c: c.terms[0].terms[0].triangle, plain.change, replace_fn=np.zeros_like)
         return cls(plain.start, change, parts, np.log(weights), (quadratic,) * len(parts))
 
-    def __call__(self, y: Array) -> Array:
+    def __call__(self, y: AnyArray) -> AnyArray:
         return super().__call__(y) + self._added(y)
 
-    def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         z, share, space = y[:-1], (y[-1] / EDGE + 1) / 2, diffusion[:-1, :-1]
         still = _jet([(part(z), *part.derivatives(z, space)) for part in self.parts])
         still = Jet(
@@ -73,11 +73,11 @@ class MixtureWindowNetwork(WindowNetwork):
     def end(self) -> Network:
         return FixedTimeNetwork(replace(self, start=None), np.asarray(EDGE))
 
-    def _added(self, y: Array) -> Array:
+    def _added(self, y: AnyArray) -> AnyArray:
         still = jnp.stack([part(y[:-1]) for part in self.parts]) + self.log_weights
         shifts = jnp.stack([q(y) - q(jnp.append(y[:-1], -EDGE)) for q in self.quadratics])
         return jax.nn.logsumexp(still + shifts) - (1 - y[-1] / EDGE) / 2 * jax.nn.logsumexp(still)
 
 
-def _jet(rows: list[tuple[Array, ...]]) -> Jet:
+def _jet(rows: list[tuple[AnyArray, ...]]) -> Jet:
     return Jet(*(jnp.stack(column, -1) for column in zip(*rows, strict=True)))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.errors import ModelError
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.solvers.meshfree.layers import Layer, through_layers
 from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.networks.perceptron import Jet, of_sum
@@ -40,10 +40,10 @@ class SoftplusSum(Network):
 
     layers: tuple[Layer, ...]
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return jax.nn.logsumexp(_log_terms(z / 2, self.layers))
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         return of_sum(
             _log_term_jets(Jet(*(part / 2 for part in Jet.of_point(z))), self.layers, diffusion), diffusion
         )
@@ -52,19 +52,19 @@ class SoftplusSum(Network):
 class TensorProduct(Network):
     layers: tuple[Layer, ...]  # with a leading axis for the d perceptrons
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return jax.nn.logsumexp(self.log_factors(z).sum(0))
 
-    def log_factors(self, z: Array) -> Array:
+    def log_factors(self, z: AnyArray) -> AnyArray:
         """log fᵢⱼ(zᵢ), of shape (d, r)."""
         return jax.vmap(_log_terms)(self._powers(z).value, self.layers)
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         one = jnp.ones((1, 1), z.dtype)
         value, slope, bend = jax.vmap(_log_term_jets, (0, 0, None))(self._powers(z), self.layers, one)
         return of_sum(Jet(value.sum(0), slope[:, 0], jnp.diag(diffusion) @ bend), diffusion)
 
-    def _powers(self, z: Array) -> Jet:
+    def _powers(self, z: AnyArray) -> Jet:
         """The power embedding of z/2, which has about the range of the paper's inputs."""
         powers = range(1, self.layers[0][0].shape[-1] + 1)
         value, slope, bend = (
@@ -77,7 +77,7 @@ class TensorProduct(Network):
         return Jet(value, slope[:, None], bend)
 
 
-def _log_softplus(t: Array) -> Array:
+def _log_softplus(t: AnyArray) -> AnyArray:
     # Lower down, derivatives of the logarithm would overflow in float32.
     return jnp.where(
         t < -12, t - jnp.exp(jnp.minimum(t, 0)) / 2, jnp.log(jax.nn.softplus(jnp.maximum(t, -12)))

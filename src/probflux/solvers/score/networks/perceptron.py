@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.solvers.meshfree.layers import ACTIVATIONS, Activation, Layer, through_layers
 from probflux.solvers.score.networks.base import Network
 
@@ -20,7 +20,7 @@ class Jet(NamedTuple):
     laplacian: Array
 
     @staticmethod
-    def of_point(z: Array) -> "Jet":
+    def of_point(z: AnyArray) -> "Jet":
         return Jet(z, jnp.eye(len(z), dtype=z.dtype), jnp.zeros_like(z))
 
     def affine(self, weights: Array, biases: Array) -> "Jet":
@@ -45,10 +45,10 @@ class Perceptron(Network):
     activation: str = eqx.field(static=True)
     frozen: bool = eqx.field(static=True, default=False)  # only the heights are fitted
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return self.heights @ through_layers(z, self.layers, self.activation)
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         # The last layer is summed at once, so the gradients of its units are never formed.
         (weights, biases), last = self.layers[-1], ACTIVATIONS[self.activation]
         if len(self.layers) == 1:
@@ -74,13 +74,13 @@ class Perceptron(Network):
         return Perceptron(layers, True, self.activation, self.frozen)
 
 
-def with_derivatives(activation: Activation, t: Array) -> tuple[Array, Array, Array]:
+def with_derivatives(activation: Activation, t: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
     ones = jnp.ones_like(t)
     (value, slope), (_, bend) = jax.jvp(lambda t: jax.jvp(activation, (t,), (ones,)), (t,), (ones,))
     return value, slope, bend
 
 
-def of_sum(logs: Jet, diffusion: Array) -> tuple[Array, Array]:
+def of_sum(logs: Jet, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
     """∇u and D:∇²u for u = log Σ exp(logs)."""
     shares = jax.nn.softmax(logs.value)
     score = logs.gradient @ shares

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array, Numbers
 from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.networks.perceptron import with_derivatives
 from probflux.solvers.score.networks.pursuit import KNOTS
@@ -26,7 +26,7 @@ class Products(Network):
     heights: Array
 
     @classmethod
-    def of(cls, axes: Array, terms: list[Monomial], heights: Array = 0.0) -> Self:
+    def of(cls, axes: Array, terms: list[Monomial], heights: Numbers = 0.0) -> Self:
         factors = np.zeros((max([1, *map(len, terms)]), len(terms)), np.int32)
         for k, term in enumerate(terms):
             factors[: len(term), k] = [variable * FACTORS + function for variable, function in term]
@@ -59,10 +59,10 @@ class Products(Network):
                 found |= {tuple(sorted(term.items())) for term in raised if len(term) <= MOST_FACTORS}
         return sorted(found - set(own))
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return self.heights @ prod(_table(self.axes @ z).ravel()[self.factors])
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         tables = with_derivatives(_table, self.axes @ z)
         value, slope, bend = ([table.ravel()[row] for row in self.factors] for table in tables)
         variables, diffusion = self.factors // FACTORS, self.axes @ diffusion @ self.axes.T
@@ -99,7 +99,7 @@ def _partial_correlations(x: Array) -> Array:
     return np.abs(precision) / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
 
 
-def _table(x: Array) -> Array:
+def _table(x: AnyArray) -> AnyArray:
     hermite = [jnp.ones_like(x), x]
     for n in range(1, HIGHEST):
         hermite.append((x * hermite[-1] - n**0.5 * hermite[-2]) / (n + 1) ** 0.5)

@@ -5,7 +5,7 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.solvers.score.networks.base import Network
 
 NORMAL_CONTRAST = 1.0677  # E log(2 cosh z)
@@ -37,10 +37,10 @@ class Pursuit(Network):
         turn = turn[np.sort(np.argsort(-oddness)[:most])]
         return cls(turn @ whitening, np.zeros((len(turn), len(KNOTS))))
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return jnp.vdot(self.heights, jnp.sqrt(1 + self._offsets(z) ** 2))
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         offsets = self._offsets(z)
         inverse = (1 + offsets**2) ** -0.5
         slopes, bends = (self.heights * offsets * inverse).sum(1), (self.heights * inverse**3).sum(1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.model.initial import InitialLaw
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.frame import Frame
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.layers import Layer, legendre
@@ -26,7 +26,7 @@ class InitialNetwork(Network):
     chart: Chart
     frame: Frame
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         chart = self.chart
         x = chart.unwarp(chart.project(self.frame.from_frame(z)))
         known = chart.log_slopes(x).sum() + chart.log_fading(x, 0.02)
@@ -39,10 +39,10 @@ class FixedTimeNetwork(Network):
     network: Network
     s: Array
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: AnyArray) -> AnyArray:
         return self.network(jnp.append(z, self.s))
 
-    def derivatives(self, z: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         score, laplacian = self.network.derivatives(jnp.append(z, self.s), jnp.pad(diffusion, (0, 1)))
         return score[:-1], laplacian
 
@@ -56,10 +56,10 @@ class Separable(Network):
     terms: Network  # each trainable leaf has a first axis of Legendre coefficients, from degree 1 up
     levels: Array
 
-    def __call__(self, y: Array) -> Array:
+    def __call__(self, y: AnyArray) -> AnyArray:
         return legendre(y[-1] / EDGE, len(self.levels)) @ self.levels + self._at(y[-1])(y[:-1])
 
-    def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         z, s = y[:-1], y[-1]
         score, laplacian = self._at(s).derivatives(z, diffusion[:-1, :-1])
         rate = jax.jvp(lambda s: self(jnp.append(z, s)), (s,), (jnp.ones(()),))[1]
@@ -96,11 +96,11 @@ class WindowNetwork(Growing):
         )
         return cls(start, SumNetwork((body, Separable(stacked, np.zeros(2 * DEGREE)))))
 
-    def __call__(self, y: Array) -> Array:
+    def __call__(self, y: AnyArray) -> AnyArray:
         share = (y[-1] / EDGE + 1) / 2
         return share * self.change(y) + (0 if self.start is None else (1 - share) * self.start(y[:-1]))
 
-    def derivatives(self, y: Array, diffusion: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         share, rise = (y[-1] / EDGE + 1) / 2, self.change(y)
         score, laplacian = (share * part for part in self.change.derivatives(y, diffusion))
         if self.start is not None:
