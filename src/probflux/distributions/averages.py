@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Mask, Points
 from probflux.solvers.score.densities.normalisation import MOST_POINTS
 
 BLOCKS, BLOCK = 16, 2**14  # a pool is so many independent blocks, each of so many quasi-random points
@@ -34,9 +35,9 @@ class Estimate(float):
 
 @dataclass(frozen=True)
 class WeightedSample:
-    x: Array
+    x: Points
     weights: Array
-    beyond: Array  # whether the density at each point is a guess
+    beyond: Mask  # whether the density at each point is a guess
     local_error: Array | None  # its relative error, where that is known
     rough_tails: bool  # a power law may fall too fast far out, so any stretch of it counts, with a margin
 
@@ -50,8 +51,8 @@ class WeightedSample:
         weights = self.weights[order] / self.weights.sum()
         return values[order], weights.cumsum() - weights / 2
 
-    def quantiles(self, values: Array, levels: Array) -> Array:
-        return np.interp(levels, *self.cumulative(values)[::-1])
+    def quantiles(self, values: Array, levels: ArrayLike) -> Array:
+        return np.interp(np.asarray(levels), *self.cumulative(values)[::-1])
 
     def unresolved(self, values: Array) -> bool:
         """Whether a mean rests on a single point."""
@@ -70,7 +71,7 @@ class WeightedSample:
         plain, (low, middle, high) = np.ptp(self.weights) == 0, np.quantile(values[::64], [0.25, 0.5, 0.75])
         sizes = np.abs(values - (middle if plain else self.quantiles(values, 0.5)))
         in_tail = self.beyond & (sizes >= self.mean(sizes) / 10)  # not a wall with usual values
-        shares, outside = self.weights * sizes, max(self.mean(in_tail), RAREST * self.beyond.any())
+        shares, outside = self.weights * sizes, max(float(self.mean(in_tail)), RAREST * self.beyond.any())
         if shares[self.beyond].sum() > (0.1 + 10 * outside) * shares.sum():
             return np.inf
         if plain and np.ptp(values) < 30 * (high - low):  # no outliers, so no need to sort
@@ -109,7 +110,7 @@ def average(
     sums, shift, met, rim = np.zeros((4, 0)), 0.0, 0, 0.0
     for sample in source:
         values = function(sample)
-        shift = shift if sums.size else sample.mean(values)  # so that squares keep their precision
+        shift = shift if sums.size else float(sample.mean(values))  # so that squares keep their precision
         met += int(np.count_nonzero(values != np.median(values)))
         values = values - shift
         # What is missing does not lie beyond an end that is far lighter than another.

@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 
 
 class Conditional(Distribution):
@@ -31,23 +31,23 @@ class Conditional(Distribution):
     def log_density(self, x: AnyArray) -> AnyArray:
         return self.joint.log_density(jnp.concatenate([self.values, x])[self._order]) - self.log_marginal
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Points) -> Array:
         return self.joint.logpdf(self._whole(x)) - self.log_marginal
 
-    def score(self, x: Array) -> Array:
+    def score(self, x: Points) -> Array:
         return self.joint.score(self._whole(x))[:, self._free]
 
-    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+    def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
         known = [*self.axes, *(self._free[i] for i in axes)]
         x, logs = self.joint.complete(
             known, np.hstack([np.tile(self.values, (len(given), 1)), given]), uniforms
         )
         return x[..., self._free], logs - self.log_marginal
 
-    def beyond(self, x: Array) -> Array:
+    def beyond(self, x: Points) -> Mask:
         return self.joint.beyond(self._whole(x))
 
-    def local_error(self, x: Array) -> Array | None:
+    def local_error(self, x: Points) -> Array | None:
         return self.joint.local_error(self._whole(x))
 
     @property
@@ -58,5 +58,5 @@ class Conditional(Distribution):
     def _order(self) -> Array:
         return np.argsort([*self.axes, *self._free])
 
-    def _whole(self, x: Array) -> Array:
+    def _whole(self, x: Points) -> Points:
         return np.hstack([np.tile(self.values, (len(x), 1)), x])[:, self._order]

@@ -9,7 +9,7 @@ from probflux.distributions.averages import BLOCK, BLOCKS, Estimate, WeightedSam
 from probflux.model.domain import Domain, Face
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, Mask, Points
 from probflux.numerics.sampling import sobol
 
 FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
@@ -25,13 +25,13 @@ class Distribution(InitialLaw):
     def domain(self) -> Domain: ...
 
     @abstractmethod
-    def logpdf(self, x: Array) -> Array: ...
+    def logpdf(self, x: Points) -> Array: ...
 
     @abstractmethod
-    def score(self, x: Array) -> Array: ...
+    def score(self, x: Points) -> Array: ...
 
     @abstractmethod
-    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+    def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
         """Importance sampling of the other variables, for g values of the variables `axes`.
 
         From uniform numbers (n, 1 + the others), it gives whole points (g, n, d) and log-weights (g, n).
@@ -39,15 +39,15 @@ class Distribution(InitialLaw):
         """
 
     @abstractmethod
-    def beyond(self, x: Array) -> Array:
+    def beyond(self, x: Points) -> Mask:
         """Whether the density at each point is a guess, outside the range that was solved."""
 
-    def local_error(self, x: Array) -> Array | None:
+    def local_error(self, x: Points) -> Array | None:
         """The relative error at each point, where it is known."""
         return None
 
     def rare_probability(
-        self, generator: Generator, event: Callable[[Array], Array], error: float, rng: np.random.Generator
+        self, generator: Generator, event: Callable[[Points], Array], error: float, rng: np.random.Generator
     ) -> Estimate | None:
         """Return a steady probability with a relative error, if there is a way that suits rare events."""
         return None
@@ -78,7 +78,7 @@ class Distribution(InitialLaw):
             x, weights = self._weighted(np.concatenate([sobol(size, BLOCK, rng) for _ in range(BLOCKS)]))
             yield WeightedSample(x, weights, self.beyond(x), self.local_error(x), self.rough_tails)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
         """Independent samples, by rejection under the lowest envelope that leaves out no more than MISSED."""
         dim, ceiling = len(self.domain.ends), None
         kept = [np.zeros((0, dim))]

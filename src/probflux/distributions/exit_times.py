@@ -4,7 +4,7 @@ import equinox as eqx
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Numbers
 
 
 class ExitSolution(eqx.Module):
@@ -21,10 +21,10 @@ class ExitSolution(eqx.Module):
             0, np.linspace(self.times[:-1], self.times[1:], 32, False, axis=1).ravel(), self.times[-1]
         ]
 
-    def left(self, t: Array) -> Array:
+    def left(self, t: Numbers) -> Array:
         return np.clip(CubicHermiteSpline(self.times, self.shares, self.rates)(self._within(t)), 0, 1)
 
-    def rate(self, t: Array) -> Array:
+    def rate(self, t: Numbers) -> Array:
         covered = (self.times[0] <= t) & (t <= self.times[-1])
         return np.maximum(CubicSpline(self.times, self.rates)(self._within(t)), 0) * covered[..., None]
 
@@ -35,5 +35,5 @@ class ExitSolution(eqx.Module):
             return float(gap)
         return float(np.fmin(np.maximum(gap, abs(other.mean_time / self.mean_time - 1)), 2.0))
 
-    def _within(self, t: Array) -> Array:
+    def _within(self, t: Numbers) -> Array:
         return np.clip(t, self.times[0], self.times[-1])

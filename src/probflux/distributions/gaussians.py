@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.distributions.distribution import Distribution, within_reach
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 from probflux.numerics.mixture import GaussianMixture, log_mixture
 
 
@@ -26,22 +26,22 @@ class MixtureDensity(Distribution):
     def log_density(self, x: AnyArray) -> AnyArray:
         return log_mixture(x[None], self.factors)[0]
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Points) -> Array:
         return self.mixture.logpdf(_within_reach(self.mixture, x))
 
-    def score(self, x: Array) -> Array:
+    def score(self, x: Points) -> Array:
         return self.mixture.score(_within_reach(self.mixture, x))
 
-    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+    def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
         order, own = self.axes_first(axes), self.mixture.marginal(axes)
         given = _within_reach(own, given)
         logs = own.logpdf(given) if len(axes) else np.zeros(1)
         x = self.mixture.marginal(order).complete(given, uniforms)[..., np.argsort(order)]
         return x, np.repeat(logs[:, None], len(uniforms), 1)
 
-    def beyond(self, x: Array) -> Array:
+    def beyond(self, x: Points) -> Mask:
         return np.zeros(len(x), bool)
 
 
-def _within_reach(mixture: GaussianMixture, x: Array) -> Array:
+def _within_reach(mixture: GaussianMixture, x: Points) -> Points:
     return within_reach(x, mixture.means[0], np.sqrt(np.diag(mixture.covariances[0])))

@@ -9,7 +9,7 @@ from scipy.special import expit
 from probflux.distributions.distribution import Distribution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import TINY, AnyArray, Array
+from probflux.numerics.arrays import TINY, AnyArray, Array, Mask, Points
 from probflux.numerics.mixture import GaussianMixture
 from probflux.simulation.wells import LightWells
 
@@ -33,14 +33,14 @@ class DensityWithWells(Distribution):
             self.main.log_density(x) + jnp.log1p(-self.share), self.wells.log_density(x) + jnp.log(self.share)
         )
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Points) -> Array:
         return np.logaddexp(*self._logs(x))
 
-    def score(self, x: Array) -> Array:
+    def score(self, x: Points) -> Array:
         own = self._in_wells(x)[:, None]
         return (1 - own) * self.main.score(x) + own * self.wells.score(x)
 
-    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+    def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
         light = uniforms[:, 0] < CHANCE
         x, logs = (
             np.empty((len(given), len(uniforms), len(self.domain.ends))),
@@ -56,16 +56,16 @@ class DensityWithWells(Distribution):
             logs[:, rows] += np.log(share / chance)
         return x, logs
 
-    def beyond(self, x: Array) -> Array:
+    def beyond(self, x: Points) -> Mask:
         return self.main.beyond(x) & (self._in_wells(x) < 0.5)
 
-    def local_error(self, x: Array) -> Array:
+    def local_error(self, x: Points) -> Array:
         return DOUBT * self._in_wells(x)
 
-    def _logs(self, x: Array) -> tuple[Array, Array]:
+    def _logs(self, x: Points) -> tuple[Array, Array]:
         return self.main.logpdf(x) + np.log1p(-self.share), self.wells.logpdf(x) + np.log(self.share)
 
-    def _in_wells(self, x: Array) -> Array:
+    def _in_wells(self, x: Points) -> Array:
         main, wells = self._logs(x)
         return expit(wells - main)
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from probflux.distributions.distribution import Distribution
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 from probflux.numerics.sampling import sobol
 
 MOST_NODES = 2**14
@@ -26,7 +26,7 @@ class Marginal:
     nodes: int = 512
     seed: int = 0
 
-    def refined(self, x: Array, precision: float) -> tuple[Self, float]:
+    def refined(self, x: Points, precision: float) -> tuple[Self, float]:
         """A copy with enough nodes for an L1 error of `precision`, and its error, judged at samples `x`."""
         while True:
             error = float(np.abs(self.logpdf(x) - replace(self, seed=1).logpdf(x)).mean() / np.sqrt(2))
@@ -34,10 +34,10 @@ class Marginal:
                 return self, error
             self = replace(self, nodes=min(MOST_NODES, self.nodes * (4 if error > 2 * precision else 2)))
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Points) -> Array:
         return self._integrate(x, lambda logs, _: logs[:, 0] if logs.shape[1] == 1 else logsumexp(logs, 1))
 
-    def conditional_mean(self, field: Callable[[Array], Array], x: Array) -> Array:
+    def conditional_mean(self, field: Callable[[Points], Array], x: Points) -> Array:
         """The mean of a vector field's components on `axes`, given the values `x` there. 0 off the domain."""
 
         def mean(logs: Array, points: Array) -> Array:
@@ -49,7 +49,7 @@ class Marginal:
         # A field varies more over the nodes than the density does.
         return replace(self, nodes=4 * self.nodes)._integrate(x, mean)
 
-    def _integrate(self, x: Array, reduce: Callable[[Array, Array], Array]) -> Array:
+    def _integrate(self, x: Points, reduce: Callable[[Array, Array], Array]) -> Array:
         others = len(self.shape.domain.ends) - len(self.axes)
         uniforms = (
             sobol(others + 1, self.nodes, np.random.default_rng(self.seed)) if others else np.zeros((1, 1))

@@ -7,14 +7,18 @@ from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 
 NEIGHBOURS = 16
 MOST_CLIMBS = 32
 
 
 def modes(
-    logpdf: Callable[[Array], Array], score: Callable[[Array], Array], x: Array, domain: Domain, error: float
+    logpdf: Callable[[Points], Array],
+    score: Callable[[Points], Array],
+    x: Points,
+    domain: Domain,
+    error: float,
 ) -> Array:
     """Climb from each of the samples `x` that stands above its neighbours. Ripples are not peaks."""
     centre, logs = np.median(x, 0), logpdf(x)

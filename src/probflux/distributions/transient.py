@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 
 from probflux.distributions.distribution import Distribution
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 
 CONSTANT_SHARE = 1 / 16  # of `tol`: the standard error to which each time is normalised
 
@@ -35,6 +35,6 @@ class TransientSolution(eqx.Module):
         )
         return Distribution.distance(one, two)
 
-    def velocity(self, t: float, x: Array) -> Array | None:
+    def velocity(self, t: float, x: Points) -> Array | None:
         """The velocity field, if it is the thing that was fitted."""
         return None

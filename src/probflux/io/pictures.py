@@ -20,7 +20,7 @@ from probflux.io.figures import (
     set_ticks,
 )
 from probflux.io.files import replacing
-from probflux.numerics.arrays import TINY
+from probflux.numerics.arrays import TINY, Array
 
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
 MOST_PANELS = 12
@@ -110,7 +110,7 @@ def evolution(e: Any, times: Any, ax: Any) -> Any:
     return figure
 
 
-def panels(e: Any, names: Sequence[str], times: Sequence[float]) -> Any:
+def panels(e: Any, names: Sequence[str], times: Array) -> Any:
     frames = _frames(e, names, times, MOST_PANELS * 3)
     figure, axes = panels_for(len(frames), e.caption(), None, sharex=True, sharey=len(names) == 2)
     for index, panel in enumerate(axes):

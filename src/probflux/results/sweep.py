@@ -76,7 +76,7 @@ class Sweep(Result):
         for value, error, mean, sd in zip(self.values, self.errors, means, sds, strict=True):
             cells = (cell for i in range(len(shown)) for cell in moment_cells(mean[i], sd[i]))
             table.append([f"{value:g}", f"{error:.1g}", *cells])
-        numbers = {
+        numbers: dict[str, Any] = {
             "names": self.names,
             "parameter": self.parameter,
             "values": self.values,
