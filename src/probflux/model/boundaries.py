@@ -96,7 +96,7 @@ def require_no_bounce(generator: Generator, x: Array, t: float = 0.0) -> None:
                 )
 
 
-def _sticky_among(generator: Generator, x: Array, times: Array) -> list[ReflectingWall]:
+def _sticky_among(generator: Generator, x: Array, times: Array | list[float]) -> list[ReflectingWall]:
     """Return the reflecting walls that paths reach but can't leave, at all of the times."""
 
     def is_sticky(wall: Wall, t: float) -> bool:

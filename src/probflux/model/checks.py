@@ -8,15 +8,16 @@ from probflux.model.features import Features, find_features
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import field_at
 from probflux.model.terms.traced_field import FLOAT32_REMEDY, TracedField
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, Mask, Points
 
 MOST_AXES = 2  # variables, up to which a grid is affordable. Models of more must be smooth
 NARROWEST = 100  # a mesh-free method's points are sure to meet a feature of this fraction of the spread
 NOTICEABLE = 3e-3  # the change of log p from which a narrower one is a reason to refuse
 
 
-def is_finite(generator: Generator, x: Array, t: float = 0.0) -> Array:
-    return np.isfinite(generator.drift_at(x, t)).all(1) & np.isfinite(generator.noise_at(x, t)).all((1, 2))
+def is_finite(generator: Generator, x: Array, t: float = 0.0) -> Mask:
+    drift, noise = generator.drift_at(x, t), generator.noise_at(x, t)
+    return np.all(np.isfinite(drift), axis=1) & np.all(np.isfinite(noise), axis=(1, 2))
 
 
 def require_finite(generator: Generator, x: Array, t: float = 0.0) -> None:
@@ -47,7 +48,7 @@ def require_continuous_noise(generator: Generator, features: Features) -> None:
         raise _jump(generator, "the noise", point[:-1])
 
 
-def require_smooth(generator: Generator, x: Array, t: float = 0.0, wells: Array = ()) -> None:
+def require_smooth(generator: Generator, x: Array, t: float = 0.0, wells: Points | tuple[()] = ()) -> None:
     """Refuse what a mesh-free fit would miss between the points `x`: a jump, or a very narrow feature."""
     rng = np.random.default_rng(0)
     start, end = rng.choice(x, (2, 64))
@@ -90,7 +91,7 @@ def seams(generator: Generator, x: Array, t: float = 0.0) -> Array:
     return found
 
 
-def _narrowest(generator: Generator, x: Array, t: float, wells: Array) -> Array | None:
+def _narrowest(generator: Generator, x: Array, t: float, wells: Points | tuple[()]) -> Array | None:
     """Search lines along each axis, through the wells and a few points, for a feature too narrow to fit."""
     scale, through = x.std(0), np.array([np.r_[point, t] for point in (*x[:: len(x) // 8 + 1], *wells[:8])])
     for axis, column in enumerate(x.T):

@@ -14,7 +14,7 @@ from probflux.language.equations import Equations
 from probflux.language.expression import NUMPY
 from probflux.language.formulas import Formulas, product, total
 from probflux.language.intervals import INTERVALS, Interval, ends
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Numbers
 
 # The quantities that can be asked for, each a row of numbers at a point: the Itô drift μ; the noise σ; the
 # transport b = μ − ∇·D; and μ followed by the `entries` of D.
@@ -30,7 +30,7 @@ class TextCoefficients:
     stratonovich: bool
     quantity: str
 
-    def values(self, x: Array, t: Array) -> Array:
+    def values(self, x: Array, t: Numbers) -> Array:
         return self._evaluated(_formulas(self.equations, self.stratonovich, self.quantity), x, t)
 
     def linearised(self, x: Array) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ class TextCoefficients:
         return result[0].T, result[1].T
 
     @np.errstate(all="ignore")
-    def _evaluated(self, formulas: Formulas, x: Array, t: Array) -> Array:
+    def _evaluated(self, formulas: Formulas, x: Array, t: Numbers) -> Array:
         result = np.empty((len(formulas.expressions), len(x)))
         for k, row in enumerate(formulas.evaluate(self._given([*np.ascontiguousarray(x.T), t]), NUMPY)):
             result[k] = row

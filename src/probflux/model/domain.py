@@ -11,7 +11,7 @@ from probflux.arguments import require_real
 from probflux.errors import ModelError, unknown
 from probflux.language.indices import by_variable
 from probflux.language.parser import constant
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, ArrayT, Mask
 
 OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
 STICKY = "sticky"  # what a solver makes of a reflecting wall at which paths die out, and then stay
@@ -75,14 +75,14 @@ class Domain(eqx.Module):
         )
         return type(self)(self.bounds, tuple((lower, upper) for lower, upper in ends))
 
-    def contains(self, x: Array) -> Array:
-        return ~((x < self.bounds[:, 0]) | (x > self.bounds[:, 1])).any(-1)
+    def contains(self, x: Array) -> Mask:
+        return ~np.any((x < self.bounds[:, 0]) | (x > self.bounds[:, 1]), axis=-1)
 
-    def wrap(self, x: Array) -> Array:
+    def wrap(self, x: ArrayT) -> ArrayT:
         """The same points, with periodic variables in their own period."""
         return self._repeated(x, self.periodic, 1)
 
-    def fold(self, x: Array) -> Array:
+    def fold(self, x: ArrayT) -> ArrayT:
         """Points beyond a wall, mirrored in it."""
         if not self.bounded:
             return x
@@ -91,7 +91,7 @@ class Domain(eqx.Module):
         x = self._repeated(self.wrap(x), between, 2)
         return xp.where(x < lower, 2 * lower - x, xp.where(x > upper, 2 * upper - x, x))
 
-    def _repeated(self, x: Array, axes: Array, widths: int) -> Array:
+    def _repeated(self, x: ArrayT, axes: Array, widths: int) -> ArrayT:
         if not axes.any():
             return x
         xp = x.__array_namespace__()

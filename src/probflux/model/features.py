@@ -126,7 +126,7 @@ def _strongest(roots: Array, urgency: Array, most: int, crowded: Array) -> Array
     rows = np.flatnonzero(urgency > 0)
     rows = rows[np.lexsort((-urgency[rows], roots[rows]))]
     ranks = np.arange(len(rows)) - np.searchsorted(roots[rows], roots[rows])
-    kept = ranks < max(2, np.searchsorted(np.bincount(ranks).cumsum(), most, "right"))
+    kept = ranks < max(2, int(np.searchsorted(np.bincount(ranks).cumsum(), most, "right")))
     crowded[roots[rows[~kept]]] = True
     return rows[kept]
 

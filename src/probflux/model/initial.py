@@ -149,7 +149,7 @@ class Mixture(InitialLaw):
 class Law(InitialLaw):
     """Any law: `logpdf(x)`, a smooth JAX function of one point, and `sample(n, seed)`, of shape (n, d)."""
 
-    logpdf: Callable[[Array], Array]
+    logpdf: Callable[[Any], Any]
     sample: Callable[[int, int], Array]
 
     def __check_init__(self) -> None:

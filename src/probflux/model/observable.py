@@ -17,18 +17,18 @@ from probflux.model.generator import Generator
 from probflux.model.terms.fields import field_at
 from probflux.model.terms.target import Target
 from probflux.model.terms.traced_field import TracedField
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Points
 
 NO_CONDITION = "this needs a condition, such as 'x > 0', not a number"
 
 
 def observable(
-    quantity: str | Callable[[AnyArray], Any],
+    quantity: str | Callable[[Any], Any],
     names: Sequence[str],
     generator: Generator | None,
     condition: bool,
-    typical: AnyArray,
-) -> Callable[[AnyArray], AnyArray]:
+    typical: Array,
+) -> Callable[[Points], Array]:
     """A function from points (n, len(names)) to values (n,). It is tried out at `typical`."""
     if isinstance(quantity, str):
         formulas = _read(quantity, names, generator)
@@ -41,7 +41,7 @@ def observable(
     try:
         result = jax.eval_shape(lambda x: jnp.asarray(function(x)), typical)
         field = TracedField.of(lambda _, x: function(x), len(names), "function")
-        at_points: Callable[[AnyArray], AnyArray] = partial(field_at, field)
+        at_points: Callable[[Points], Array] = partial(field_at, field)
     except jax.errors.JAXTypeError:  # written with NumPy or math: slower, but nothing is differentiated
         result = np.asarray(function(typical))
         at_points = partial(np.apply_along_axis, lambda x: np.asarray(function(x), float), 1)
@@ -85,7 +85,7 @@ def _read(text: str, names: Sequence[str], generator: Generator | None) -> Formu
 
 
 def _value(
-    formulas: Formulas, names: Sequence[str], generator: Generator | None, x: Array, on: Operations
+    formulas: Formulas, names: Sequence[str], generator: Generator | None, x: AnyArray, on: Operations
 ) -> Array:
     with np.errstate(all="ignore"):
         return formulas.evaluate(

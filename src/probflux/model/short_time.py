@@ -81,4 +81,4 @@ def spread_out(
 
 def _flow(a: Array) -> Array:
     """exp(a), for a small `a`. The series keeps tiny entries exact, whatever the variables' units."""
-    return sum(np.linalg.matrix_power(a, k) / factorial(k) for k in range(10))
+    return sum((np.linalg.matrix_power(a, k) / factorial(k) for k in range(10)), np.zeros(()))

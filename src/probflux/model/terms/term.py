@@ -2,16 +2,18 @@
 
 from typing import ClassVar, NamedTuple
 
-from probflux.numerics.arrays import AnyArray, Array
+import jax
+
+from probflux.numerics.arrays import AnyArray
 
 
 class Step(NamedTuple):
     """The beginning of one step of one path, as the terms see it in compiled code."""
 
-    t: Array
-    x: Array
-    dt: Array
-    noise: Array  # σ(t, x)
+    t: AnyArray
+    x: AnyArray
+    dt: AnyArray
+    noise: AnyArray  # σ(t, x)
 
 
 class Term:
@@ -23,11 +25,11 @@ class Term:
 
     name: ClassVar[str]  # how a message speaks of terms of this kind
 
-    def hold(self, step: Step, y: AnyArray) -> AnyArray:
+    def hold(self, step: Step, y: jax.Array) -> jax.Array:
         """Return the point at which to read the coefficients, when the scheme asks for them at `y`."""
         return y
 
-    def move(self, step: Step, y: AnyArray) -> AnyArray:
+    def move(self, step: Step, y: jax.Array) -> jax.Array:
         """Return where a step ends, if without this term it would have ended at `y`."""
         return y
 

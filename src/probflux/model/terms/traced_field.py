@@ -33,7 +33,7 @@ class TracedField(eqx.Module):
     source: bytes | None = eqx.field(static=True, default=None)  # the function, pickled when it was recorded
 
     @classmethod
-    def of(cls, function: Callable[[AnyArray, AnyArray], Any], dim: int, what: str) -> Self:
+    def of(cls, function: Callable[[Any, Any], Any], dim: int, what: str) -> Self:
         """Record `function`, and refuse one that can't be used. `what` names it in messages."""
         if not callable(function):
             raise ModelError(f"the {what} must be a function of (t, x), not {function!r:.80}")
@@ -59,7 +59,7 @@ class TracedField(eqx.Module):
         return field
 
     @classmethod
-    def picklable(cls, function: Callable[[Array, Array], Any], dim: int, what: str) -> Self:
+    def picklable(cls, function: Callable[[Any, Any], Any], dim: int, what: str) -> Self:
         """Record `function` as `of` does, in a field that can be sent to another process.
 
         A recording can't be pickled, so the function is. That is done now, since what it captured may change.
@@ -127,7 +127,7 @@ class TracedField(eqx.Module):
             digest.update(np.asarray(value).tobytes())
         return digest.hexdigest()
 
-    def _float32_values(self) -> list[AnyArray]:
+    def _float32_values(self) -> list[Array]:
         """The float32 constants, and what the function computes from them in float32."""
         steps = self.jaxpr.eqns
         values = [np.asarray(v.val) for step in steps for v in step.invars if _is_float32_literal(v)]  # type: ignore[union-attr]
@@ -144,9 +144,7 @@ class TracedField(eqx.Module):
         return [np.asarray(v) for v in (*values, *self.constants) if v.dtype == np.float32]
 
 
-def _recorded(
-    function: Callable[[AnyArray, AnyArray], Any], dim: int, what: str
-) -> tuple[Jaxpr, list[AnyArray]]:
+def _recorded(function: Callable[[Any, Any], Any], dim: int, what: str) -> tuple[Jaxpr, list[Array]]:
     def in_floats(t: AnyArray, x: AnyArray) -> AnyArray:
         require_real(value := function(t, x), f"the {what}")
         return jnp.asarray(value, float)

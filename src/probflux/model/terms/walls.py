@@ -1,12 +1,14 @@
 """The terms that act at the ends of a domain."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, SIDES, STICKY, Face
 from probflux.model.terms.term import Exit, Step, Term
-from probflux.numerics.arrays import TINY, AnyArray, Array
+from probflux.numerics.arrays import TINY, AnyArray, ArrayT
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Wall(Term):
     variable: str
     axis: int
     side: int
-    place: Array
+    place: Any  # a float, or its tracer in compiled code
 
     @property
     def outward(self) -> int:
@@ -27,7 +29,7 @@ class Wall(Term):
     def face(self) -> Face:
         return self.axis, self.side
 
-    def depth(self, x: Array) -> Array:
+    def depth(self, x: ArrayT) -> ArrayT:
         """Return how far inside the wall the points lie, which is negative for those beyond it."""
         return self.outward * (self.place - x[..., self.axis])
 
@@ -40,7 +42,7 @@ class ReflectingWall(Wall):
 
     name = "reflecting walls"
 
-    def move(self, step: Step, y: AnyArray) -> AnyArray:
+    def move(self, step: Step, y: jax.Array) -> jax.Array:
         # Zero flux means a bounce along D n, not along the normal n.
         own = step.noise[self.axis]
         along = (step.noise @ own / (own @ own + TINY)).at[self.axis].set(1)
@@ -56,12 +58,12 @@ class StickyWall(Wall):
 
     name = "walls at which paths die out"
 
-    def hold(self, step: Step, y: AnyArray) -> AnyArray:
+    def hold(self, step: Step, y: jax.Array) -> jax.Array:
         # A hair inside the wall, the noise's slope is still finite.
         inside = self.place - self.outward * (1e-100 + 1e-15 * jnp.abs(self.place))
         return y.at[self.axis].set(jnp.where(self.depth(step.x) == 0, inside, y[self.axis]))
 
-    def move(self, step: Step, y: AnyArray) -> AnyArray:
+    def move(self, step: Step, y: jax.Array) -> jax.Array:
         stuck = (self.depth(step.x) == 0) | (self.depth(y) < 0)
         return y.at[self.axis].set(jnp.where(stuck, self.place, y[self.axis]))
 
