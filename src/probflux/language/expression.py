@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import jax.numpy as jnp
@@ -47,7 +48,7 @@ def completed(basic: Operations) -> Operations:
     }
 
 
-def _on_arrays(xp: Any, erf: Callable[[Array], Array], whole_power: Callable[..., Array]) -> Operations:
+def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operations:
     names = {"+": "add", "*": "multiply", "/": "divide", "^": "power", "neg": "negative", **COMPARISONS}
     names |= {"not": "logical_not", "min": "minimum", "max": "maximum"}
     names |= {name: name for name in (*_UNARY, *_INVERSE, "atan2")}

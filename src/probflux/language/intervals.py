@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probflux.language.expression import NUMPY, completed
+from probflux.language.expression import NUMPY, Operations, completed
 from probflux.numerics.arrays import Array
 
 Interval = tuple[Array, Array]
@@ -54,7 +54,7 @@ def _abs(u: Interval) -> Interval:
 
 def _whole_power(base: Any, power: int) -> Interval:
     if power < 0:
-        return _divide((1.0, 1.0), _whole_power(base, -power))
+        return _divide(ends(1.0), _whole_power(base, -power))
     lower, upper = ends(base) if power % 2 else _abs(ends(base))
     return NUMPY["whole power"](lower, power), NUMPY["whole power"](upper, power)
 
@@ -92,7 +92,7 @@ def _of_numbers_too(operation: Callable[..., Interval]) -> Callable[..., Interva
     return lambda *operands: operation(*map(ends, operands))
 
 
-_BASIC: dict[str, Callable[..., Interval]] = {
+_BASIC: Operations = {
     **{name: _rising(name) for name in _RISING},
     "+": lambda u, v: (u[0] + v[0], u[1] + v[1]),
     "neg": lambda u: (-u[1], -u[0]),

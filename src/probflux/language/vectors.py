@@ -19,7 +19,7 @@ class Vectors:
     """Named values, held in vectors. Parameters have their own, so that no derivative touches them."""
 
     def __init__(self) -> None:
-        self._vectors: list[Array] = []
+        self._vectors: list[AnyArray] = []
         self._places: dict[str, tuple[int, int]] = {}
 
     def add(self, names: Sequence[str], vector: AnyArray) -> None:
@@ -64,7 +64,7 @@ class Vectors:
         leaves.append(leaf)
         return f"{len(leaves) - 1}:{vector}"
 
-    def _column(self, slot: str, leaves: Array) -> Array:
+    def _column(self, slot: str, leaves: Array) -> AnyArray:
         place, vector = slot.split(":")
         column = leaves[:, int(place)]
         column = column[0] if (column == column[0]).all() else column

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from probflux.errors import ModelError
-from probflux.numerics.arrays import AnyArray, Array, cast, take
+from probflux.numerics.arrays import AnyArray, cast, take
 from probflux.numerics.budget import Budget
 from probflux.numerics.compilation import compiled
 from probflux.numerics.trainable import Trainable
@@ -44,7 +44,7 @@ class Adam:
     def minimise(
         self,
         network: Network,
-        residuals: Callable[[Network, Any], Array],
+        residuals: Callable[[Network, Any], AnyArray],
         data: Any,
         rng: np.random.Generator,
         budget: Budget,

@@ -1,6 +1,7 @@
 """Array types, and small operations on arrays that many parts use."""
 
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -14,6 +15,8 @@ AnyArray: TypeAlias = Array | jax.Array  # in code that JAX may compile, which i
 Numbers: TypeAlias = float | Array  # one number, or an array of them
 Points: TypeAlias = Float[np.ndarray, "points variables"]  # noqa: F722
 Mask: TypeAlias = Bool[np.ndarray, "points"]  # noqa: F821
+# For a function that works on both kinds of array, and returns the kind that it is given.
+ArrayT = TypeVar("ArrayT", Array, jax.Array, AnyArray)
 
 TINY = 1e-300  # is added where a zero would be divided by, or have its logarithm taken
 
@@ -23,32 +26,32 @@ def cast(tree: Any, dtype: type) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree)
 
 
-def take(array: Array, rows: Array) -> Array:
+def take(array: ArrayT, rows: AnyArray) -> ArrayT:
     """Select rows, unless the array has a single shared one."""
     return array if len(array) == 1 else array[rows]
 
 
-def dot(a: Array, b: Array) -> Array:
+def dot(a: ArrayT, b: AnyArray) -> ArrayT:
     """The scalar product along the last axis."""
     return (a * b).sum(-1)
 
 
-def apply(matrices: Array, vectors: Array) -> Array:
+def apply(matrices: AnyArray, vectors: ArrayT) -> ArrayT:
     """Matrices (n or 1, d, m) times vectors (n, m)."""
     if len(matrices) == 1:
         return vectors @ matrices[0].T
-    return (matrices @ vectors[..., None])[..., 0]
+    return (matrices @ vectors[..., None])[..., 0]  # type: ignore[return-value]
 
 
 @jax.custom_jvp
-def inverse_and_log_det(matrix: AnyArray) -> tuple[AnyArray, AnyArray]:
+def inverse_and_log_det(matrix: AnyArray) -> tuple[jax.Array, jax.Array]:
     """The inverse and log|det| of a small matrix that needs no pivoting, for use in compiled code.
 
     On a CPU, two batched LAPACK calls in one program can wait for each other's threads for ever.
     """
     size = len(matrix)
 
-    def clear(table: AnyArray, k: AnyArray) -> tuple[AnyArray, AnyArray]:
+    def clear(table: jax.Array, k: AnyArray) -> tuple[jax.Array, jax.Array]:
         pivot, row = table[k, k], table[k] / table[k, k]
         return (table - table[:, k, None] * row).at[k].set(row), pivot
 
@@ -59,12 +62,12 @@ def inverse_and_log_det(matrix: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 
 @inverse_and_log_det.defjvp
-def _inverse_and_log_det_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+def _inverse_and_log_det_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
     (inverse, log_size), [change] = inverse_and_log_det(*primals), tangents
     return (inverse, log_size), (-inverse @ change @ inverse, (inverse.T * change).sum())
 
 
-def lattice(lines: list[Array]) -> Array:
+def lattice(lines: Sequence[Array]) -> Points:
     """Every combination of the values on `lines`, as rows."""
     return np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(-1, len(lines))
 

@@ -1,7 +1,7 @@
 """Passing many points through compiled code, in chunks of one fixed size and on all cores."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -38,7 +38,7 @@ def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: i
 
 
 def on_all_cores(
-    kernel: Callable[..., Any], calls: Iterator[list[Array]], fetch: Callable[[Array], Array]
+    kernel: Callable[..., Any], calls: Iterable[Sequence[AnyArray]], fetch: Callable[[jax.Array], AnyArray]
 ) -> list[Any]:
     """Each call's results, fetched. XLA gives a small batch one core, so several run side by side."""
     return list(_threads().map(in_worker_thread(lambda call: jax.tree.map(fetch, kernel(*call))), calls))

@@ -6,7 +6,7 @@ from typing import Self
 import equinox as eqx
 import numpy as np
 
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, ArrayT, Points
 
 
 class Frame(eqx.Module):
@@ -18,7 +18,7 @@ class Frame(eqx.Module):
     whitening: Array  # the inverse of `axes`
 
     @classmethod
-    def whiten(cls, points: Array, circles: Sequence[tuple[int, int]] = ()) -> Self:
+    def whiten(cls, points: Points, circles: Sequence[tuple[int, int]] = ()) -> Self:
         """The frame in which the bulk of `points` has zero mean and unit covariance.
 
         The two columns of each of `circles` get one scale, and are mixed with no others.
@@ -38,10 +38,10 @@ class Frame(eqx.Module):
         """A frame that keeps the user's axes."""
         return cls(centre, scale, np.eye(len(centre)), np.eye(len(centre)))
 
-    def to_frame(self, x: Array) -> Array:
+    def to_frame(self, x: ArrayT) -> ArrayT:
         return (x - self.centre) / self.scale @ self.whitening.T
 
-    def from_frame(self, z: Array) -> Array:
+    def from_frame(self, z: ArrayT) -> ArrayT:
         return self.centre + self.scale * (z @ self.axes.T)
 
     @property
@@ -50,7 +50,7 @@ class Frame(eqx.Module):
         return self.whitening / self.scale
 
 
-def bulk(points: Array) -> Array:
+def bulk(points: Points) -> Points:
     """Drop the outermost 2% of points, whose moments heavy tails would make meaningless."""
     distance = np.abs(points - np.median(points, 0))
     reach = (distance / np.maximum(np.quantile(distance, 0.9, 0), TINY)).max(1)

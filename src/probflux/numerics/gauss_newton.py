@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, Mask, Numbers
 from probflux.numerics.jacobian import Jacobian
 from probflux.numerics.trainable import Trainable
 
@@ -46,13 +46,14 @@ def huber_weights(residuals: Array) -> Array:
 
 
 def gauss_newton(
-    network: Network, batches: Iterator[Batch], damping: float, held: Array = False
+    network: Network, batches: Iterator[Batch], damping: float, held: Mask | bool = False
 ) -> Iterator[tuple[Network, float]]:
     """Yield ever better networks with their mean absolute residual.
 
     Each step is computed on one batch and judged on the next, which it has not seen. `held` parameters stay.
     """
-    batch, curvature, step = next(batches), 0.0, 0
+    batch, step = next(batches), 0
+    curvature: Numbers = 0.0
     residuals = batch.residuals(network)
     while True:
         if step % 4 == 0:

@@ -25,11 +25,11 @@ BLOCK = 512  # rows
 class Jacobian:
     """In float32, which halves the cost of the normal equations. Residuals stay in float64."""
 
-    matrix: Array
+    matrix: jax.Array
     places: Array  # of each point's row. The other rows only fill blocks
 
     @classmethod
-    def of(cls, kernel: Callable[..., Array], points: Array, *others: Array) -> Self:
+    def of(cls, kernel: Callable[..., AnyArray], points: Array, *others: Array) -> Self:
         """From a compiled `kernel` that gives a row for each point. Each device takes a run of blocks."""
         calls, devices, shards = list(chunks(points, *others, size=BLOCK)), jax.devices(), []
         each = -(-len(calls) // len(devices))
@@ -60,7 +60,7 @@ class Jacobian:
     def rows(self) -> Array:
         return np.asarray(_gathered(self.matrix))[self.places].astype(float)
 
-    def _padded(self, values: Array) -> Array:
+    def _padded(self, values: Numbers) -> Array:
         padded = np.zeros(len(self.matrix), np.float32)
         padded[self.places] = values
         return padded
@@ -80,7 +80,7 @@ def _everywhere(array: AnyArray) -> AnyArray:
     return jax.lax.with_sharding_constraint(array, _sharding())
 
 
-def _product(a: Array, b: Array) -> Array:
+def _product(a: AnyArray, b: AnyArray) -> AnyArray:
     return _everywhere(a @ b)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from probflux.numerics.arrays import TINY, AnyArray, Array
+from probflux.numerics.arrays import TINY, AnyArray, Array, ArrayT, Points
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 
@@ -22,7 +22,7 @@ class GaussianMixture(eqx.Module):
     covariances: Array  # (k, d, d)
 
     @classmethod
-    def fit(cls, points: Array, count: int, rng: np.random.Generator, steps: int = 25) -> "GaussianMixture":
+    def fit(cls, points: Points, count: int, rng: np.random.Generator, steps: int = 25) -> "GaussianMixture":
         """Expectation-maximisation, run on whitened points so that thin clouds stay well conditioned."""
         dim, centre = points.shape[1], points.mean(0)
         root = np.linalg.cholesky(np.atleast_2d(np.cov(points.T)) + 1e-14 * np.diag(points.var(0)))
@@ -76,13 +76,13 @@ class GaussianMixture(eqx.Module):
         axes = list(axes)
         return type(self)(self.weights, self.means[:, axes], self.covariances[:, axes][:, :, axes])
 
-    def logpdf(self, y: Array) -> Array:
+    def logpdf(self, y: Points) -> Array:
         return in_chunks(partial(_logpdf, factors=self.factors()), y)
 
-    def score(self, y: Array) -> Array:
+    def score(self, y: Points) -> Array:
         return in_chunks(partial(_score, factors=self.factors()), y)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
         return self.complete(np.zeros((1, 0)), rng.uniform(TINY, 1, (count, self.means.shape[1] + 1)))[0]
 
     def complete(self, given: Array, uniforms: Array) -> Array:
@@ -132,13 +132,13 @@ def expectation_maximisation(
         earlier, mixture = mixture, _carried_on(plain, mixture, earlier, momentum) if momentum else plain
 
 
-def component_sums(coefficients: Array, table: Array) -> Array:
+def component_sums(coefficients: AnyArray, table: ArrayT) -> ArrayT:
     """Return the sums of a table of `monomials`, with each point shared between a mixture's components."""
     shares = relative_densities(coefficients, table)
     return ((table / shares.sum(1, keepdims=True)).T @ shares).T
 
 
-def relative_densities(coefficients: Array, table: Array) -> Array:
+def relative_densities(coefficients: AnyArray, table: ArrayT) -> ArrayT:
     """Return each weighted component's density at each point, beside the largest there. For NumPy or JAX."""
     xp = table.__array_namespace__()
     # NumPy is faster when the long axis is the contiguous one, and XLA when the short one is.
@@ -159,13 +159,13 @@ def _carried_on(
     )
 
 
-def monomials(z: Array) -> Array:
+def monomials(z: ArrayT) -> ArrayT:
     """Of degree up to two. With these at hand, each half of an EM step is one matrix product."""
     xp, (i, j) = z.__array_namespace__(), np.triu_indices(z.shape[1])
     return xp.concatenate([xp.ones_like(z[:, :1]), z, z[:, i] * z[:, j]], axis=1)
 
 
-def log_mixture(y: AnyArray, factors: tuple[AnyArray, AnyArray, AnyArray]) -> AnyArray:
+def log_mixture(y: AnyArray, factors: Sequence[AnyArray]) -> jax.Array:
     heights, inverse, shifts = factors
     distances = ((jnp.einsum("kij,nj->nki", inverse, y) - shifts) ** 2).sum(2)
     return jax.nn.logsumexp(heights - distances / 2, 1)

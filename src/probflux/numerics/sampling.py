@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import qmc
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 
 
-def sobol(dim: int, count: int, rng: np.random.Generator) -> Array:
+def sobol(dim: int, count: int, rng: np.random.Generator) -> Points:
     """Scrambled Sobol points, strictly inside the unit cube."""
     return qmc.Sobol(dim, rng=rng).random(count) + 2.0**-31
 

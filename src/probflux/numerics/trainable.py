@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Mask
 
 
 class Trainable(eqx.Module):
@@ -22,7 +22,7 @@ class Trainable(eqx.Module):
         return np.concatenate([np.ravel(a) for a in jax.tree.leaves(eqx.filter(self, self.trainable()))])
 
     @property
-    def linear(self) -> Array:
+    def linear(self) -> Mask:
         """Which `parameters` belong to terms that are linear in theirs."""
         return np.full(len(self.parameters), self.is_linear())
 
