@@ -106,7 +106,9 @@ def test_a_model_keeps_the_values_that_it_was_made_with(x64):
     first = pf.SDE(drift, 1.0, dim=1)
     rate[0] = 2.0
     second = pf.SDE(drift, 1.0, dim=1)
-    assert [SteadyOperator.unscaled(s).at(np.ones((1, 1))).transport.item() for s in (first, second)] == [
+    assert [
+        SteadyOperator.unscaled(s.generator).at(np.ones((1, 1))).transport.item() for s in (first, second)
+    ] == [
         -1,
         -2,
     ]
