@@ -5,14 +5,15 @@ Networks see features of y: the y themselves, but the cosine and sine of a perio
 wall, a fixed factor takes the density to zero, and the network gives the rest.
 """
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
 
 from probflux.model.domain import ABSORBING, OPEN, Domain
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array, ArrayT, Points
 from probflux.numerics.frame import Frame
 
 STRAIGHT, LOGIT, ASINH = "straight", "logit", "asinh"
@@ -56,20 +57,20 @@ class Chart(eqx.Module):
         ends = np.where(gone, OPEN, self.domain.ends).tolist()
         return Domain(bounds, tuple(map(tuple, ends)))
 
-    def warp(self, x: Array) -> Array:
+    def warp(self, x: ArrayT) -> ArrayT:
         return self._each(x, 0) if self.bent else x
 
-    def unwarp(self, y: Array) -> Array:
+    def unwarp(self, y: ArrayT) -> ArrayT:
         return self._each(y, 1) if self.bent else y
 
-    def log_slopes(self, x: Array) -> Array:
+    def log_slopes(self, x: ArrayT) -> ArrayT:
         """log dy/dx, for each variable."""
         return self._each(x, 2)
 
-    def log_slope_gradients(self, x: Array) -> Array:
+    def log_slope_gradients(self, x: ArrayT) -> ArrayT:
         return self._each(x, 3)
 
-    def log_fading(self, x: Array, floor: float = 1e-150) -> Array:
+    def log_fading(self, x: ArrayT, floor: float = 1e-150) -> ArrayT:
         """The log of a factor that falls linearly to `floor` at each absorbing wall."""
         xp, total = x.__array_namespace__(), x.__array_namespace__().zeros(x.shape[:-1])
         for axis, side in self.domain.faces(ABSORBING):
@@ -82,7 +83,7 @@ class Chart(eqx.Module):
         """Whether networks see x itself, and give the whole of its log-density."""
         return not (self.bent or len(self.angles) or self.domain.faces(ABSORBING))
 
-    def _each(self, points: Array, what: int) -> Array:
+    def _each(self, points: ArrayT, what: int) -> ArrayT:
         xp, columns = points.__array_namespace__(), []
         for i, warp in enumerate(self.warps):
             (lower, upper), centre, width = self.domain.bounds[i], self.centre[i], self.width[i]
@@ -102,13 +103,13 @@ class Chart(eqx.Module):
     def wavenumbers(self) -> Array:
         return 2 * np.pi / (self.domain.bounds[self.angles, 1] - self.domain.bounds[self.angles, 0])
 
-    def embed(self, y: Array) -> Array:
+    def embed(self, y: ArrayT) -> ArrayT:
         if not len(self.angles):
             return y
         xp, phases = y.__array_namespace__(), y[..., self.angles] * self.wavenumbers
         return xp.concatenate([self.with_angles(y, xp.cos(phases)), xp.sin(phases)], axis=-1)
 
-    def project(self, features: Array) -> Array:
+    def project(self, features: ArrayT) -> ArrayT:
         """The y whose features are nearest."""
         if not len(self.angles):
             return features
@@ -116,16 +117,16 @@ class Chart(eqx.Module):
         phases = xp.atan2(features[..., dim:], features[..., self.angles])
         return self.domain.wrap(self.with_angles(features[..., :dim], phases / self.wavenumbers))
 
-    def with_angles(self, y: Array, values: Array) -> Array:
+    def with_angles(self, y: ArrayT, values: AnyArray) -> ArrayT:
         """`y`, with `values` in the places of the periodic variables."""
         places = np.arange(len(self.warps))
         places[self.angles] = len(places) + np.arange(len(self.angles))
         return y.__array_namespace__().concatenate([y, values], axis=-1)[..., places]
 
-    def features(self, x: Array) -> Array:
+    def features(self, x: ArrayT) -> ArrayT:
         return self.embed(self.warp(x))
 
-    def frame(self, y: Array) -> Frame:
+    def frame(self, y: Points) -> Frame:
         """The frame that whitens the features of points `y`, but leaves each circle round."""
         return Frame.whiten(self.embed(y), list(enumerate(self.angles, len(self.warps))))
 
@@ -136,7 +137,9 @@ class Chart(eqx.Module):
         return xp.log(frame.scale[:dim]).sum() + xp.linalg.slogdet(frame.axes)[1] - circles
 
 
-def _formulas(xp: Array, warp: str, lower: Array, upper: Array, centre: Array, width: Array) -> Array:
+def _formulas(
+    xp: ModuleType, warp: str, lower: Array, upper: Array, centre: Array, width: Array
+) -> tuple[Callable[[Any], Any], ...]:
     """y(x), x(y), log dy/dx and its derivative."""
 
     def above(x: Array) -> Array:

@@ -11,7 +11,7 @@ from probflux.numerics.arrays import AnyArray, Array
 Layer = tuple[Array, Array]  # weights (out, in) and biases (out,)
 
 
-Activation = Callable[[Array], Array]
+Activation = Callable[[AnyArray], jax.Array]
 ACTIVATIONS: dict[str, Activation] = {
     "multiquadric": lambda t: jnp.sqrt(1 + t * t),
     "silu": jax.nn.silu,
@@ -19,7 +19,7 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def through_layers(h: Array, layers: Sequence[Layer], activation: str) -> Array:
+def through_layers(h: AnyArray, layers: Sequence[Layer], activation: str) -> AnyArray:
     for weights, biases in layers:
         h = ACTIVATIONS[activation](weights @ h + biases)
     return h
@@ -29,7 +29,7 @@ def random_layer(size: int, inputs: int, rng: np.random.Generator) -> Layer:
     return rng.standard_normal((size, inputs)) / np.sqrt(inputs), rng.standard_normal(size)
 
 
-def legendre(x: AnyArray, count: int) -> AnyArray:
+def legendre(x: AnyArray, count: int) -> jax.Array:
     values = [jnp.ones_like(x), x]
     for n in range(1, count - 1):
         values.append(((2 * n + 1) * x * values[-1] - n * values[-2]) / (n + 1))

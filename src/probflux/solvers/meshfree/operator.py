@@ -12,7 +12,7 @@ import numpy as np
 
 from probflux.model.domain import Domain
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import AnyArray, Array, apply, dot, take
+from probflux.numerics.arrays import AnyArray, Array, ArrayT, Mask, Points, apply, dot, take
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
@@ -30,15 +30,15 @@ class Coefficients(NamedTuple):
     def take(self, rows: Array) -> "Coefficients":
         return Coefficients(*(take(part, rows) for part in self))
 
-    def finite(self) -> Array:
+    def finite(self) -> Mask:
         total = dot(self.transport, self.transport) + self.diffusion_divergence.sum(1)
         return np.isfinite(total + self.transport_divergence + self.diffusion.sum((1, 2)))
 
-    def velocity(self, score: Array) -> Array:
+    def velocity(self, score: ArrayT) -> ArrayT:
         """v = μ − ∇·D − D∇u. The probability current is p v."""
         return self.transport - apply(self.diffusion, score)
 
-    def residual(self, score: Array, laplacian: Array) -> Array:
+    def residual(self, score: ArrayT, laplacian: ArrayT) -> ArrayT:
         """The score residual r = ∇u·v + ∇·v = ∇·(p v)/p, given ∇u and D:∇²u. It is 0 in a steady state."""
         return (
             dot(score, self.velocity(score) - self.diffusion_divergence)
@@ -67,7 +67,7 @@ class ScoreOperator(eqx.Module):
     chart: Chart
 
     @abstractmethod
-    def at(self, z: Array, /) -> Coefficients: ...
+    def at(self, z: Points, /) -> Coefficients: ...
 
     @abstractmethod
     def features(self, z: AnyArray) -> AnyArray:
@@ -77,15 +77,15 @@ class ScoreOperator(eqx.Module):
     def moved(self, z: AnyArray, features: AnyArray) -> AnyArray:
         """The point that has these features, at the same time as `z`. Of one point, in JAX."""
 
-    def locate(self, z: Array) -> Array:
+    def locate(self, z: Points) -> Points:
         """y at each point."""
         return self.chart.project(in_chunks(partial(_features, self), z))
 
-    def place(self, z: Array, y: Array) -> Array:
+    def place(self, z: Points, y: Points) -> Points:
         """The points `z`, moved to `y`."""
         return in_chunks(partial(_moved, self), z, self.chart.embed(y))
 
-    def normals(self, z: Array, axis: int) -> Array:
+    def normals(self, z: Points, axis: int) -> Array:
         """∂y/∂z of one variable."""
         return in_chunks(partial(_normals, self, np.asarray(axis)), z)
 
@@ -101,13 +101,13 @@ class SteadyOperator(ScoreOperator):
         chart = Chart.straight(Domain.unbounded(generator.dim))
         return cls(generator, chart, Frame.aligned(np.zeros(generator.dim), np.ones(generator.dim)))
 
-    def at(self, z: Array, t: float = 0.0) -> Coefficients:
+    def at(self, z: Points, t: float = 0.0) -> Coefficients:
         return in_chunks(partial(_coefficients, self, np.asarray(t)), z)
 
-    def features(self, z: Array) -> Array:
+    def features(self, z: AnyArray) -> AnyArray:
         return self.frame.from_frame(z)
 
-    def moved(self, z: Array, features: Array) -> Array:
+    def moved(self, z: AnyArray, features: AnyArray) -> AnyArray:
         return self.frame.to_frame(features)
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import AnyArray, Array, Numbers, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, inverse_and_log_det
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
@@ -45,7 +45,7 @@ class Window(eqx.Module):
             bare.start, bare.end, bare.age, centre, _fit(warped, np.log(scales), 3), _fit(warped, axes, 3)
         )
 
-    def coordinate(self, t: Array) -> Array:
+    def coordinate(self, t: Numbers) -> Array:
         """s at time t."""
         span = np.log1p((self.end - self.start) / (self.start + self.age))
         return EDGE * (2 * np.log1p((t - self.start) / (self.start + self.age)) / span - 1)
@@ -74,10 +74,10 @@ class WindowOperator(ScoreOperator):
 
     window: Window
 
-    def at(self, points: Array) -> Coefficients:
+    def at(self, points: Points) -> Coefficients:
         return in_chunks(partial(_coefficients, self), points)
 
-    def features(self, z: Array) -> Array:
+    def features(self, z: AnyArray) -> AnyArray:
         return self.window.moment(z[-1])[1].from_frame(z[:-1])
 
     def moved(self, z: AnyArray, features: AnyArray) -> AnyArray:
@@ -104,7 +104,7 @@ def _coefficients(operator: WindowOperator, points: AnyArray) -> Coefficients:
     return over_points(at_point, points, together=batch_for(operator.generator, points.shape[1]))
 
 
-def motion(frame: Frame, change: Frame, z: Array) -> Array:
+def motion(frame: Frame, change: Frame, z: AnyArray) -> AnyArray:
     """The velocity of a point that is fixed in a frame."""
     return change.centre + change.scale * (frame.axes @ z) + frame.scale * (change.axes @ z)
 
@@ -117,7 +117,7 @@ def _fit(x: Array, values: Array, degree: int, weights: Numbers = 1.0) -> Array:
     return np.concatenate([values[:1], higher.reshape(degree, *values.shape[1:])])
 
 
-def _polynomial(coefficients: Array, x: Array) -> Array:
+def _polynomial(coefficients: Array, x: AnyArray) -> Array:
     value = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         value = value * x + coefficient
