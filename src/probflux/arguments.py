@@ -12,6 +12,8 @@ import numpy as np
 from probflux.errors import ModelError
 from probflux.numerics.arrays import Array
 
+SHORTEST = 1e-60  # of times, and its inverse is the longest, so that their squares fit in a float
+
 
 def require_real(value: Any, what: str) -> None:
     """Refuse complex numbers, in any nest of lists and arrays: a cast would drop their imaginary parts."""
@@ -40,16 +42,16 @@ def as_path(path: object) -> Path:
 
 
 def require_seed(seed: Any) -> int:
+    """Return a seed as an int, or refuse it."""
     if not isinstance(seed, Integral) or seed < 0:
         raise ModelError(f"the seed must be a whole number from 0 up, not {seed!r:.80}")
     return int(seed)
 
 
-SHORTEST = 1e-60  # of times. Their squares and inverses must stay within the range of numbers
-
-
 def require_time(t_end: Any) -> None:
-    if isinstance(t_end, bool) or not (isinstance(t_end, Real) and SHORTEST <= t_end <= 1 / SHORTEST):  # type: ignore[operator]
+    """Refuse a `t_end` that is not a positive number of a size that can be computed with."""
+    is_number = isinstance(t_end, Real) and not isinstance(t_end, bool)
+    if not (is_number and SHORTEST <= t_end <= 1 / SHORTEST):
         raise ModelError(
             f"t_end must be a positive time, from {SHORTEST:g} to {1 / SHORTEST:g}, not {t_end!r:.80}"
         )

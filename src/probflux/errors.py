@@ -1,4 +1,4 @@
-"""The three ways in which a solve declines to answer, and refusals that many calls share."""
+"""The three exceptions that probflux raises, and the wording of a refusal that many calls share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,15 +6,19 @@ from typing import Any
 
 
 class ModelError(ValueError):
-    """A model, file or argument that can't be used. The message gives the line, cause and remedy."""
+    """A model, file or argument can't be used. The message gives the cause, and any line and remedy."""
 
 
 class NoSteadyState(RuntimeError):
-    """The model has no steady density, or more than one."""
+    """The model has no steady density, or more than one. The message says why, as when a variable escapes."""
 
 
 class NotConverged(RuntimeError):
-    """`tol` was missed. `solution` is the best result, with its honest `error`, or None if there is none."""
+    """A solve ended without meeting `tol`.
+
+    `solution` is the best result, whose `error` says how good it is, or None if there is no result.
+    `interrupted` says whether Ctrl-C stopped the solve.
+    """
 
     def __init__(self, message: str, solution: Any = None, interrupted: bool = False) -> None:
         super().__init__(message)
@@ -22,7 +26,7 @@ class NotConverged(RuntimeError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    """Word a complaint about a name, with the nearest known one."""
+    """Return a message that `name` is no known `kind` of thing, with the nearest name or all the choices."""
     known = list(known)
     if near := get_close_matches(str(name), known, n=1):
         return f"unknown {kind} {name!r}; did you mean {near[0]!r}?"

@@ -1,1 +1,1 @@
-"""General numerical tools: compilation, optimisers, mixtures and the time budget. They know no SDEs."""
+"""Numerical tools that know nothing of SDEs: compilation, optimisers, Gaussian mixtures and budgets."""

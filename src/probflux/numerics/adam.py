@@ -1,4 +1,4 @@
-"""Adam on a fixed set of points, as the score-loss paper trains."""
+"""The Adam optimiser, run on a fixed set of points as in the papers behind the score and flow methods."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,12 +19,18 @@ from probflux.numerics.trainable import Trainable
 
 Network = TypeVar("Network", bound=Trainable)
 
-BLOCK = 100  # steps in one compiled call
+# Steps in one compiled call. The clock is read between calls, and the result averages half of the last.
+BLOCK = 100
+SMOOTHING = 1e-12  # is added to |residual|, whose power has an infinite slope at zero if alpha < 1
 
 
 @dataclass(frozen=True)
 class Adam:
-    """Minimise the mean of |residual|^alpha. The defaults are the paper's."""
+    """Settings for training by Adam in place of Gauss–Newton. Pass one to a solve as `optimizer`.
+
+    It minimises the mean of |residual|^`alpha` over a fixed set of `points`, in `steps` steps that each use a
+    random `batch` of them. The defaults are those of the score-loss paper (Liu, Wu and Zhang, ICLR 2025).
+    """
 
     steps: int = 10_000
     learning_rate: float = 0.01
@@ -49,9 +55,10 @@ class Adam:
         rng: np.random.Generator,
         budget: Budget,
     ) -> tuple[Network, int]:
-        """The mean of the last networks, since the very last one jitters; and the steps taken.
+        """Return the trained network and the number of steps taken, which is fewer if time runs out.
 
-        `data` is a pytree with a row for each point.
+        `data` is a pytree with a row for each point, and `residuals(network, batch)` is given some of its
+        rows. The network is the mean of the last iterates, since the very last one jitters.
         """
         # Single precision is over twice as fast, and far finer than Adam's own noise.
         network, data = cast((network, data), np.float32)
@@ -70,15 +77,19 @@ def _block(
     settings: Adam,
     residuals: Callable[[Network, Any], AnyArray],
     network: Network,
-    state: Any,
+    state: optax.OptState,
     data: Any,
     rows: AnyArray,
-) -> tuple[Network, Network, Any]:
+) -> tuple[Network, Network, optax.OptState]:
+    """Take one step for each row of `rows`, which holds the indices of a batch.
+
+    Return the last network, the mean network over the second half of the steps, and the optimiser's state.
+    """
     free, fixed = eqx.partition(network, network.trainable())
 
     def loss(free: Network, rows: AnyArray) -> AnyArray:
         batch = jax.tree.map(lambda part: take(part, rows), data)
-        return jnp.mean((jnp.abs(residuals(eqx.combine(free, fixed), batch)) + 1e-12) ** settings.alpha)
+        return jnp.mean((jnp.abs(residuals(eqx.combine(free, fixed), batch)) + SMOOTHING) ** settings.alpha)
 
     def step(carry: tuple[Network, Any], rows: AnyArray) -> tuple[tuple[Network, Any], Network]:
         free, state = carry

@@ -19,25 +19,26 @@ Mask: TypeAlias = Bool[np.ndarray, "points"]  # noqa: F821
 ArrayT = TypeVar("ArrayT", Array, jax.Array, AnyArray)
 
 TINY = 1e-300  # is added where a zero would be divided by, or have its logarithm taken
+LARGEST_UNROLLED = 3  # rows of a matrix inverted without a loop, which runs faster but compiles more slowly
 
 
 def cast(tree: Any, dtype: type) -> Any:
-    """All of a pytree's floating-point arrays, in another precision."""
+    """Return a pytree with all its floating-point arrays as NumPy arrays of another precision."""
     return jax.tree.map(lambda leaf: np.asarray(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree)
 
 
 def take(array: ArrayT, rows: AnyArray) -> ArrayT:
-    """Select rows, unless the array has a single shared one."""
+    """Return the given rows of an array, or all of it if it has a single row that every point shares."""
     return array if len(array) == 1 else array[rows]
 
 
 def dot(a: ArrayT, b: AnyArray) -> ArrayT:
-    """The scalar product along the last axis."""
+    """Return the scalar product along the last axis."""
     return (a * b).sum(-1)
 
 
 def apply(matrices: AnyArray, vectors: ArrayT) -> ArrayT:
-    """Matrices (n or 1, d, m) times vectors (n, m)."""
+    """Return each of the matrices (n, d, m) times its vector (n, m). A single matrix serves all vectors."""
     if len(matrices) == 1:
         return vectors @ matrices[0].T
     return (matrices @ vectors[..., None])[..., 0]  # type: ignore[return-value]
@@ -45,30 +46,30 @@ def apply(matrices: AnyArray, vectors: ArrayT) -> ArrayT:
 
 @jax.custom_jvp
 def inverse_and_log_det(matrix: AnyArray) -> tuple[jax.Array, jax.Array]:
-    """The inverse and log|det| of a small matrix that needs no pivoting, for use in compiled code.
+    """Return the inverse and log|det| of a small matrix that needs no pivoting, for use in compiled code.
 
-    On a CPU, two batched LAPACK calls in one program can wait for each other's threads for ever.
+    It is Gauss–Jordan elimination written in JAX, because on a CPU two batched LAPACK calls in one program
+    can wait for each other's threads for ever.
     """
     size = len(matrix)
 
-    def clear(table: jax.Array, k: AnyArray) -> tuple[jax.Array, jax.Array]:
-        pivot, row = table[k, k], table[k] / table[k, k]
-        return (table - table[:, k, None] * row).at[k].set(row), pivot
+    def eliminate(rows: jax.Array, k: AnyArray) -> tuple[jax.Array, jax.Array]:
+        pivot, row = rows[k, k], rows[k] / rows[k, k]
+        return (rows - rows[:, k, None] * row).at[k].set(row), pivot
 
-    table, pivots = jax.lax.scan(
-        clear, jnp.hstack([matrix, jnp.eye(size)]), np.arange(size), unroll=size <= 3
-    )
-    return table[:, size:], jnp.log(jnp.abs(pivots)).sum()
+    augmented = jnp.hstack([matrix, jnp.eye(size)])
+    reduced, pivots = jax.lax.scan(eliminate, augmented, np.arange(size), unroll=size <= LARGEST_UNROLLED)
+    return reduced[:, size:], jnp.log(jnp.abs(pivots)).sum()
 
 
 @inverse_and_log_det.defjvp
 def _inverse_and_log_det_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
-    (inverse, log_size), [change] = inverse_and_log_det(*primals), tangents
-    return (inverse, log_size), (-inverse @ change @ inverse, (inverse.T * change).sum())
+    (inverse, log_det), [change] = inverse_and_log_det(*primals), tangents
+    return (inverse, log_det), (-inverse @ change @ inverse, (inverse.T * change).sum())
 
 
 def lattice(lines: Sequence[Array]) -> Points:
-    """Every combination of the values on `lines`, as rows."""
+    """Return the points of the product grid of some `lines`, with the last variable changing fastest."""
     return np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(-1, len(lines))
 
 

@@ -1,4 +1,4 @@
-"""One clock and one progress bar for a whole solve."""
+"""The time allowed for a solve, its progress bar, and its response to Ctrl-C."""
 
 import math
 import signal
@@ -16,23 +16,33 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.numerics.arrays import Array
 from probflux.numerics.deadline import deadline_at
-from probflux.numerics.jacobian import latest
+from probflux.numerics.error_budget import WORST
+from probflux.numerics.jacobian import max_over_processes
 
 T = TypeVar("T")
 
-# Work is abandoned this long after `max_seconds`, which leaves time for a step that can't be stopped.
-GRACE_SECONDS, GRACE_SHARE = 1.8, 0.1
+# Work is abandoned only some time after `max_seconds`, so that a step that can't be stopped may end. That
+# time is the longer of these: a number of seconds, and a share of `max_seconds`.
+GRACE_SECONDS = 1.8
+GRACE_SHARE = 0.1
+FULL_BAR = 0.99  # the bar stops short of 1, at which rich would halt its spinner and its clock
 
 
 class Budget:
-    """Says when time is up. On a terminal it shows, on standard error, how near the error is to `tol`."""
+    """The clock of one solve, which loops ask whether there is time to go on.
+
+    Inside a `with` block, a first Ctrl-C ends the time, so that the best result is kept, and a second stops
+    at once. If `progress` is set and standard error is a terminal, a bar shows how near the error is to
+    `tol`. In a distributed solve, every process must read the clock at the same points in the code.
+    """
 
     prefix = ""  # shown before each stage's name
     ran_out = False  # whether some part of the solve used up its share of the time
-    _signalled = False
+    _signalled = False  # whether Ctrl-C was pressed in this process
 
     def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
-        self.max_seconds, self.tol, self._start = max_seconds, tol, time.monotonic()
+        self.max_seconds, self.tol = max_seconds, tol
+        self._start = time.monotonic()
         console = Console(stderr=True)
         self._shown = progress and console.is_terminal
         columns = (
@@ -40,14 +50,13 @@ class Budget:
             TextColumn("{task.description}"),
             BarColumn(),
             TextColumn("{task.fields[error]}"),
+            TimeElapsedColumn(),
         )
-        self._bar = Progress(
-            *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
-        )
+        self._bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
         self._task = self._bar.add_task("", total=1, error="")
 
     def __enter__(self) -> Self:
-        # A first Ctrl-C ends the time, so that the best result is kept. A second stops at once.
+        # Only the main thread may set a handler, and one that the user has set is left in place.
         self._catches = (
             threading.current_thread() is threading.main_thread()
             and signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -70,7 +79,8 @@ class Budget:
             raise NotConverged(f"the solve was interrupted, and {error}", interrupted=True) from None
 
     def _interrupt(self, *_: object) -> None:
-        self._signalled, self.prefix = True, "stopping: "
+        self._signalled = True
+        self.prefix = "stopping: "
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     @property
@@ -82,19 +92,23 @@ class Budget:
         return bool(self._state()[1])
 
     def on_time(self, needed: float = 0.0) -> bool:
-        """Whether there is time for work that takes `needed` seconds."""
+        """Return whether there is time for work that takes `needed` seconds. After Ctrl-C there is none."""
         seconds, interrupted = self._state()
-        self.ran_out |= (late := bool(seconds + needed >= self.max_seconds))
+        late = bool(seconds + needed >= self.max_seconds)
+        self.ran_out |= late
         return not (late or interrupted)
 
     def enforced(self) -> AbstractContextManager[None]:
-        """Abandon work that runs well past the time. Processes that solve together must keep in step."""
+        """Return a context in which work that runs well past `max_seconds` raises `OutOfTime`.
+
+        A distributed solve has no such deadline, since its processes must keep in step.
+        """
         grace = max(GRACE_SECONDS, GRACE_SHARE * self.max_seconds) if jax.process_count() == 1 else math.inf
         return deadline_at(self._start + self.max_seconds + grace)
 
     def _state(self) -> Array:
-        """The same in all processes of a distributed solve, which must all ask together."""
-        return latest(np.array([time.monotonic() - self._start, self._signalled]))
+        """Return the seconds elapsed and whether Ctrl-C was pressed, as all processes agree on them."""
+        return max_over_processes(np.array([time.monotonic() - self._start, self._signalled]))
 
     @contextmanager
     def limited(self, share: float, reserve: float = 0.0) -> Iterator[None]:
@@ -107,18 +121,21 @@ class Budget:
             self.max_seconds = whole
 
     def stage(self, name: str) -> None:
+        """Show the name of the work under way beside the progress bar."""
         self._bar.update(self._task, description=self.prefix + name)
 
     def reached(self, error: float) -> None:
-        done = math.log(2 / max(error, self.tol)) / math.log(2 / min(self.tol, 1))
-        self._bar.update(self._task, completed=0.99 * done, error=f"error {error:.2g}, tol {self.tol:g}")
+        """Move the progress bar to `error`, on a logarithmic scale that ends at `tol`."""
+        done = math.log(WORST / max(error, self.tol)) / math.log(WORST / min(self.tol, 1))
+        self._bar.update(self._task, completed=FULL_BAR * done, error=f"error {error:.2g}, tol {self.tol:g}")
 
     def run(self, name: str, steps: Iterable[T], most: int) -> Iterator[T]:
-        """Pass on an optimiser's steps: at least one, and then until `most` are done or time is up."""
+        """Yield an optimiser's steps: at least one, and then until `most` are done or time is short."""
         before = self.elapsed
         for count, step in enumerate(steps, 1):
             self.stage(f"{name} {count}/{most}")
             yield step
-            took, before = (now := self.elapsed) - before, now
+            now = self.elapsed
+            took, before = now - before, now
             if count >= most or not self.on_time(took * (count > 1)):  # the first step compiles too
                 return

@@ -1,4 +1,4 @@
-"""What surrounds every public call: our JAX settings, a guard against forks, and a record of its start."""
+"""The wrapper round every public call, which sets JAX up, refuses a forked process and notes its start."""
 
 import contextvars
 import itertools
@@ -51,7 +51,7 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork
 
 
 def float64(function: Callable[P, R]) -> Callable[P, R]:
-    """Run a public call in double precision, leaving the user's JAX settings as they were."""
+    """Wrap a public call so that it runs in double precision, and leaves the user's JAX settings alone."""
     return _with_settings(_REQUIRED_SETTINGS, function)
 
 
@@ -73,6 +73,8 @@ def earliest_start() -> float:
 
 
 def _with_settings(settings: dict[str, Any], function: Callable[P, R]) -> Callable[P, R]:
+    """Wrap a function so that it runs under the JAX `settings`, and counts as a call under way."""
+
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
         if _lost_threads:

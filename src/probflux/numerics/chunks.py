@@ -1,4 +1,4 @@
-"""Passing many points through compiled code, in chunks of one fixed size and on all cores."""
+"""Tools for passing many points through compiled code, in chunks of one fixed size and on all cores."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,11 +12,17 @@ import numpy as np
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.calls import in_worker_thread
 
-CHUNK = 2048
+CHUNK = 2048  # points in one call of a kernel. More would spread the call's overhead, but take more memory
+MOST_THREADS = 8  # bounds the chunks in progress at once, and so the memory that they take
+CPU_BATCH = 64  # points that `over_points` vectorises at once, so that their arrays fit in a CPU's cache
+ACCELERATOR_FACTOR = 32  # an accelerator needs batches this many times larger to keep it busy
 
 
 def chunks(points: Array, *others: Array, size: int) -> Iterator[list[Array]]:
-    """`size` rows of each array at a time, filled up with zeros. One with a single row is shared by all."""
+    """Yield `size` rows of each array at a time, with the last chunk padded by zeros.
+
+    One of the `others` that has a single row is shared by all points, and comes whole with every chunk.
+    """
 
     def rows(array: Array, start: int) -> Array:
         part = array[start : start + size]
@@ -29,7 +35,11 @@ def chunks(points: Array, *others: Array, size: int) -> Iterator[list[Array]]:
 
 
 def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: int = CHUNK) -> Any:
-    """Apply `kernel` chunk by chunk, so that it compiles once and its memory is bounded."""
+    """Return `kernel(points, *others)` as NumPy arrays, computed chunk by chunk.
+
+    The kernel then compiles once for any number of points, and its memory is bounded. It may return a pytree.
+    A result with a single row is taken to be shared by all points, and is returned once.
+    """
 
     def join(*parts: Array) -> Array:
         return parts[0] if len(parts[0]) == 1 else np.concatenate(parts)[: len(points)]
@@ -40,16 +50,23 @@ def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: i
 def on_all_cores(
     kernel: Callable[..., Any], calls: Iterable[Sequence[AnyArray]], fetch: Callable[[jax.Array], AnyArray]
 ) -> list[Any]:
-    """Each call's results, fetched. XLA gives a small batch one core, so several run side by side."""
+    """Return `kernel(*call)` for each of the `calls`, with `fetch` applied to each array of its results.
+
+    XLA gives a small batch only one core, so the calls run side by side in threads.
+    """
     return list(_threads().map(in_worker_thread(lambda call: jax.tree.map(fetch, kernel(*call))), calls))
 
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    return ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1))
 
 
-def over_points(function: Callable[..., Any], *arrays: AnyArray, together: int = 64) -> Any:
-    """`vmap`, for compiled code. A CPU is up to three times faster on batches that fit in its cache."""
-    together = min(len(arrays[0]), together * (1 if jax.default_backend() == "cpu" else 32))
+def over_points(function: Callable[..., Any], *arrays: AnyArray, together: int = CPU_BATCH) -> Any:
+    """Map a function of one point over the rows of `arrays`, inside compiled code.
+
+    It is `jax.vmap` on `together` rows at a time, since a CPU is up to three times faster on batches that fit
+    in its cache.
+    """
+    together = min(len(arrays[0]), together * (1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR))
     return jax.lax.map(lambda row: function(*row), arrays, batch_size=together)

@@ -1,15 +1,15 @@
-"""How one kind of object is named in a saved file. `docs/format.md` lists every kind."""
+"""The link between a class and its record in a saved file. `docs/format.md` lists every kind of record."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 
 class Codec:
-    """Ties a `kind` of record in a saved file to the class that `holds` it in memory.
+    """A codec ties a `kind` of record in a saved file to the class that `holds` it in memory.
 
-    The kind and its fields are fixed by the format, while the class may change freely. Each of the `same`
-    fields is an attribute of that name, and each of the `renamed` ones gives its attribute. `build` makes
-    the object from its attributes, if the class itself can't.
+    The kind and its fields are fixed by the format, while the class may change freely. Each field in `same`
+    is an attribute of that name, and `renamed` maps the other fields to their attributes. `build` makes the
+    object from its attributes, if the class itself can't.
     """
 
     def __init__(

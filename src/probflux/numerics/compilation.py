@@ -1,4 +1,4 @@
-"""Compiling functions with JAX, and freeing the compiled code of models that are no longer used."""
+"""Compilation by JAX that frees the compiled code of models which are no longer used."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray
 from probflux.numerics.calls import P, R, earliest_start, tick
 from probflux.numerics.deadline import check_deadline
 
@@ -40,25 +40,27 @@ def _compiler_options() -> dict[str, Any]:
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Signature:
-    """Everything about a pytree but the values in its arrays. Each signature needs its own executable."""
+    """A pytree without the values in its arrays. Each such signature needs its own executable."""
 
     structure: Any
     others: tuple[Any, ...]  # the leaves that are not arrays, with None in the place of each array
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def split(cls, tree: Any) -> tuple[Self, list[Array]]:
+    def split(cls, tree: Any) -> tuple[Self, list[AnyArray]]:
+        """Return a pytree's signature and its arrays."""
         leaves, structure = jax.tree.flatten(tree)
         arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
         others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
         return cls(structure, others, tuple(array.shape for array in arrays)), arrays
 
-    def filled(self, arrays: Sequence[Array]) -> Any:
+    def filled(self, arrays: Sequence[AnyArray]) -> Any:
+        """Return the pytree that has this signature and these arrays."""
         rest = iter(arrays)
         return self.structure.unflatten([next(rest) if leaf is None else leaf for leaf in self.others])
 
 
-_Kernel = Callable[[list[Array]], tuple[_Signature, list[Array]]]
+_Kernel = Callable[[list[AnyArray]], tuple[_Signature, list[AnyArray]]]
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -77,7 +79,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
                 del kept[signature]
 
     def new_kernel(signature: _Signature) -> _Kernel:
-        def kernel(arrays: list[Array]) -> tuple[_Signature, list[Array]]:
+        def kernel(arrays: list[AnyArray]) -> tuple[_Signature, list[AnyArray]]:
             args, kwargs = signature.filled(arrays)
             # Left to itself, a GPU would round the operands of a float32 product to ten bits.
             with jax.default_matmul_precision("highest"):
@@ -92,7 +94,8 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         signature, arrays = _Signature.split((args, kwargs))
         with _LOOKUP:
             known = kept.pop(signature, None)
-            kept[signature] = tick(), (kernel := known[1] if known else new_kernel(signature))
+            kernel = known[1] if known else new_kernel(signature)
+            kept[signature] = tick(), kernel
             if not known:
                 drop_old()
         signature, arrays = kernel(arrays)

@@ -1,7 +1,7 @@
-"""The moment at which a solve must give up whatever it is doing.
+"""The hard deadline at which a solve must give up whatever it is doing.
 
-Loops watch their `Budget`, and stop in good time. This is the net under them: the lowest layers, which all
-work passes through, call `check_deadline`.
+Loops watch their `Budget`, and stop in good time. In case one can't, the lowest layers, which all work passes
+through, call `check_deadline`.
 """
 
 import time

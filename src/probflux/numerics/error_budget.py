@@ -1,4 +1,4 @@
-"""The one way in which the sources of a result's error are combined."""
+"""The sources of a result's error, and the rule by which they are combined."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,9 +9,10 @@ WORST = 2.0  # the largest L1 distance between two densities
 
 
 class ErrorBudget(Mapping[str, float]):
-    """The sizes of a result's sources of error, by name. They are independent, so they add in squares.
+    """A mapping from the name of each source of a result's error to its size.
 
-    No part and no total passes WORST, and a part that is not a number counts as that.
+    The sources are taken to be independent, so they add in squares. Each part and the total are capped at
+    `WORST`, and a part that is NaN counts as `WORST`.
     """
 
     def __init__(self, **parts: float) -> None:

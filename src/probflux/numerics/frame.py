@@ -8,9 +8,16 @@ import numpy as np
 
 from probflux.numerics.arrays import TINY, Array, ArrayT, Points
 
+BULK_SHARE = 0.98  # of points. The rest are outliers, which would rule the moments of a heavy tail
+SPREAD_QUANTILE = 0.9  # of the distances from the median: each variable's unit, which outliers can't inflate
+LEAST_VARIANCE = 1e-24  # along any direction, so that points on a plane still give an invertible frame
+
 
 class Frame(eqx.Module):
-    """x = centre + scale * (axes @ z). Row i of `axes` is the user's i-th variable, seen from z."""
+    """An affine change of variables, x = centre + scale * (axes @ z), to standardised coordinates z.
+
+    Row i of `axes` is the direction of the i-th variable of x, as seen in z.
+    """
 
     centre: Array
     scale: Array
@@ -19,9 +26,10 @@ class Frame(eqx.Module):
 
     @classmethod
     def whiten(cls, points: Points, circles: Sequence[tuple[int, int]] = ()) -> Self:
-        """The frame in which the bulk of `points` has zero mean and unit covariance.
+        """Return the frame in which the `bulk` of `points` has zero mean and unit covariance.
 
-        The two columns of each of `circles` get one scale, and are mixed with no others.
+        The whitening is symmetric, so the axes turn as little as they can. Each of `circles` is a pair of
+        columns that hold an angle's cosine and sine. Those get one scale, and are mixed with no others.
         """
         points = bulk(points)
         centre, scale = points.mean(0), points.std(0)
@@ -30,12 +38,12 @@ class Frame(eqx.Module):
             scale[pair], mixed[pair] = np.linalg.norm(scale[pair]), False
         scaled = (points - centre) / scale * mixed
         values, vectors = np.linalg.eigh(scaled.T @ scaled / len(points) + np.diag(~mixed))
-        roots = np.sqrt(np.maximum(values, 1e-24))
+        roots = np.sqrt(np.maximum(values, LEAST_VARIANCE))
         return cls(centre, scale, vectors * roots @ vectors.T, vectors / roots @ vectors.T)
 
     @classmethod
     def aligned(cls, centre: Array, scale: Array) -> Self:
-        """A frame that keeps the user's axes."""
+        """Return a frame that only shifts and scales each variable."""
         return cls(centre, scale, np.eye(len(centre)), np.eye(len(centre)))
 
     def to_frame(self, x: ArrayT) -> ArrayT:
@@ -46,12 +54,12 @@ class Frame(eqx.Module):
 
     @property
     def jacobian(self) -> Array:
-        """∂z/∂x."""
+        """The matrix ∂z/∂x."""
         return self.whitening / self.scale
 
 
 def bulk(points: Points) -> Points:
-    """Drop the outermost 2% of points, whose moments heavy tails would make meaningless."""
+    """Return the points without the outermost, whose heavy tails would make moments meaningless."""
     distance = np.abs(points - np.median(points, 0))
-    reach = (distance / np.maximum(np.quantile(distance, 0.9, 0), TINY)).max(1)
-    return points[reach <= np.quantile(reach, 0.98)]
+    radius = (distance / np.maximum(np.quantile(distance, SPREAD_QUANTILE, 0), TINY)).max(1)
+    return points[radius <= np.quantile(radius, BULK_SHARE)]

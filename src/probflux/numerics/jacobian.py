@@ -18,22 +18,30 @@ from probflux.numerics.arrays import AnyArray, Array, Numbers
 from probflux.numerics.chunks import chunks, on_all_cores
 from probflux.numerics.compilation import compiled
 
-BLOCK = 512  # rows
+BLOCK = 512  # rows in one call of a kernel. Each has an entry for every parameter, so a CHUNK is too many
 
 
 @dataclass(frozen=True)
 class Jacobian:
-    """In float32, which halves the cost of the normal equations. Residuals stay in float64."""
+    """The derivatives J of residuals (rows) by parameters (columns), with products for least squares.
+
+    The matrix is in float32, which halves the cost of the normal equations. Residuals stay in float64.
+    """
 
     matrix: jax.Array
-    places: Array  # of each point's row. The other rows only fill blocks
+    places: Array  # the index of each point's row. The other rows are padding
 
     @classmethod
     def of(cls, kernel: Callable[..., AnyArray], points: Array, *others: Array) -> Self:
-        """From a compiled `kernel` that gives a row for each point. Each device takes a run of blocks."""
-        calls, devices, shards = list(chunks(points, *others, size=BLOCK)), jax.devices(), []
+        """Build the Jacobian from a compiled `kernel(points, *others)` that gives a row for each point.
+
+        Each device computes and keeps a run of consecutive blocks of rows.
+        """
+        calls = list(chunks(points, *others, size=BLOCK))
+        devices = jax.devices()
         each = -(-len(calls) // len(devices))
-        calls += calls[-1:] * (each * len(devices) - len(calls))
+        calls += calls[-1:] * (each * len(devices) - len(calls))  # so that all devices have as many
+        shards = []
         for device in jax.local_devices():
             own = (jax.device_put(call, device) for call in calls[each * devices.index(device) :][:each])
             shards.append(_joined(on_all_cores(kernel, own, jax.block_until_ready)))
@@ -43,12 +51,13 @@ class Jacobian:
 
     @classmethod
     def stack(cls, parts: Sequence[Self]) -> Self:
+        """Return one Jacobian with the rows of all the `parts`, in order."""
         starts = np.cumsum([0] + [len(part.matrix) for part in parts])
         places = [start + part.places for start, part in zip(starts, parts, strict=False)]
         return cls(_joined([part.matrix for part in parts]), np.concatenate(places))
 
     def gram(self, weights: Numbers = 1.0) -> Array:
-        """JᵀJ, with each row multiplied by its weight."""
+        """Return JᵀJ, after each row of J is multiplied by its weight."""
         return np.array(_gram(self.matrix, self._padded(weights)))
 
     def times(self, vector: Array) -> Array:
@@ -58,30 +67,33 @@ class Jacobian:
         return np.asarray(_times(self._padded(vector), self.matrix), float)
 
     def rows(self) -> Array:
+        """Return the whole matrix on the host, without its padding."""
         return np.asarray(_gathered(self.matrix))[self.places].astype(float)
 
     def _padded(self, values: Numbers) -> Array:
+        """Spread a value for each point over the rows of the matrix, with zeros for the padding."""
         padded = np.zeros(len(self.matrix), np.float32)
         padded[self.places] = values
         return padded
 
 
-def latest(values: Array) -> Array:
-    """The largest of each value over all processes, so that they all take the same turns."""
+def max_over_processes(values: Array) -> Array:
+    """Return the largest of each value over all processes, so that they all take the same branches."""
     return multihost_utils.process_allgather(values).max(0) if jax.process_count() > 1 else values
 
 
 @cache
 def _sharding(*axes: str) -> NamedSharding:
+    """Return the sharding that splits rows over all devices if given "points", and else copies to each."""
     return NamedSharding(Mesh(np.array(jax.devices()), ("points",)), PartitionSpec(*axes))
 
 
-def _everywhere(array: AnyArray) -> AnyArray:
+def _replicated(array: AnyArray) -> AnyArray:
     return jax.lax.with_sharding_constraint(array, _sharding())
 
 
 def _product(a: AnyArray, b: AnyArray) -> AnyArray:
-    return _everywhere(a @ b)
+    return _replicated(a @ b)
 
 
 @compiled
@@ -90,5 +102,5 @@ def _gram(matrix: AnyArray, weights: AnyArray) -> AnyArray:
     return _product(rows.T, rows)
 
 
-_times, _gathered = compiled(_product), compiled(_everywhere)
+_times, _gathered = compiled(_product), compiled(_replicated)
 _joined = compiled(lambda blocks: jnp.concatenate(blocks).astype(np.float32))

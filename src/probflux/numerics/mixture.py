@@ -1,4 +1,4 @@
-"""Gaussian mixtures: fitted to points, evaluated, conditioned and drawn from."""
+"""Gaussian mixtures, their densities and samples, and their fit to points by expectation-maximisation."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,23 +15,36 @@ from probflux.numerics.arrays import TINY, AnyArray, Array, ArrayT, Points
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 
+EM_STEPS = 25  # in a plain `fit`, which stops after these and does not test for convergence
+JITTER = 1e-14  # the relative rise of each variance that keeps a flat cloud's covariance positive definite
+LEAST_LOG_DENSITY = -40  # beside the largest component. Far lower ones give denormals, which are slow
+PLAIN_SHARE = 0.01  # of the covariance without momentum, mixed in lest an extrapolated factor be singular
+
 
 class GaussianMixture(eqx.Module):
+    """A weighted sum of k Gaussian densities in d variables."""
+
     weights: Array  # (k,)
     means: Array  # (k, d)
     covariances: Array  # (k, d, d)
 
     @classmethod
-    def fit(cls, points: Points, count: int, rng: np.random.Generator, steps: int = 25) -> "GaussianMixture":
-        """Expectation-maximisation, run on whitened points so that thin clouds stay well conditioned."""
+    def fit(
+        cls, points: Points, count: int, rng: np.random.Generator, steps: int = EM_STEPS
+    ) -> "GaussianMixture":
+        """Fit `count` components to the points, by `steps` steps of expectation-maximisation (EM).
+
+        It starts from random points as means, and works in whitened coordinates so that thin clouds stay well
+        conditioned.
+        """
         dim, centre = points.shape[1], points.mean(0)
-        root = np.linalg.cholesky(np.atleast_2d(np.cov(points.T)) + 1e-14 * np.diag(points.var(0)))
+        root = np.linalg.cholesky(np.atleast_2d(np.cov(points.T)) + JITTER * np.diag(points.var(0)))
         z = np.linalg.solve(root, (points - centre).T).T
-        table = monomials(z)
+        design = monomials(z)
         mixture = cls(np.ones(count), rng.choice(z, count), np.tile(np.eye(dim) / 2, (count, 1, 1)))
         fits = expectation_maximisation(
             mixture,
-            lambda mixture: component_sums(mixture.coefficients(), table),
+            lambda mixture: component_sums(mixture.coefficients(), design),
             lambda sums, _: cls.from_sums(sums, np.eye(dim)),
         )
         *_, (_, fitted) = islice(fits, steps)
@@ -39,28 +52,34 @@ class GaussianMixture(eqx.Module):
 
     @classmethod
     def from_sums(cls, sums: Array, prior: Array) -> Self:
-        """From each component's sums of `monomials`. A `prior`, worth one point, keeps it from collapsing."""
+        """Return the mixture that has these `component_sums`, which is the M step of EM.
+
+        The covariance `prior` counts as one more point of each component, and keeps it from collapsing.
+        """
         mass, dim = sums[:, 0], prior.shape[-1]
-        means, covariances = sums[:, 1 : dim + 1] / mass[:, None], np.empty((len(sums), dim, dim))
+        means = sums[:, 1 : dim + 1] / mass[:, None]
+        covariances = np.empty((len(sums), dim, dim))
         i, j = np.triu_indices(dim)
         covariances[:, i, j] = covariances[:, j, i] = sums[:, dim + 1 :] / mass[:, None]
         covariances += prior / (1 + mass)[:, None, None] - means[:, :, None] * means[:, None, :]
         return cls(mass / mass.sum(), means, covariances)
 
     def coefficients(self) -> Array:
-        """Of `monomials`, in the log of each weighted component, up to one constant."""
-        precision, (i, j) = np.linalg.inv(self.covariances), np.triu_indices(self.means.shape[1])
+        """Return the log of each weighted component, up to one constant, as coefficients of `monomials`."""
+        precision = np.linalg.inv(self.covariances)
+        i, j = np.triu_indices(self.means.shape[1])
         linear = (precision @ self.means[:, :, None])[:, :, 0]
-        constant = (
-            np.log(self.weights) - (np.linalg.slogdet(self.covariances)[1] + (linear * self.means).sum(1)) / 2
-        )
+        log_det = np.linalg.slogdet(self.covariances)[1]
+        constant = np.log(self.weights) - (log_det + (linear * self.means).sum(1)) / 2
         return np.column_stack([constant, linear, -precision[:, i, j] / (1 + (i == j))])
 
     def transformed(self, shift: Array, matrix: Array) -> Self:
+        """Return the distribution of shift + matrix @ x."""
         return type(self)(self.weights, shift + self.means @ matrix.T, matrix @ self.covariances @ matrix.T)
 
     @classmethod
     def blend(cls, parts: Sequence[tuple[float, "GaussianMixture"]]) -> Self:
+        """Return a mixture of mixtures, each given after its share of the probability."""
         return cls(
             np.concatenate([share * part.weights for share, part in parts]),
             np.concatenate([part.means for _, part in parts]),
@@ -80,38 +99,45 @@ class GaussianMixture(eqx.Module):
         return in_chunks(partial(_logpdf, factors=self.factors()), y)
 
     def score(self, y: Points) -> Array:
+        """Return the gradient of the log-density at each point."""
         return in_chunks(partial(_score, factors=self.factors()), y)
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         return self.complete(np.zeros((1, 0)), rng.uniform(TINY, 1, (count, self.means.shape[1] + 1)))[0]
 
     def complete(self, given: Array, uniforms: Array) -> Array:
-        """Draw the trailing variables given the leading ones, from uniform numbers (n, 1 + the rest).
+        """Draw the trailing variables, conditional on each row of values `given` for the leading ones.
 
-        `given` is (g, a), where a may be 0; the result is (g, n, d).
+        `given` is (g, a), where a may be 0. `uniforms` is (n, 1 + d − a): its first column picks the
+        component, and the rest become normal numbers. The result is (g, n, d), and includes the given values.
         """
         known, dim = given.shape[1], self.means.shape[1]
         roots = np.linalg.cholesky(self.covariances)
         lead = roots[:, :known, :known]
-        fixed = np.linalg.solve(lead, (given - self.means[:, None, :known]).mT).mT  # (k, g, a)
+        fixed = np.linalg.solve(lead, (given - self.means[:, None, :known]).mT).mT  # whitened, (k, g, a)
         logs = (np.log(self.weights) - np.linalg.slogdet(lead)[1])[:, None] - (fixed**2).sum(2) / 2
         edges = np.exp(logs - logs.max(0)).cumsum(0)
         chosen = np.array([np.searchsorted(row[:-1] / row[-1], uniforms[:, 0]) for row in edges.T], int)
         chosen = chosen.reshape(len(given), len(uniforms))
-        groups = np.split(
-            np.argsort(chosen, None), np.bincount(chosen.ravel(), minlength=len(roots)).cumsum()
-        )
+        counts = np.bincount(chosen.ravel(), minlength=len(roots))
+        groups = np.split(np.argsort(chosen, None), counts.cumsum())  # the draws from each component
         centres = self.means[:, None, :] + fixed @ roots[:, :, :known].mT
-        normals, result = ndtri(uniforms[:, 1:]), np.empty((*chosen.shape, dim))
+        normals = ndtri(uniforms[:, 1:])
+        result = np.empty((*chosen.shape, dim))
         for k, root in enumerate(roots):
             point, draw = np.divmod(groups[k], len(uniforms))
             result[point, draw] = centres[k, point] + normals[draw] @ root[:, known:].T
         return result
 
     def factors(self) -> tuple[Array, Array, Array]:
+        """Return the three arrays from which `log_mixture` evaluates the density.
+
+        For each component, they are the log of its weighted peak, the inverse L⁻¹ of its covariance's
+        Cholesky factor, and L⁻¹ times its mean.
+        """
         inverse = np.linalg.inv(np.linalg.cholesky(self.covariances))
-        heights = np.log(self.weights) + np.linalg.slogdet(inverse / np.sqrt(2 * np.pi))[1]
-        return heights, inverse, (inverse @ self.means[:, :, None])[:, :, 0]
+        log_peaks = np.log(self.weights) + np.linalg.slogdet(inverse / np.sqrt(2 * np.pi))[1]
+        return log_peaks, inverse, (inverse @ self.means[:, :, None])[:, :, 0]
 
 
 def expectation_maximisation(
@@ -123,52 +149,64 @@ def expectation_maximisation(
     """Yield the sums and the mixture of each step of EM (Dempster, Laird and Rubin, 1977), without end.
 
     `expect` gives a mixture's `component_sums`, over fixed points or fresh ones. `maximise` makes a mixture
-    of those sums, and is also given the one that they came from.
+    of those sums, and is also given the one that they came from. With `momentum`, each step starts from the
+    last result carried on by that share of the step before.
     """
     earlier = mixture
     while True:
-        plain = maximise(sums := expect(mixture), mixture)
+        sums = expect(mixture)
+        plain = maximise(sums, mixture)
         yield sums, plain
-        earlier, mixture = mixture, _carried_on(plain, mixture, earlier, momentum) if momentum else plain
+        earlier, mixture = mixture, _extrapolated(plain, mixture, earlier, momentum) if momentum else plain
 
 
-def component_sums(coefficients: AnyArray, table: ArrayT) -> ArrayT:
-    """Return the sums of a table of `monomials`, with each point shared between a mixture's components."""
-    shares = relative_densities(coefficients, table)
-    return ((table / shares.sum(1, keepdims=True)).T @ shares).T
+def component_sums(coefficients: AnyArray, design: ArrayT) -> ArrayT:
+    """Return each component's sums of `monomials`, with each point shared between the components.
+
+    This is the E step of EM. `coefficients` are the mixture's, and `design` holds the points' `monomials`.
+    """
+    shares = relative_densities(coefficients, design)
+    return ((design / shares.sum(1, keepdims=True)).T @ shares).T
 
 
-def relative_densities(coefficients: AnyArray, table: ArrayT) -> ArrayT:
-    """Return each weighted component's density at each point, beside the largest there. For NumPy or JAX."""
-    xp = table.__array_namespace__()
+def relative_densities(coefficients: AnyArray, design: ArrayT) -> ArrayT:
+    """Return each weighted component's density at each point, divided by the largest at that point."""
+    xp = design.__array_namespace__()
     # NumPy is faster when the long axis is the contiguous one, and XLA when the short one is.
-    logs = (coefficients @ table.T).T if xp is np else table @ coefficients.T
-    return xp.exp(xp.maximum(logs - logs.max(1, keepdims=True), -40))  # denormal numbers are slow
+    logs = (coefficients @ design.T).T if xp is np else design @ coefficients.T
+    return xp.exp(xp.maximum(logs - logs.max(1, keepdims=True), LEAST_LOG_DENSITY))
 
 
-def _carried_on(
+def _extrapolated(
     new: GaussianMixture, now: GaussianMixture, before: GaussianMixture, momentum: float
 ) -> GaussianMixture:
-    """`new`, plus a share of the last step. Covariances move by their factors, and so stay positive."""
+    """Return `new`, moved on by the share `momentum` of the step from `before` to `now`.
+
+    Weights move by their logarithms and covariances by their Cholesky factors, so both stay positive.
+    """
     root, *roots = (np.linalg.cholesky(part.covariances) for part in (new, now, before))
     root += momentum * (roots[0] - roots[1])
     weights = new.weights * (now.weights / before.weights) ** momentum
-    covariances = 0.99 * root @ root.mT + 0.01 * new.covariances
-    return GaussianMixture(
-        weights / weights.sum(), new.means + momentum * (now.means - before.means), covariances
-    )
+    covariances = (1 - PLAIN_SHARE) * root @ root.mT + PLAIN_SHARE * new.covariances
+    means = new.means + momentum * (now.means - before.means)
+    return GaussianMixture(weights / weights.sum(), means, covariances)
 
 
 def monomials(z: ArrayT) -> ArrayT:
-    """Of degree up to two. With these at hand, each half of an EM step is one matrix product."""
-    xp, (i, j) = z.__array_namespace__(), np.triu_indices(z.shape[1])
+    """Return the design matrix whose row for a point z is 1, each zᵢ, and each zᵢzⱼ with i ≤ j.
+
+    A Gaussian's log-density and its moments are linear in these, so each half of EM is one matrix product.
+    """
+    xp = z.__array_namespace__()
+    i, j = np.triu_indices(z.shape[1])
     return xp.concatenate([xp.ones_like(z[:, :1]), z, z[:, i] * z[:, j]], axis=1)
 
 
 def log_mixture(y: AnyArray, factors: Sequence[AnyArray]) -> jax.Array:
-    heights, inverse, shifts = factors
+    """Return a mixture's log-density at the points `y`, from its `factors`, inside compiled code."""
+    log_peaks, inverse, shifts = factors
     distances = ((jnp.einsum("kij,nj->nki", inverse, y) - shifts) ** 2).sum(2)
-    return jax.nn.logsumexp(heights - distances / 2, 1)
+    return jax.nn.logsumexp(log_peaks - distances / 2, 1)
 
 
 _logpdf = compiled(log_mixture)

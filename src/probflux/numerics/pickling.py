@@ -1,4 +1,4 @@
-"""How models and results cross to another process."""
+"""Pickling of models and results, so that they can be sent to another process."""
 
 import pickle
 from dataclasses import fields, is_dataclass
@@ -9,7 +9,7 @@ import jax
 
 
 class Picklable:
-    """Lets the standard `pickle` take an object that holds lambdas, as a `Law` or a user's network may.
+    """A base class that lets `pickle` take an object that holds lambdas, as a `Law` or a user's network may.
 
     Of a dataclass only the fields are sent: what it has cached is large, and can be worked out again.
     """

@@ -1,4 +1,4 @@
-"""The one loop that improves a solution until it is good enough, or time is up."""
+"""The loop by which solvers improve a solution until it is good enough, or time is up."""
 
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Round(NamedTuple, Generic[T]):
-    """What a solver has after one more round of work, such as a finer mesh or more training."""
+    """A solver's result after one more round of work, such as a finer mesh or more training."""
 
     result: T
     error: float
@@ -20,10 +20,10 @@ class Round(NamedTuple, Generic[T]):
 
 
 def refine(rounds: Iterable[Round[T]], budget: Budget, keep: Callable[[T], None] = lambda _: None) -> T:
-    """Take rounds until one is final or time is up, and return the best result. In a tie, that is the latest.
+    """Take rounds until one is final or time is up, and return the best result. The later wins a tie.
 
-    A round that fails for want of time or memory leaves the best before it standing. `keep` is shown the
-    best result between rounds, so that it can save a checkpoint.
+    If a round raises `NotConverged`, as for want of time or memory, the best before it is returned. `keep` is
+    given the best result between rounds, so that it can save a checkpoint.
     """
     best = None
     try:

@@ -1,4 +1,4 @@
-"""What the optimisers need of a network: its parameters as one vector, and a way to move them."""
+"""The base class of networks, which gives optimisers their parameters as one vector."""
 
 from typing import Any, Self
 
@@ -10,10 +10,10 @@ from probflux.numerics.arrays import Array, Mask
 
 
 class Trainable(eqx.Module):
-    """Anything with parameters for an optimiser to move."""
+    """A module with parameters for an optimiser to move. By default, they are all its arrays of floats."""
 
     def trainable(self) -> Any:
-        """This network's shape, with True at the leaves that a fit may change."""
+        """Return a pytree like this network, with True at the leaves that a fit may change."""
         return jax.tree.map(eqx.is_inexact_array, self)
 
     @property
@@ -23,16 +23,17 @@ class Trainable(eqx.Module):
 
     @property
     def linear(self) -> Mask:
-        """Which `parameters` belong to terms that are linear in theirs."""
+        """A mask of the `parameters` that belong to terms for which `is_linear` holds."""
         return np.full(len(self.parameters), self.is_linear())
 
     def is_linear(self) -> bool:
+        """Return whether the output is linear in the parameters, so that one long step can fit them."""
         return False
 
     def moved(self, step: Array) -> Self:
-        """A copy with `step` added to `parameters`."""
+        """Return a copy with `step` added to `parameters`."""
         free, fixed = eqx.partition(self, self.trainable())
-        leaves, shape = jax.tree.flatten(free)
+        leaves, structure = jax.tree.flatten(free)
         parts = np.split(step, np.cumsum([a.size for a in leaves])[:-1])
         leaves = [np.asarray(np.asarray(a) + p.reshape(a.shape)) for a, p in zip(leaves, parts, strict=True)]
-        return eqx.combine(jax.tree.unflatten(shape, leaves), fixed)
+        return eqx.combine(jax.tree.unflatten(structure, leaves), fixed)
