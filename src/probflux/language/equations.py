@@ -1,11 +1,14 @@
-"""The equation language: lines of text become drift and noise."""
+"""A model's text, read into an expression for each entry of its drift and noise.
+
+Each statement is an equation, such as `dx = -k x dt + dW`, or a definition, such as `k = 2 a`.
+"""
 
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Self
+from typing import NamedTuple, Self
 
 from probflux.errors import ModelError
 from probflux.language.expression import Expression, names_in
@@ -13,29 +16,41 @@ from probflux.language.formulas import Formulas
 from probflux.language.indices import expanded
 from probflux.language.parser import Scope, as_number, is_differential, parse, plain, tokens
 
-MOST_VARIABLES = 100
-LONGEST = 200_000  # characters
+MOST_VARIABLES = 100  # the most that any method serves
+MOST_CHARACTERS = 200_000  # in the equations, also with their ranges written out. It bounds the time to parse
+QUOTED_CHARACTERS = 200  # of a line in a message, so that a long one does not bury the cause
 
 
 @dataclass(frozen=True)
 class Line:
+    """The text of one statement and the number of the line on which it starts, for use in error messages."""
+
     number: int
     text: str
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
+        """Add this line's number and text to any `ModelError` that is raised inside the context."""
         try:
             yield
         except ModelError as error:
             raise ModelError(self.complaint(str(error))) from None
 
     def complaint(self, cause: str) -> str:
-        return f"line {self.number}: {cause}\n    {self.text[:200]}"
+        """Return an error message that gives `cause` with this line's number and text."""
+        return f"line {self.number}: {cause}\n    {self.text[:QUOTED_CHARACTERS]}"
+
+
+class _Statement(NamedTuple):
+    line: Line
+    name: str  # on the left of the "="
+    right: str
+    is_equation: bool  # or else it is a definition
 
 
 @dataclass(frozen=True)
 class Equations:
-    """A model's text, understood. It holds no parameter values, so it can key compiled code."""
+    """A model's parsed text. It holds no values of parameters, so it can serve as a key for compiled code."""
 
     variables: tuple[str, ...]
     parameters: tuple[str, ...]
@@ -47,19 +62,21 @@ class Equations:
 
     @classmethod
     def parse(cls, text: str, parameters: Collection[str], first_line: int = 1) -> Self:
-        if len(text) > LONGEST:
-            raise ModelError(f"the equations have {len(text):,} characters; the limit is {LONGEST:,}")
-        statements = [(line, *_sides(line)) for line in _expanded(list(_lines(text, first_line)), parameters)]
+        """Read a model's text, in which the names of `parameters` may appear, or raise a `ModelError`.
+
+        `first_line` is the number that messages give the text's first line, as when it is part of a file.
+        """
+        if len(text) > MOST_CHARACTERS:
+            raise ModelError(f"the equations have {len(text):,} characters; the limit is {MOST_CHARACTERS:,}")
+        statements = [_statement(line) for line in _expanded(list(_lines(text, first_line)), parameters)]
         lines = _variables(statements, parameters)
         checked_dimension(len(lines))  # before the long work
         definitions: dict[str, Expression] = {}
         rows: list[dict[str, Expression]] = []
         for line, name, right, is_equation in statements:
             with line.blamed():
-                scope = Scope(
-                    [*lines, *parameters, *definitions, "t"], lines, definitions, differentials=True
-                )
-                expression = as_number(parse(right, scope))
+                names = [*lines, *parameters, *definitions, "t"]
+                expression = as_number(parse(right, Scope(names, lines, definitions, differentials=True)))
                 if is_equation:
                     rows.append(_by_differential(expression))
                     if "" in rows[-1]:
@@ -69,7 +86,7 @@ class Equations:
                             "a bare dW in several equations is ambiguous. Write dW1, dW2, ... for "
                             "independent noises, or dW1 in each for a shared one"
                         )
-                elif name in scope.names or is_differential(name):
+                elif name in names or is_differential(name):
                     raise ModelError(f"{name} already has a meaning")
                 else:
                     definitions[name] = expression
@@ -86,14 +103,7 @@ class Equations:
             tuple(sources),
             tuple(lines.values()),
         )
-        used = set(tokens(plain(" ".join(right for _, _, right, _ in statements))))
-        for line, name, _, is_equation in statements:
-            # dy = x, or dtheta = omega where theta is nowhere else, is an equation that lacks its dt.
-            unused = not is_equation and name not in used and name.startswith("d") and len(name) > 1
-            if unused and (re.fullmatch(r"d\w\d*", name) or equations.needs(name) & set(lines)):
-                raise ModelError(
-                    line.complaint(f"an equation needs dt or dW: write {name} = (...) dt, or rename it")
-                )
+        _refuse_missing_dt(statements, equations)
         return equations
 
     def formulas(self, *expressions: Expression) -> Formulas:
@@ -101,7 +111,7 @@ class Equations:
         return Formulas(self.definitions, expressions)
 
     def needs(self, *expressions: Expression) -> set[str]:
-        """The names that the expressions use, directly or through definitions."""
+        """Return the names that the expressions use, directly or through definitions."""
         return self.formulas(*expressions).names
 
     @property
@@ -110,17 +120,19 @@ class Equations:
 
 
 def checked_dimension(count: object) -> int:
+    """Return a number of variables as an int, or refuse it."""
     if not isinstance(count, Integral) or not 1 <= int(count) <= MOST_VARIABLES:
         raise ModelError(f"a model has from 1 to {MOST_VARIABLES} variables, not {count}")
     return int(count)
 
 
 def _lines(text: str, first_line: int) -> Iterator[Line]:
-    """Statements, without comments. One goes on past a line's end while a bracket is open."""
+    """Yield the statements, without comments. Each ends at a semicolon, or at a line end outside brackets."""
     pending, start, unclosed = "", first_line, 0
     for number, line in enumerate([*text.removeprefix("\ufeff").splitlines(), None], first_line):
         code = (line or "").partition("#")[0].strip()
-        start, pending = start if pending else number, f"{pending} {code}".strip()
+        start = start if pending else number
+        pending = f"{pending} {code}".strip()
         unclosed += code.count("(") - code.count(")")
         if unclosed <= 0 or line is None:
             yield from (Line(start, part.strip()) for part in pending.split(";") if part.strip())
@@ -128,41 +140,44 @@ def _lines(text: str, first_line: int) -> Iterator[Line]:
 
 
 def _expanded(lines: list[Line], parameters: Collection[str]) -> Iterator[Line]:
+    """Yield the statements, with each one that has a range written out for every value of its index."""
     named = {plain(line.text.partition("=")[0]).strip() for line in lines}
-    length, taken = 0, {"t", *parameters, *named, *(name[1:] for name in named if name.startswith("d"))}
+    taken = {"t", *parameters, *named, *(name[1:] for name in named if name.startswith("d"))}
+    length = 0
     for line in lines:
         with line.blamed():
             statements = expanded(line.text, taken)
-            if (length := length + sum(map(len, statements))) > LONGEST:
+            length += sum(map(len, statements))
+            if length > MOST_CHARACTERS:
                 raise ModelError(
-                    f"with their ranges written out, the equations pass the limit of {LONGEST:,} characters"
+                    "with their ranges written out, the equations pass the limit of "
+                    f"{MOST_CHARACTERS:,} characters"
                 )
         yield from (Line(line.number, statement) for statement in statements)
 
 
-def _sides(line: Line) -> tuple[str, str, bool]:
-    """The name on the left, the text on the right, and whether the line is an equation."""
+def _statement(line: Line) -> _Statement:
+    """Split a line at its "=", and refuse it unless it has the form of an equation or a definition."""
     left, equals, right = line.text.partition("=")
-    name, words = plain(left).strip(), tokens(plain(right))
-    is_equation = any(map(is_differential, words))
+    name = plain(left).strip()
+    is_equation = any(map(is_differential, tokens(plain(right))))
     with line.blamed():
         if line.text.count("(") > line.text.count(")"):
             raise ModelError("a '(' is never closed")
         if "[" in name:
             raise ModelError("a line with an index ends with its range, as in 'for i in 1..10'")
         if not equals or not name.isidentifier():
-            hint = ". Leave dx alone on the left, and write white noise times dt as dW" * bool(
-                re.search(r"\bd\w", name)
-            )
-            raise ModelError(
-                f"expected an equation, dx = (...) dt + (...) dW, or a definition, name = ...{hint}"
-            )
+            cause = "expected an equation, dx = (...) dt + (...) dW, or a definition, name = ..."
+            if re.search(r"\bd\w", name):
+                cause += ". Leave dx alone on the left, and write white noise times dt as dW"
+            raise ModelError(cause)
         if is_equation and not (name.startswith("d") and name[1:].removesuffix("_t").isidentifier()):
             raise ModelError(f"a line with dt or dW starts with d and its variable, as in d{name} = ...")
-    return name, right, is_equation
+    return _Statement(line, name, right, is_equation)
 
 
-def _variables(statements: list[tuple[Line, str, str, bool]], parameters: Collection[str]) -> dict[str, Line]:
+def _variables(statements: list[_Statement], parameters: Collection[str]) -> dict[str, Line]:
+    """Return the line of each variable's equation, by the variable's name and in the order written."""
     lines: dict[str, Line] = {}
     for line, name, _, is_equation in statements:
         if is_equation:
@@ -175,13 +190,24 @@ def _variables(statements: list[tuple[Line, str, str, bool]], parameters: Collec
                 raise ModelError(line.complaint(f"{variable} can't be a variable: it already has a meaning"))
             lines[variable] = line
     if not lines:
-        where = statements[0][0].complaint if statements else str
+        where = statements[0].line.complaint if statements else str
         raise ModelError(where("there is no equation. Write one such as dx = -x dt + dW"))
     return lines
 
 
+def _refuse_missing_dt(statements: list[_Statement], equations: Equations) -> None:
+    """Refuse an unused definition that looks like an equation without its dt, such as dy = x."""
+    used = set(tokens(plain(" ".join(statement.right for statement in statements))))
+    for line, name, _, is_equation in statements:
+        unused = not is_equation and name not in used and name.startswith("d") and len(name) > 1
+        # A longer name, such as dtheta or delta, is suspect only if it depends on a variable.
+        if unused and (re.fullmatch(r"d\w\d*", name) or equations.needs(name) & set(equations.variables)):
+            cause = f"an equation needs dt or dW: write {name} = (...) dt, or rename it"
+            raise ModelError(line.complaint(cause))
+
+
 def _by_differential(expression: Expression) -> dict[str, Expression]:
-    """The coefficient of dt and of each dW. What has neither is under the key ''."""
+    """Return the coefficient of dt and of each dW in an expression. Terms with neither have the key ""."""
     if not any(map(is_differential, names_in(expression))):
         return {"": expression}
     if isinstance(expression, str):

@@ -1,4 +1,4 @@
-"""Expressions as trees of tuples, and their values. Only the operations listed here exist."""
+"""Expressions as trees of tuples, and their evaluation. Only the operations listed here can be run."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -13,13 +13,14 @@ import scipy.special
 
 from probflux.numerics.arrays import Array
 
-# A number, a name, or (operation, *operands).
+# A float, a name, or a tuple (operation, *operands). So 2 sin(x) is ("*", 2.0, ("sin", "x")).
 Expression = Any
 
 # How each operation is carried out, on one kind of value: JAX arrays, NumPy arrays or intervals.
 Operations = Mapping[str, Callable[..., Any]]
 
 CONSTANTS = {"pi": math.pi, "π": math.pi}
+LARGEST_WHOLE_POWER = 64  # that is done by multiplying. A larger one goes to the general power function
 
 _UNARY = "sin cos tan sinh cosh tanh exp expm1 log log1p log2 log10 sqrt cbrt abs sign".split()
 _INVERSE = ["a" + name for name in "sin cos tan sinh cosh tanh".split()]
@@ -35,7 +36,7 @@ COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_e
 
 
 def completed(basic: Operations) -> Operations:
-    """Add to some operations the ones that can be written with them."""
+    """Return the `basic` operations with those made from them: synonyms, reciprocals, and + and * of many."""
 
     def reciprocal(name: str) -> Callable[[Any], Any]:
         return lambda x: basic["/"](1.0, basic[name](x))
@@ -49,6 +50,7 @@ def completed(basic: Operations) -> Operations:
 
 
 def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operations:
+    """Return the operations on the arrays of `xp`, which is NumPy or `jax.numpy`."""
     names = {"+": "add", "*": "multiply", "/": "divide", "^": "power", "neg": "negative", **COMPARISONS}
     names |= {"not": "logical_not", "min": "minimum", "max": "maximum"}
     names |= {name: name for name in (*_UNARY, *_INVERSE, "atan2")}
@@ -61,7 +63,7 @@ def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operatio
 
 
 def _by_multiplying(base: Array, power: int) -> Array:
-    """NumPy's own power is many times slower."""
+    """Return a whole power by repeated squaring, since NumPy's own power is many times slower."""
     if power < 0:
         return np.divide(1.0, _by_multiplying(base, -power))
     if power < 2:
@@ -78,7 +80,7 @@ def evaluate(expression: Expression, values: Mapping[str, Any], operations: Oper
     match expression:
         case str(name):
             return values[name]
-        case ("^", base, float(power)) if power.is_integer() and abs(power) <= 64:
+        case ("^", base, float(power)) if power.is_integer() and abs(power) <= LARGEST_WHOLE_POWER:
             # Repeated multiplication is faster, and has finite derivatives at 0.
             return operations["whole power"](evaluate(base, values, operations), int(power))
         case (operation, *operands):
@@ -87,6 +89,7 @@ def evaluate(expression: Expression, values: Mapping[str, Any], operations: Oper
 
 
 def names_in(expression: Expression) -> Iterator[str]:
+    """Yield each name in an expression, as often as it appears."""
     if isinstance(expression, str):
         yield expression
     elif isinstance(expression, tuple):
@@ -95,11 +98,12 @@ def names_in(expression: Expression) -> Iterator[str]:
 
 
 def is_condition(expression: Expression) -> bool:
+    """Return whether an expression is true or false, and not a number."""
     return isinstance(expression, tuple) and expression[0] in (*COMPARISONS, "and", "or", "not")
 
 
 def margin_of(condition: Expression) -> Expression:
-    """A continuous function that is positive just where `condition` holds."""
+    """Return a continuous expression that is positive inside a condition's region, and negative outside."""
     operation, *operands = condition
     if operation in COMPARISONS:
         larger, smaller = operands if ">" in operation else operands[::-1]

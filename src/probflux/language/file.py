@@ -1,4 +1,4 @@
-"""Model files, in TOML."""
+"""The reader of model files, which hold a model's equations, parameters, domain and start in TOML."""
 
 import re
 import tomllib
@@ -7,23 +7,26 @@ from typing import Any
 
 from probflux.errors import ModelError, unknown
 
-LARGEST = 1_000_000  # characters
+MOST_CHARACTERS = 1_000_000  # so that a large file of another kind is refused before it is read whole
+TEXTS = ("title", "calculus", "equations")
 TABLES = ("parameters", "domain", "initial", "labels")
-KEYS = {"title": str, "calculus": str, "equations": str, **dict.fromkeys(TABLES, dict)}
+KEYS = dict.fromkeys(TEXTS, str) | dict.fromkeys(TABLES, dict)
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], int]:
-    """The file's entries, and the number of the line on which its equations start."""
+    """Return a model file's entries, and the number of the line on which its equations start.
+
+    The message of a refusal is worded to follow the file's name, which the caller adds.
+    """
     if path.suffix == ".pflux":
         raise ModelError("is a saved result, and this needs a model file")
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LARGEST + 1)
-        if len(text) > LARGEST:
-            raise ModelError(f"a model file holds at most {LARGEST:,} characters")
-        entries = tomllib.loads(
-            _quote_greek_keys(re.sub("[\u00a0\u2000-\u200a\u202f]", " ", text))
-        )  # pasted spaces
+            text = file.read(MOST_CHARACTERS + 1)
+        if len(text) > MOST_CHARACTERS:
+            raise ModelError(f"a model file holds at most {MOST_CHARACTERS:,} characters")
+        spaced = re.sub("[\u00a0\u2000-\u200a\u202f]", " ", text)  # pasted text brings typographic spaces
+        entries = tomllib.loads(_quote_greek_keys(spaced))
     except OSError as error:
         hint = ". For a bundled model, run: probflux example NAME -o NAME.toml" * (not path.suffix)
         raise ModelError(f"can't be read: {error.strerror}{hint}") from None
@@ -34,24 +37,28 @@ def read_model(path: Path) -> tuple[dict[str, Any], int]:
         ) from None
     except (ValueError, RecursionError) as error:
         raise ModelError(f"is not valid TOML: {error}") from None
-    for key, value in entries.items():
-        if key not in KEYS:
-            raise ModelError(unknown("key", key, KEYS))
-        if not isinstance(value, KEYS[key]):
-            raise ModelError(
-                f"{key} must be " + ("text in quotes" if KEYS[key] is str else f"a table: [{key}]")
-            )
-    for table in TABLES:
-        for key, value in entries.get(table, {}).items():
-            if key in ("title", "calculus", "equations") and isinstance(value, str):
-                raise ModelError(f"{key} stands under [{table}]. Move it above the first [table]")
-    if "equations" not in entries:
-        raise ModelError('has no equations. Add equations = """dx = -x dt + dW"""')
+    _check_entries(entries)
     opening = re.search(r"^\s*equations\s*=\s*(\"\"\"\n|'''\n)?", text, re.MULTILINE)
     return entries, 1 + text.count("\n", 0, opening.end() if opening else 0)
 
 
+def _check_entries(entries: dict[str, Any]) -> None:
+    """Refuse keys that are unknown, misplaced or of the wrong type, and a file without equations."""
+    for key, value in entries.items():
+        if key not in KEYS:
+            raise ModelError(unknown("key", key, KEYS))
+        if not isinstance(value, KEYS[key]):
+            wanted = "text in quotes" if KEYS[key] is str else f"a table: [{key}]"
+            raise ModelError(f"{key} must be {wanted}")
+    for table in TABLES:
+        for key, value in entries.get(table, {}).items():
+            if key in TEXTS and isinstance(value, str):
+                raise ModelError(f"{key} stands under [{table}]. Move it above the first [table]")
+    if "equations" not in entries:
+        raise ModelError('has no equations. Add equations = """dx = -x dt + dW"""')
+
+
 def _quote_greek_keys(text: str) -> str:
-    """TOML wants quotes round a key such as σ, which nobody types."""
+    """Put quotes round each table key that is not ASCII, such as σ. TOML needs them, but few type them."""
     head, *tables = re.split(r"(?m)^(?=[ \t]*\[)", text)
     return head + re.sub(r"(?m)^[ \t]*(?=\w*[^\x00-\x7f])(\w+)(?=[ \t]*=)", r'"\1"', "".join(tables))

@@ -1,4 +1,4 @@
-"""Expressions that share definitions, and their derivatives as further expressions."""
+"""Expressions that share definitions, and their symbolic derivatives."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ from probflux.language.expression import RECIPROCALS, SYNONYMS, Expression, Oper
 
 @dataclass(frozen=True)
 class Formulas:
-    """Some expressions, and the definitions that they may use, each of which may use earlier ones."""
+    """A group of expressions with the definitions that they may use. A definition may use earlier ones."""
 
     definitions: tuple[tuple[str, Expression], ...]
     expressions: tuple[Expression, ...]
@@ -34,7 +34,10 @@ class Formulas:
         return [evaluate(expression, values, operations) for expression in self.expressions]
 
     def derivative(self, variable: str) -> "Formulas":
-        """Return the derivatives of the expressions by one variable."""
+        """Return the derivatives of the expressions by one variable.
+
+        Each definition's derivative becomes a definition too, so that it is computed only once.
+        """
         slopes: dict[str, Expression] = {variable: 1.0}
         definitions = dict(self.definitions)
         for name, expression in self.definitions:
@@ -53,7 +56,7 @@ def total(*terms: Expression) -> Expression:
 
 
 def product(*factors: Expression) -> Expression:
-    """Return the product of some expressions, without the factors that are one."""
+    """Return the product of some expressions, without the factors that are one, or zero if any is zero."""
     factors = tuple(factor for factor in factors if factor != 1)
     return 0.0 if 0 in factors else ("*", *factors) if len(factors) > 1 else factors[0] if factors else 1.0
 
@@ -66,7 +69,8 @@ def _one_less_square(u: Expression) -> Expression:
     return "+", 1.0, ("neg", _power(u, 2.0))
 
 
-# The derivative of each function of one argument. "delta" is 0 at any point, but unbounded across a jump.
+# The derivative of each function of one argument. "delta" stands for Dirac's: it is 0 on arrays, but
+# unbounded on an interval that holds zero, so that bounds on a derivative reveal a jump.
 _SLOPES: dict[str, Callable[[Expression], Expression]] = {
     "neg": lambda u: -1.0,
     "sin": lambda u: ("cos", u),
@@ -123,6 +127,7 @@ def _partial(operation: str, operands: list[Expression], k: int) -> Expression:
         return product(("^", u, v), ("log", u)) if k else product(v, lower)
     if operation == "atan2":
         smooth = "/", ("neg", u) if k else v, ("+", _power(u, 2.0), _power(v, 2.0))
-        return smooth if k else ("+", smooth, ("*", ("delta", u), ("min", v, 0.0)))
+        return smooth if k else ("+", smooth, ("*", ("delta", u), ("min", v, 0.0)))  # the branch cut
+    # What is left is max or min, which are (u + v ± |u − v|) / 2.
     side = 0.5 if (operation == "max") == (k == 0) else -0.5
     return "+", 0.5, ("*", side, ("sign", ("+", u, ("neg", v))))

@@ -7,13 +7,17 @@ from typing import Any
 from probflux.errors import ModelError
 from probflux.language.parser import is_differential, plain, require_clear_numbers, tokens
 
-LONGEST_RANGE = 100
+LONGEST_RANGE = 100  # values of an index, which is as many as a model may have variables
 _NO_EXPONENT = r"(?!(?<=[0-9.][eE])[-+−–][0-9])"  # the e of 1e-3 is not an index
 _CLAUSE = re.compile(r",?\s+for\s+([^\W\d]\w*)\s+in\s+(ring\s+)?([0-9]{1,9})\s*\.\.\s*([0-9]{1,9})$")
 
 
 def expanded(statement: str, taken: Collection[str]) -> list[str]:
-    """A statement for each value of its index, or the statement itself if it has none."""
+    """Return a statement for each value of its index, or the statement itself if it has no range.
+
+    On a `ring`, subscripts such as [i + 1] wrap round. The index may not be one of the names that are
+    `taken`.
+    """
     if not (clause := _CLAUSE.search(" ".join(statement.split()))):
         if re.search(r"\sfor\s", statement):
             raise ModelError("a range is written 'for i in 1..10' or 'for i in ring 1..10', in whole numbers")
@@ -27,15 +31,10 @@ def expanded(statement: str, taken: Collection[str]) -> list[str]:
     if index in taken:
         raise ModelError(f"{index} already has a meaning, so it can't be an index")
     require_clear_numbers(plain(body), {index})
-    shared = set(filter(is_differential, tokens(plain(re.sub(r"\w+\[[^\]]*\]", " ", body)))))
-    for name in shared & {f"dW{index}", f"dW_{index}"}:
-        raise ModelError(f"{name} would be one noise for all. Write dW[{index}], or dWc for a common one")
-    for name in shared & {f"dW{link}{value}" for link in ("", "_") for value in range(first, last + 1)}:
-        if "dW[" in body:
-            raise ModelError(f"{name} is also one of the dW[{index}]. Give a common noise a name such as dWc")
+    _require_clear_noises(body, index, range(first, last + 1))
 
     def at(value: int) -> str:
-        def site(match: re.Match[str]) -> str:
+        def subscript(match: re.Match[str]) -> str:
             place = value + int(plain(match[1] or "0").replace(" ", ""))
             if ring and abs(place - value) >= count:
                 raise ModelError(
@@ -45,14 +44,25 @@ def expanded(statement: str, taken: Collection[str]) -> list[str]:
                 raise ModelError(f"{match[0]} is negative for {index} = {value}")
             return f"[{first + (place - first) % count if ring else place}]"
 
-        text = re.sub(rf"\[ ?{index} ?([-+−] ?[0-9]{{1,9}})? ?\]", site, body)
+        text = re.sub(rf"\[ ?{index} ?([-+−] ?[0-9]{{1,9}})? ?\]", subscript, body)
+        # Outside brackets, the index is a number.
         return re.sub(rf"(?<![\w.])([0-9.]*){index}(?!\w){_NO_EXPONENT}", rf"\1({value})", text)
 
     return [at(value) for value in range(first, last + 1)]
 
 
+def _require_clear_noises(body: str, index: str, values: range) -> None:
+    """Refuse a noise without brackets that looks indexed, such as dWi, or that is also one of the dW[i]."""
+    shared = set(filter(is_differential, tokens(plain(re.sub(r"\w+\[[^\]]*\]", " ", body)))))
+    for name in shared & {f"dW{index}", f"dW_{index}"}:
+        raise ModelError(f"{name} would be one noise for all. Write dW[{index}], or dWc for a common one")
+    for name in shared & {f"dW{link}{value}" for link in ("", "_") for value in values}:
+        if "dW[" in body:
+            raise ModelError(f"{name} is also one of the dW[{index}]. Give a common noise a name such as dWc")
+
+
 def by_variable(entries: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
-    """Entries under plain names. One for x serves each of x1, x2, … that has none of its own."""
+    """Return a user's entries under `plain` names. One for x serves each of x1, x2, … that has none."""
     own = {plain(str(name)): entry for name, entry in entries.items()}
     stems = {
         name: stem for name in names if (stem := re.sub(r"_?[0-9]+$", "", name)) in own and stem not in names

@@ -1,7 +1,7 @@
-"""Interval arithmetic: bounds on an expression over whole boxes, which no choice of points can give.
+"""Interval arithmetic, which bounds an expression over whole boxes as no sample of points can.
 
-An interval is a pair of arrays, its lower and upper ends. A plain number stands for itself. Bounds can be
-too wide where a name appears twice, but they close in as the box shrinks. Rounding is ignored.
+An interval is a pair of arrays, its lower and upper ends. A plain number stands for itself. Bounds can be too
+wide where a name appears twice, but they close in as the box shrinks. Rounding is ignored.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from probflux.language.expression import NUMPY, Operations, completed
-from probflux.numerics.arrays import Array
+from probflux.language.expression import LARGEST_WHOLE_POWER, NUMPY, Operations, completed
+from probflux.numerics.arrays import Array, Mask
 
 Interval = tuple[Array, Array]
 
@@ -29,11 +29,11 @@ def ends(value: Any) -> Interval:
 
 
 def _hull(*values: Array) -> Interval:
-    """A NaN comes from 0 × ∞, where the other corners hold the answer."""
+    """Return the smallest interval that holds the values. A NaN, as from 0 × ∞ at one corner, is ignored."""
     return reduce(np.fmin, values), reduce(np.fmax, values)
 
 
-def _holds_zero(u: Interval) -> Array:
+def _holds_zero(u: Interval) -> Mask:
     return (u[0] <= 0) & (u[1] >= 0)
 
 
@@ -42,6 +42,7 @@ def _multiply(u: Interval, v: Interval) -> Interval:
 
 
 def _divide(u: Interval, v: Interval) -> Interval:
+    # The sums with 0.0 fix the sign of a zero end, so that its reciprocal is the right infinity.
     lower, upper = _multiply(u, (np.divide(1.0, v[0] + 0.0), np.divide(-1.0, 0.0 - v[1])))
     across = (v[0] < 0) & (v[1] > 0) & ((u[0] != 0) | (u[1] != 0))
     return np.where(across, -np.inf, lower), np.where(across, np.inf, upper)
@@ -60,13 +61,13 @@ def _whole_power(base: Any, power: int) -> Interval:
 
 
 def _power(u: Interval, v: Interval) -> Interval:
-    if np.ndim(v[0]) == 0 and v[0] == v[1] and float(v[0]).is_integer() and abs(v[0]) <= 64:
+    if np.ndim(v[0]) == 0 and v[0] == v[1] and float(v[0]).is_integer() and abs(v[0]) <= LARGEST_WHOLE_POWER:
         return _whole_power(u, int(v[0]))  # a parameter's value, under which the base may be negative
     return _hull(*(np.power(np.maximum(a, 0.0), b) for a in u for b in v))
 
 
 def _sin(u: Interval) -> Interval:
-    def passes(phase: float) -> Array:
+    def passes(phase: float) -> Mask:
         return ~(np.floor((u[0] - phase) / (2 * np.pi)) == np.floor((u[1] - phase) / (2 * np.pi)))
 
     lower, upper = _hull(np.sin(u[0]), np.sin(u[1]))
@@ -84,11 +85,13 @@ def _atan2(u: Interval, v: Interval) -> Interval:
 
 
 def _rising(name: str) -> Callable[[Interval], Interval]:
+    """Return the interval form of an increasing function, with its argument clipped to its domain."""
     least, most = _RISING[name]
     return lambda u: (NUMPY[name](np.maximum(u[0], least)), NUMPY[name](np.minimum(u[1], most)))
 
 
 def _of_numbers_too(operation: Callable[..., Interval]) -> Callable[..., Interval]:
+    """Wrap an operation on intervals so that it also takes plain numbers."""
     return lambda *operands: operation(*map(ends, operands))
 
 

@@ -1,4 +1,8 @@
-"""From one line of text to an expression tree. The text is only ever matched, never executed."""
+"""The parser, which turns the text of one formula into an expression tree.
+
+It reads mathematics as people write it, with implied products and typeset symbols, and refuses what could be
+read in two ways. The text is only ever matched, never executed.
+"""
 
 import math
 import re
@@ -12,7 +16,9 @@ from probflux.errors import ModelError, unknown
 from probflux.language.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Expression, evaluate, is_condition
 from probflux.numerics.calls import float64
 
-DEEPEST = 40  # brackets, signs, powers and divisions within each other
+# The nesting of brackets, signs, powers and divisions. It keeps the parser, and all that walks its trees,
+# within Python's limit on recursion.
+DEEPEST = 40
 
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
 _SCIENTIFIC = re.compile(r"([0-9.]+)([eE])([-+]?[0-9]+)")
@@ -20,14 +26,14 @@ _TYPESET = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "
 
 
 def plain(text: str) -> str:
-    """Typeset mathematics as ASCII operators: x² − y₁ + y[2] becomes x^(2) - y1 + y2."""
+    """Return typeset mathematics with plain operators: x² − y₁ + y[2] becomes x^(2) - y1 + y2."""
     text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˢˣᴬ-ᵡᶜᶠᶻ]+", r"^(\g<0>)", text.removeprefix("\ufeff"))
     text = unicodedata.normalize("NFKC", text).translate(_TYPESET)
-    return re.sub(r"([^\W\d]\w*)\[\s*([0-9]+)\s*\](?=(\w)?)", _site, text)
+    return re.sub(r"([^\W\d]\w*)\[\s*([0-9]+)\s*\](?=(\w)?)", _subscripted, text)
 
 
-def _site(match: re.Match[str]) -> str:
-    """x1[1] must not become x11, nor x[1]y become x1y, nor 2E[1] become the number 2E1."""
+def _subscripted(match: re.Match[str]) -> str:
+    """Join a name to its subscript, so that x1[1] is not x11, x[1]y not x1y, and 2E[1] not the number 2E1."""
     name, place, after = match.groups()
     if name in ("e", "E") and re.fullmatch("[0-9.]", match.string[match.start() - 1 : match.start()]):
         name = " " + name
@@ -35,6 +41,7 @@ def _site(match: re.Match[str]) -> str:
 
 
 def tokens(text: str) -> list[str]:
+    """Split `plain` text into numbers, names and operators."""
     return _TOKEN.findall(text)
 
 
@@ -62,27 +69,28 @@ def is_differential(name: str) -> bool:
 class Scope:
     """The names that an expression may use."""
 
-    names: Collection[str]
+    names: Collection[str]  # all of them, with the variables and definitions
     variables: Collection[str] = ()  # may also be written X_t
-    definitions: Collection[str] = ()
-    differentials: bool = False
+    definitions: Collection[str] = ()  # are refused before a bracket, where they look like functions
+    differentials: bool = False  # whether dt and dW may appear
 
 
 def parse(text: str, scope: Scope) -> Expression:
-    require_clear_numbers(text := plain(text), {*scope.names, *FUNCTIONS, *CONSTANTS})
+    """Return the expression, a number or a condition, that `text` states, or raise a `ModelError`."""
+    text = plain(text)
+    require_clear_numbers(text, {*scope.names, *FUNCTIONS, *CONSTANTS})
     parser = _Parser(tokens(text), scope)
     expression = parser.joined("or", "|")
     if parser.ahead:
-        hint = ". A condition is a region: use >= or <=" * (
-            parser.ahead in ("=", "==") and not scope.differentials
-        )
+        is_equality = parser.ahead in ("=", "==") and not scope.differentials
+        hint = ". A condition is a region: use >= or <=" if is_equality else ""
         raise ModelError(f"unexpected {parser.ahead!r}{hint}")
     return expression
 
 
 @float64
 def constant(text: str, parameters: Mapping[str, float]) -> float:
-    """The value of text such as "2*pi*L"."""
+    """Return the value of text such as "2*pi*L", in which only `parameters` may be named."""
     with suppress(ValueError):  # Python's own spellings, such as 1_000. But inf and nan may be names
         if math.isfinite(number := float(text)):
             return number
@@ -90,29 +98,36 @@ def constant(text: str, parameters: Mapping[str, float]) -> float:
 
 
 class _Parser:
-    """Recursive descent, from the loosest operator to the tightest."""
+    """A recursive-descent parser, whose rules run from the loosest operator, `or`, to the tightest."""
 
     def __init__(self, words: list[str], scope: Scope) -> None:
-        self.words, self.scope, self.depth = words[::-1], scope, 0
+        self.words = words[::-1]  # the tokens still to be read, with the next one last
+        self.scope = scope
+        self.depth = 0
 
     @property
     def ahead(self) -> str:
+        """The next token, or "" at the end."""
         return self.words[-1] if self.words else ""
 
     def accept(self, *options: str) -> str:
+        """Consume and return the next token if it is one of the `options`. Otherwise return ""."""
         return self.words.pop() if self.ahead in options else ""
 
     def joined(self, word: str, symbol: str) -> Expression:
+        """Read conditions joined by `word` or its `symbol`. With "or", that is a whole expression."""
         parts: list[Expression] = []
         while not parts or self.accept(word, symbol):
             parts.append(self.joined("and", "&") if word == "or" else self.comparison())
         return parts[0] if len(parts) == 1 else (word, *map(_condition, parts))
 
     def comparison(self) -> Expression:
+        """Read a sum, or a chain of comparisons such as 0 < x < 1, which may follow `not`."""
         negated = self.accept("not")
         result, links = self.sum(), []
         while sign := self.accept(*COMPARISONS):
-            links.append((sign, as_number(result), result := as_number(self.sum())))
+            left, result = as_number(result), as_number(self.sum())
+            links.append((sign, left, result))
         result = ("and", *links) if links else result
         return ("not", _condition(result)) if negated else result
 
@@ -123,13 +138,17 @@ class _Parser:
         return terms[0] if len(terms) == 1 else ("+", *map(as_number, terms))
 
     def product(self) -> Expression:
-        factors, divided, depth = [self.signed()], False, self.depth
+        """Read factors that are multiplied, divided or side by side. Refuse a/b c, which is ambiguous."""
+        factors = [self.signed()]
+        divided, depth = False, self.depth
         while True:
             if self.accept("/"):
                 self.descend()
-                factors, divided = [("/", ("*", *map(as_number, factors)), as_number(self.signed()))], True
+                factors = [("/", ("*", *map(as_number, factors)), as_number(self.signed()))]
+                divided = True
             elif self.accept("*"):
-                factors, divided = [*factors, self.signed()], False
+                factors.append(self.signed())
+                divided = False
             elif self.ahead in ("(", "√") or (self.ahead.isidentifier() and self.ahead not in ("and", "or")):
                 if divided and not is_differential(self.ahead):
                     raise ModelError(
@@ -141,16 +160,13 @@ class _Parser:
                 return factors[0] if len(factors) == 1 else ("*", *map(as_number, factors))
 
     def signed(self) -> Expression:
+        """Read an atom, with any signs and roots before it and any power after it."""
         self.descend()
         result: Expression
         if sign := self.accept("+", "-", "√"):
             after = self.words[-2] if len(self.words) > 1 else ""
-            if (
-                sign == "√"
-                and self.ahead != "("
-                and (after == "(" or after.isidentifier())
-                and not is_differential(after)
-            ):
+            factor_follows = (after == "(" or after.isidentifier()) and not is_differential(after)
+            if sign == "√" and self.ahead != "(" and factor_follows:
                 raise ModelError(f"is {after!r} under the √? Add brackets")
             result = ({"+": "+", "-": "neg", "√": "sqrt"}[sign], as_number(self.signed()))
         else:
@@ -161,6 +177,7 @@ class _Parser:
         return result
 
     def descend(self) -> None:
+        """Count one more level of nesting, and refuse too many."""
         self.depth += 1
         if self.depth > DEEPEST:
             raise ModelError(
@@ -168,6 +185,7 @@ class _Parser:
             )
 
     def atom(self) -> Expression:
+        """Read a number, a name, a call or an expression in brackets."""
         if not self.words:
             raise ModelError("the expression ends too soon")
         word = self.words.pop()
@@ -182,6 +200,7 @@ class _Parser:
         return self.name(word)
 
     def name(self, word: str) -> Expression:
+        """Resolve a name just read: as one in scope, or else as a differential, a constant or a function."""
         scope = self.scope
         if self.ahead == "[":
             raise ModelError(
@@ -209,10 +228,14 @@ class _Parser:
             return "dW" if word == "dWt" else word.removesuffix("_t").replace("dW_", "dW")
         if word in CONSTANTS:
             return CONSTANTS[word]
-        if word not in FUNCTIONS:
-            if self.ahead == "(":
-                raise ModelError(unknown("function", word, [*FUNCTIONS, *scope.names]))
-            raise ModelError(unknown("name", word, scope.names))
+        if word in FUNCTIONS:
+            return self.call(word)
+        if self.ahead == "(":
+            raise ModelError(unknown("function", word, [*FUNCTIONS, *scope.names]))
+        raise ModelError(unknown("name", word, scope.names))
+
+    def call(self, word: str) -> Expression:
+        """Read the bracketed arguments of the function `word`."""
         if not self.accept("("):
             raise ModelError(f"{word} is a function: write {word}(...)")
         arguments = [self.sum()]
@@ -223,18 +246,21 @@ class _Parser:
         return self.closed((word, *map(as_number, arguments)))
 
     def closed(self, inside: Expression) -> Expression:
+        """Consume the bracket that closes `inside`, and return `inside`."""
         if not self.accept(")"):
             raise ModelError(f"expected ')' before {self.ahead!r}" if self.ahead else "a '(' is never closed")
         return inside
 
 
 def as_number(expression: Expression) -> Expression:
+    """Return the expression, or refuse it if it is a condition."""
     if is_condition(expression):
         raise ModelError("a comparison can't be used as a number")
     return expression
 
 
 def _condition(expression: Expression) -> Expression:
+    """Return the expression, or refuse it unless it is a condition."""
     if not is_condition(expression):
         raise ModelError("'and', 'or' and 'not' need comparisons, such as x > 0")
     return expression

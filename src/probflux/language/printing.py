@@ -1,12 +1,12 @@
-"""Writing an expression back as text."""
+"""The printer, which writes an expression back as text so that users can see how theirs was read."""
 
 from probflux.language.expression import FUNCTIONS, Expression
 
-_BINDING = {"+": 1, "neg": 2, "*": 2, "/": 2, "^": 4}
+_BINDING = {"+": 1, "neg": 2, "*": 2, "/": 2, "^": 4}  # the precedence of each operator
 
 
 def written(expression: Expression, binding: int = 0) -> str:
-    """An expression as text, with every product shown, in brackets if it binds less than `binding`."""
+    """Return an expression as text with every * shown, in brackets if its precedence is under `binding`."""
     if not isinstance(expression, tuple):
         return expression if isinstance(expression, str) else f"{expression:.15g}"
     operation, *operands = expression
