@@ -1,1 +1,1 @@
-"""What leaves the program: saved files, exports, pictures and web pages."""
+"""Saving and loading results, and turning them into summaries, tables, pictures and web pages."""

@@ -1,4 +1,4 @@
-"""Results as tables, for other programs."""
+"""Exporting results for other programs, as CSV, NumPy or netCDF files or as xarray datasets."""
 
 import importlib
 import unicodedata
@@ -14,25 +14,28 @@ import numpy as np
 from probflux.errors import ModelError, unknown
 from probflux.io.figures import common_lines, in_turn
 from probflux.io.files import replacing
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 from probflux.solvers.report import Report
 
-MOST_POINTS = 1001  # on an axis
+MOST_POINTS = 1001  # on an axis of a grid, which bounds the time and size of an export
 
 Arrays = dict[str, tuple[tuple[str, ...], Array]]  # each with the names of its dimensions
 
 
 @dataclass(frozen=True)
 class Tables:
+    """Named arrays to export, with `notes` on the result that become a dataset's attributes."""
+
     arrays: Arrays
     notes: dict[str, Any]
 
     def rows(self) -> Iterator[Sequence[Any]]:
-        """For a CSV: a column for each array."""
+        """Yield the rows of a CSV file, header first, with a column for each array."""
         yield list(self.arrays)
         yield from np.transpose([values for _, values in self.arrays.values()]).tolist()
 
     def dataset(self) -> Any:
+        """Return an xarray Dataset. xarray is optional, so it is imported only here."""
         try:
             xarray = importlib.import_module("xarray")
         except ModuleNotFoundError:
@@ -40,7 +43,7 @@ class Tables:
         return xarray.Dataset(self.arrays, attrs=self.notes)
 
     def write(self, path: Path) -> None:
-        """As CSV, NPZ or netCDF, by the suffix."""
+        """Write the arrays as netCDF, NPZ or CSV, according to the path's suffix."""
         with replacing(path) as scratch:
             if path.suffix.lower() == ".nc":
                 data = self.dataset()
@@ -57,7 +60,7 @@ class Tables:
 
 @dataclass(frozen=True)
 class Marginals(Tables):
-    """Each variable's values and its marginal `p_name`; of two variables also the joint `p_x_y`."""
+    """Densities on a grid: each variable's values, its marginal `p_x`, and for two the joint `p_x_y`."""
 
     leading: tuple[str, ...]  # the time or parameter, if there are several densities
 
@@ -70,7 +73,11 @@ class Marginals(Tables):
         notes: dict[str, Any],
         along: dict[str, Array],
     ) -> Self:
-        """`along` names the densities' time or parameter, if any. One that is None gives NaN."""
+        """Tabulate the marginals of `names`, or of all variables, on a grid that covers every density.
+
+        If there are several densities, `along` maps the name of their time or parameter to its values.
+        A density that is None gives NaN.
+        """
         require_size(points)
         if not (found := [p for p in densities if p]):
             raise ModelError("there is no density to export")
@@ -79,27 +86,21 @@ class Marginals(Tables):
             raise ModelError(unknown("variable", name, found[0].names))
         lines = dict(zip(found[0].names, common_lines(found, points), strict=True))
         along = {_unused(name, names): values for name, values in along.items()}
-        arrays: Arrays = {
-            name: ((name,), line) for name, line in (along | {n: lines[n] for n in names}).items()
-        }
-        grids = {
-            axes: np.stack(np.meshgrid(*(lines[name] for name in axes), indexing="ij"), -1)
-            for axes in [(name,) for name in names] + [tuple(names)] * (len(names) == 2)
-        }
-        heights = [
-            {
-                axes: p.marginal(*axes).pdf(grid) if p else np.nan * grid[..., 0]
-                for axes, grid in grids.items()
-            }
-            for p in in_turn(densities)
-        ]
+        coordinates = along | {name: lines[name] for name in names}
+        arrays: Arrays = {name: ((name,), line) for name, line in coordinates.items()}
+        groups = [(name,) for name in names] + [tuple(names)] * (len(names) == 2)
+        grids = {axes: np.stack(np.meshgrid(*(lines[n] for n in axes), indexing="ij"), -1) for axes in groups}
+        heights: dict[tuple[str, ...], list[Array]] = {axes: [] for axes in grids}
+        for p in in_turn(densities):
+            for axes, grid in grids.items():
+                heights[axes].append(p.marginal(*axes).pdf(grid) if p else np.nan * grid[..., 0])
         for axes in grids:
-            values = np.array([own[axes] for own in heights])
+            values = np.array(heights[axes])
             arrays[_unused("_".join(["p", *axes]), arrays)] = (*along, *axes), values if along else values[0]
         return cls(arrays, notes, tuple(along))
 
     def rows(self) -> Iterator[Sequence[Any]]:
-        """A row for each value of each variable's marginal."""
+        """Yield a header, and then a row for each value of each variable's marginal. A joint is left out."""
         yield [*self.leading, "variable", "value", "density"]
         for key, (axes, values) in self.arrays.items():
             if len(axes) == len(self.leading) + 1 and key not in axes:
@@ -109,16 +110,18 @@ class Marginals(Tables):
 
 
 def notes_on(report: Report) -> dict[str, Any]:
+    """Return what an export says of the solve, in types that netCDF can hold."""
     return {"error": report.error, "converged": int(report.converged), "calculus": report.calculus}
 
 
 def require_size(points: int) -> None:
+    """Refuse a number of points that a grid's axis can't have."""
     if not (isinstance(points, Integral) and 2 <= points <= MOST_POINTS):
         raise ModelError(f"a grid has from 2 to {MOST_POINTS:,} points on each axis")
 
 
-def write_samples(x: Array, names: tuple[str, ...], path: Path) -> None:
-    """As CSV with a header of names, or as NPY, by the suffix."""
+def write_samples(x: Points, names: tuple[str, ...], path: Path) -> None:
+    """Write points as NPY, or as CSV with a header of names, according to the path's suffix."""
     with replacing(path) as scratch, scratch.open("wb") as file:
         if path.suffix.lower() == ".npy":
             np.save(file, x)

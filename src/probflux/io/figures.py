@@ -1,21 +1,31 @@
-"""Figures and panels, which all pictures share."""
+"""The parts that all pictures share: figures, panels, and the drawing of one marginal.
+
+matplotlib is imported only when it is needed, since it is slow to import and most solves draw nothing.
+"""
 
 import copy
 from collections.abc import Iterator, Sequence
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probflux.errors import ModelError
 from probflux.numerics.arrays import Array
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 COLOURS = "Blues"
 BANDS = 20  # of colour, in filled contours
 
 
-def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing: Any) -> tuple[Any, Array]:
-    import matplotlib.pyplot as plt  # slow to import, and most solves draw nothing
+def figure_of(
+    rows: int, columns: int, title: str, size: float = 2.4, **sharing: Any
+) -> tuple["Figure", Array]:
+    """Return a titled figure and its grid of panels, each of which adds `size` inches to the width."""
+    import matplotlib.pyplot as plt
 
     inches = (3.2 + size * columns, 1.9 + 0.85 * size * rows)
     figure, axes = plt.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **sharing)
@@ -25,12 +35,14 @@ def figure_of(rows: int, columns: int, title: str, size: float = 2.4, **sharing:
     return figure, axes
 
 
-def set_ticks(panel: Any) -> None:
+def set_ticks(panel: "Axes") -> None:
+    """Keep a panel's tick labels few and short."""
     panel.ticklabel_format(scilimits=(-3, 4), useMathText=True)
     panel.locator_params(axis="x", nbins=5)
 
 
-def panels_for(count: int, title: str, ax: Any, **sharing: Any) -> tuple[Any, list[Any]]:
+def panels_for(count: int, title: str, ax: "Axes | None", **sharing: Any) -> tuple[Any, list[Any]]:
+    """Return a figure and `count` panels to draw on: the user's `ax` if there is one, or else new ones."""
     if ax is not None:
         from matplotlib.axes import Axes
 
@@ -47,17 +59,18 @@ def panels_for(count: int, title: str, ax: Any, **sharing: Any) -> tuple[Any, li
     return figure, list(axes.flat[:count])
 
 
-def name_axes(panel: Any, across: str, up: str = "density") -> None:
-    """The user's text stays text."""
+def name_axes(panel: "Axes", across: str, up: str = "density") -> None:
+    """Label a panel's axes. A dollar sign in the user's text is not read as mathematics."""
     panel.set_xlabel(across, parse_math=False)
     panel.set_ylabel(up, parse_math=False)
 
 
 def draw(
-    panel: Any, density: Any, names: Sequence[str], lines: Sequence[Array], nodes: int, **style: Any
+    panel: Any, density: Any, names: Sequence[str], lines: list[Array] | Array, nodes: int, **style: Any
 ) -> Any:
     """Draw a marginal on a panel: a curve of one variable, or filled contours of two.
 
+    `lines` holds the values of each of `names`, and the other variables are integrated out on `nodes` points.
     The contours' colours run from zero to the panel's own peak, which `add_share_bar` relies on.
     """
     grid = np.stack(np.meshgrid(*lines), -1)
@@ -73,7 +86,7 @@ def draw(
     return filled
 
 
-def add_share_bar(figure: Any, **placement: Any) -> None:
+def add_share_bar(figure: "Figure", **placement: Any) -> None:
     """Add one colour bar for all the contours that `draw` has made, whose peaks and units may differ."""
     from matplotlib.cm import ScalarMappable
 
@@ -89,13 +102,13 @@ def add_share_bar(figure: Any, **placement: Any) -> None:
 def in_turn(densities: Sequence[Any]) -> Iterator[Any]:
     """Yield a copy of each density, to be used and dropped.
 
-    A density keeps the pool of points that its first mean or quantile draws, which takes megabytes.
-    The copies take their pools with them, so memory does not grow with the number of densities.
+    A density keeps the weighted sample that its first mean or quantile draws, which takes megabytes.
+    The copies take their samples with them, so memory does not grow with the number of densities.
     """
     return iter(densities) if len(densities) == 1 else map(copy.copy, densities)
 
 
 def common_lines(densities: Sequence[Any], count: int) -> Array:
-    """For each variable, values that cover it in all of the densities."""
+    """Return `count` evenly spaced values for each variable, which cover it in all of the densities."""
     ends = np.array([density.lines(count)[:, [0, -1]] for density in in_turn(densities)])
     return np.linspace(ends[..., 0].min(0), ends[..., 1].max(0), count, axis=1)

@@ -1,4 +1,4 @@
-"""Writing files, whole or not at all."""
+"""Writing files atomically, so that a failure never leaves half of one."""
 
 import os
 import secrets
@@ -12,7 +12,7 @@ from probflux.errors import ModelError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` only once it is whole. It keeps the old file's mode."""
+    """Yield a scratch file, which replaces `path` if the block succeeds, and keeps the old file's mode."""
     path = Path(os.path.realpath(path))
     try:
         old = path.stat() if path.exists() else None
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def require_writable(path: Path, suffixes: list[str]) -> None:
-    """Find out before the work, not after it, that a file can't be written."""
+    """Refuse a path that can't be written or has none of the `suffixes`, before any work is spent on it."""
     if path.suffix.lower() not in suffixes or os.path.isdir(path):
         raise ModelError(f"{path}: the output must be a file that ends in {' or '.join(suffixes)}")
     try:
@@ -43,6 +43,7 @@ def require_writable(path: Path, suffixes: list[str]) -> None:
 
 @contextmanager
 def _scratch_beside(path: Path, mode: int) -> Iterator[Path]:
+    """Yield a new empty file in the folder of `path`, and remove it afterwards if it is still there."""
     # On Windows, tempfile takes a refusal for a clash of names, and tries others almost for ever.
     scratch = path.with_name(f".{secrets.token_hex(8)}{path.suffix}")
     scratch.touch(mode, exist_ok=False)
@@ -53,6 +54,7 @@ def _scratch_beside(path: Path, mode: int) -> Iterator[Path]:
 
 
 def _copy_rights(old: os.stat_result, new: Path) -> None:
+    """Give a new file the group and mode of an old one, as far as that is allowed."""
     mode = stat.S_IMODE(old.st_mode)
     if new.stat().st_gid != old.st_gid:
         try:

@@ -1,4 +1,4 @@
-"""Bringing the tree of an earlier format up to date. This works on JSON alone, and knows no classes.
+"""Migrating a file of an earlier format to the latest. This works on JSON, and knows no classes.
 
 Formats 1 and 2 wrote each record as {"Name": {fields}}. Format 1 differs from 2 only by having no labels.
 """
@@ -9,20 +9,29 @@ from typing import Any
 
 from probflux.language.expression import FUNCTIONS
 
-# Each name of formats 1 and 2, with its kind in format 3.
-_KINDS = {
-    **{name: name.lower() for name in "Density Evolution Passage Sweep Report Check Domain Gaussian".split()},
-    **{name: name.lower() for name in "Mixture Conditional Chart Frame Window Proposal Pushforward".split()},
-    **{name: name.lower() for name in "Velocity Guarded Sum Adaptive Quadratic Perceptron Pursuit".split()},
-    **{"Products": "products", "Separable": "separable", "Confined": "truncated_law", "Exits": "exit_times"},
-    **{"equations": "text_model", "functions": "function_model", "law": "user_law", "custom": "user_network"},
-    **{"GaussianMixture": "gaussian_mixture", "Gaussians": "mixture_density", "Table": "spline_density"},
-    **{"MovingGaussians": "gaussian_evolution", "Snapshots": "grid_evolution", "Flow": "flow_evolution"},
-    **{"Pushed": "flow_density", "Stream": "flow_map", "Fitted": "score_density", "Chains": "mcmc_density"},
-    **{"Fit": "network_fit", "Stages": "score_evolution", "Stage": "score_window", "Slice": "at_fixed_time"},
-    **{"Region": "training_region", "SoftplusSum": "softplus_sum", "TensorProduct": "tensor_product"},
-    **{"Anchored": "over_window", "Parted": "mixture_over_window", "InFrame": "initial_network"},
+# The names of formats 1 and 2 whose kind in format 3 is the same word in lower case.
+_LOWERED = """
+    Density Evolution Passage Sweep Report Check Domain Gaussian Mixture Conditional Chart Frame Window
+    Proposal Pushforward Velocity Guarded Sum Adaptive Quadratic Perceptron Pursuit Products Separable
+""".split()
+# Every name of formats 1 and 2, with its kind in format 3.
+# fmt: off
+_KINDS = {name: name.lower() for name in _LOWERED} | {
+    # Models and starts
+    "equations": "text_model", "functions": "function_model", "law": "user_law", "custom": "user_network",
+    "Confined": "truncated_law",
+    # Distributions
+    "Table": "spline_density", "Gaussians": "mixture_density", "GaussianMixture": "gaussian_mixture",
+    "Fitted": "score_density", "Chains": "mcmc_density", "Pushed": "flow_density", "Fit": "network_fit",
+    # Evolutions and exits
+    "Snapshots": "grid_evolution", "MovingGaussians": "gaussian_evolution", "Stages": "score_evolution",
+    "Stage": "score_window", "Flow": "flow_evolution", "Stream": "flow_map", "Exits": "exit_times",
+    # Networks
+    "Region": "training_region", "SoftplusSum": "softplus_sum", "TensorProduct": "tensor_product",
+    "Anchored": "over_window", "Parted": "mixture_over_window", "Slice": "at_fixed_time",
+    "InFrame": "initial_network",
 }
+# fmt: on
 # The fields whose names changed. One that becomes None is dropped, since it follows from the others.
 _FIELDS: dict[str, dict[str, str | None]] = {
     "Density": {"shape": "distribution", "sde": "model"},
@@ -39,7 +48,7 @@ _FIELDS: dict[str, dict[str, str | None]] = {
     "Pushed": {"fit": "pushforward"},
     "Stream": {"network": "velocity"},
 }
-# The fields that an earlier file may lack.
+# The fields that an earlier file may lack, with the values that they then take.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "Report": {"failure": ""},
     "Exits": {"mean_square": None},
@@ -53,6 +62,7 @@ def migrated(tree: Any, version: int) -> Any:
 
 
 def _from_format_2(node: Any) -> Any:
+    """Return a node of a tree of format 1 or 2, and all that is under it, in format 3."""
     if isinstance(node, list):
         return list(map(_from_format_2, node))
     if not isinstance(node, dict):
@@ -61,10 +71,8 @@ def _from_format_2(node: Any) -> Any:
     if name == "array":
         return {"kind": "array", "tensor": content}
     if name == "dict":
-        return {
-            "kind": "mapping",
-            "entries": [[key, _from_format_2(value)] for key, value in content.items()],
-        }
+        entries = [[key, _from_format_2(value)] for key, value in content.items()]
+        return {"kind": "mapping", "entries": entries}
     record = {"kind": _KINDS[name], **_DEFAULTS.get(name, {})}
     for field, value in content.items():
         if renamed := _FIELDS.get(name, {}).get(field, field):

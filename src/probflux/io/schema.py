@@ -1,4 +1,7 @@
-"""The records of a saved file that belong to no one solver, joined to those that each solver declares."""
+"""The codecs of what a saved result may hold: those that solvers share, and those that each declares.
+
+`docs/format.md` says what the fields mean. Results list their own codecs, in `Result.codecs`.
+"""
 
 from probflux.distributions.conditional import Conditional
 from probflux.distributions.exit_times import ExitSolution
@@ -18,26 +21,11 @@ from probflux.solvers.meshfree.window import Window
 from probflux.solvers.report import Check, Report
 from probflux.solvers.table import SOLVERS
 
+# fmt: off
 _SHARED = (
-    Codec(
-        "report",
-        Report,
-        "method",
-        "calculus",
-        "converged",
-        "error",
-        "tol",
-        "error_parts",
-        "size",
-        "unit",
-        "steps",
-        "seconds",
-        "seed",
-        "versions",
-        "potential",
-        "check",
-        "failure",
-    ),
+    # Reports and domains
+    Codec("report", Report, "method", "calculus", "converged", "error", "tol", "error_parts", "size", "unit",
+          "steps", "seconds", "seed", "versions", "potential", "check", "failure"),
     Codec("check", Check, "variable", "marginals", "means", "spreads", "allowed"),
     Codec("domain", Domain, "bounds", "ends"),
     # Starts
@@ -50,12 +38,10 @@ _SHARED = (
     Codec("mixture_density", MixtureDensity, "mixture", build=MixtureDensity.of),
     Codec("density_with_wells", DensityWithWells, "main", "wells", "share"),
     Codec("conditional", Conditional, "joint", "axes", "values", "log_marginal"),
-    Codec(
-        "spline_density", SplineDensity, "faces", "knots", "coefficients", "levels", "coarse", domain="space"
-    ),
-    Codec(
-        "density_with_atoms", DensityWithAtoms, "sides", "shares", "coarse", domain="space", parts="tables"
-    ),
+    Codec("spline_density", SplineDensity, "faces", "knots", "coefficients", "levels", "coarse",
+          domain="space"),
+    Codec("density_with_atoms", DensityWithAtoms, "sides", "shares", "coarse",
+          domain="space", parts="tables"),
     Codec("exit_times", ExitSolution, "times", "shares", "rates", "mean_time", "mean_square"),
     # Coordinates of the mesh-free methods
     Codec("chart", Chart, "domain", "warps", "centre", "width"),
@@ -63,4 +49,5 @@ _SHARED = (
     Codec("window", Window, "start", "end", "age", "centre", "log_scale", "axes"),
     Codec("proposal", Proposal, "knots", "mixture"),
 )
+# fmt: on
 CODECS = (*_SHARED, *(codec for solver in SOLVERS for codec in solver.codecs))

@@ -1,4 +1,7 @@
-"""The `.pflux` file: arrays in safetensors, and a JSON tree of records that says how they fit together."""
+"""Saving and loading `.pflux` files, whose format `docs/format.md` defines.
+
+A file holds arrays as safetensors, and a JSON tree of records that says how they fit together.
+"""
 
 import hashlib
 import json
@@ -19,12 +22,13 @@ from probflux.io.user_code import AnotherModel, UserCode
 from probflux.numerics.arrays import Array
 from probflux.numerics.codec import Codec
 
-VERSION = 3
+VERSION = 3  # of the format. A change to any record takes a new one, and a migration
 
 
 def write(path: Path, result: Any, codecs: Iterable[Codec]) -> None:
     """Save a result, whose own `codecs` join those of the schema."""
-    arrays, user_code = dict[str, Array](), UserCode()
+    arrays: dict[str, Array] = {}
+    user_code = UserCode()
     by_class = {codec.holds: codec for codec in (*CODECS, *codecs)}
 
     def encode(item: Any) -> Any:
@@ -48,13 +52,16 @@ def write(path: Path, result: Any, codecs: Iterable[Codec]) -> None:
 
 
 def read(path: Path, results: Sequence[Codec], user_code: UserCode) -> Any:
-    """Open a file that holds one of the `results`. Only the kinds in the schema can be made from it."""
+    """Return the result in a file, which must be of one of the kinds `results`.
+
+    Only kinds that have a codec can be made, so no code from the file is run. `user_code` supplies the
+    Python functions that the file could not store.
+    """
     try:
         tree, arrays = _contents(path)
         result = _decoded(tree, arrays, results, user_code)
-        if type(result) not in (codec.holds for codec in results) or not all(
-            map(str.isidentifier, result.names)
-        ):
+        is_result = type(result) in (codec.holds for codec in results)
+        if not (is_result and all(map(str.isidentifier, result.names))):
             raise ValueError
         difference = user_code.difference(result.sde)
     except ModelError as error:
@@ -70,7 +77,7 @@ def read(path: Path, results: Sequence[Codec], user_code: UserCode) -> Any:
 
 
 def _contents(path: Path) -> tuple[Any, dict[str, Array]]:
-    """Return a file's tree of records, in today's format, and its arrays."""
+    """Return a file's tree of records, in the latest format, and its arrays."""
     with safetensors.safe_open(path, "numpy") as file:
         header, names = json.loads(file.metadata()["probflux"]), file.keys()
         arrays = {name: file.get_tensor(name) for name in names}
@@ -82,6 +89,7 @@ def _contents(path: Path) -> tuple[Any, dict[str, Array]]:
 
 
 def _decoded(tree: Any, arrays: dict[str, Array], results: Sequence[Codec], user_code: UserCode) -> Any:
+    """Return the object that a tree of records stands for. Its lists become tuples."""
     by_kind = {codec.kind: codec for codec in (*CODECS, *results)}
     readers: dict[str, Callable[..., Any]] = user_code.readers | {
         "array": lambda tensor: arrays[tensor],

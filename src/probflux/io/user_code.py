@@ -1,4 +1,7 @@
-"""The records for what the user wrote: the model, a `Law` and a network. Python functions are never stored."""
+"""Saving what the user wrote: the model, a `Law` and a network.
+
+Python functions are never stored. A record marks the place of each, and the user passes it again to `load`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +21,7 @@ from probflux.sde import SDE
 from probflux.solvers.score.networks.base import CustomNetwork
 
 FINGERPRINT_TOLERANCE = 1e-5  # relative: lets through the same model with float32 constants
+FINGERPRINT_TIME = 0.7  # arbitrary, but not 0, where a term in t might vanish. Saved files depend on it
 
 
 class AnotherModel(ModelError):
@@ -30,7 +34,7 @@ class AnotherModel(ModelError):
 
 @dataclass
 class UserCode:
-    """Writes and reads those records for one file. The fields are what the user passed to `load`."""
+    """The writer or reader of the user's records in one file. Its fields are what was passed to `load`."""
 
     sde: SDE | None = None
     network: Any = None
@@ -83,9 +87,11 @@ class UserCode:
         return self.sde
 
     def _read_law(self, index: int) -> Law:
+        """Return the `Law` that the user passed again, or else one that asks for it when it is used."""
         return self._laws[index] if index < len(self._laws) else Law(_absent_law, _absent_law)
 
     def _read_network(self, leaves: tuple[Array, ...]) -> CustomNetwork:
+        """Return the user's network, with the stored weights in place of its own."""
         if self.network is None:
             return CustomNetwork(_Absent(leaves))
         own, rest = eqx.partition(self.network, eqx.is_array)
@@ -95,7 +101,7 @@ class UserCode:
 
 
 def _statement(sde: SDE) -> dict[str, Any]:
-    """Return the arguments with which `SDE.parse` makes a model again. A start that holds code is left out."""
+    """Return the arguments with which `SDE.parse` makes a model again, less any start that holds code."""
     start = sde.stated_initial
     if sde.initial and not isinstance(start, dict):
         start = sde.initial if is_of_gaussians(sde.initial) else None
@@ -109,7 +115,7 @@ def _traits(sde: SDE) -> dict[str, Any]:
 
 
 class _Absent(eqx.Module):
-    """Keeps the weights of a user's network that was not passed to `load`."""
+    """A stand-in for a user's network that was not passed to `load`. It keeps the weights, but can't run."""
 
     leaves: tuple[Array, ...]
 
@@ -120,6 +126,7 @@ class _Absent(eqx.Module):
 
 
 def _laws_in(initial: Any) -> list[Law]:
+    """Return the distinct `Law`s within a start, in the order in which they first appear."""
     parts = jax.tree.leaves(initial, is_leaf=lambda part: isinstance(part, Law))
     return list({part.logpdf: part for part in parts if isinstance(part, Law)}.values())
 
@@ -134,11 +141,7 @@ def _extent(domain: Domain, axis: int) -> str:
 
 
 def _fingerprint(sde: SDE) -> Array:
-    """Drift and noise at a few fixed points: enough to notice that another model was passed."""
+    """Return the drift and noise at three fixed points: enough to notice that another model was passed."""
     x = sde.domain.fold(np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1))
-    return np.concatenate(
-        [
-            field_at(part, x, 0.7).ravel()
-            for part in (sde.generator.drift.field, sde.generator.diffusion.noise)
-        ]
-    )
+    fields = sde.generator.drift.field, sde.generator.diffusion.noise
+    return np.concatenate([field_at(field, x, FINGERPRINT_TIME).ravel() for field in fields])
