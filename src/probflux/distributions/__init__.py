@@ -1,1 +1,1 @@
-"""What solvers return, and what can be asked of it whichever solver made it."""
+"""The interfaces of what solvers return, and the means, marginals and modes that work on any of them."""

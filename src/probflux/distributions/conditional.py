@@ -1,4 +1,4 @@
-"""A density, given the values of some of its variables."""
+"""Conditional densities, which fix some variables of a `Distribution`."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,12 @@ from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 
 
 class Conditional(Distribution):
+    """The density of the free variables of `joint`, given that the variables `axes` equal `values`."""
+
     joint: Distribution
-    axes: tuple[int, ...]  # of the given variables
+    axes: tuple[int, ...]
     values: Array
-    log_marginal: Array  # at those values
+    log_marginal: Array  # log p of the given variables at those values, which normalises the slice
 
     @property
     def domain(self) -> Domain:
@@ -39,9 +41,7 @@ class Conditional(Distribution):
 
     def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
         known = [*self.axes, *(self._free[i] for i in axes)]
-        x, logs = self.joint.complete(
-            known, np.hstack([np.tile(self.values, (len(given), 1)), given]), uniforms
-        )
+        x, logs = self.joint.complete(known, self._after_values(given), uniforms)
         return x[..., self._free], logs - self.log_marginal
 
     def beyond(self, x: Points) -> Mask:
@@ -56,7 +56,12 @@ class Conditional(Distribution):
 
     @property
     def _order(self) -> Array:
+        """The permutation from the given variables, followed by the free ones, to the joint's order."""
         return np.argsort([*self.axes, *self._free])
 
+    def _after_values(self, x: Points) -> Points:
+        return np.hstack([np.tile(self.values, (len(x), 1)), x])
+
     def _whole(self, x: Points) -> Points:
-        return np.hstack([np.tile(self.values, (len(x), 1)), x])[:, self._order]
+        """Return the joint's points, for points of the free variables."""
+        return self._after_values(x)[:, self._order]

@@ -1,4 +1,4 @@
-"""What every method's density must offer, and the samples that follow from it."""
+"""The interface that every solver's density implements, and the sampling that is built on it."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -13,43 +13,57 @@ from probflux.numerics.arrays import TINY, Array, Mask, Points
 from probflux.numerics.sampling import sobol
 
 FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
-MOST_TRIES = 200  # for each sample. Past this, the points on a poor fit's spikes are repeated
-MISSED = 1e-4  # the mass that may lie above the envelope when sampling
+DISTANCE_SAMPLES = 4096  # from each of two densities, to compare them. A rough distance is enough
+
+# Rejection sampling
+PROPOSALS = 4 * BLOCK  # points in a round. The first round must be large enough to set the envelope
+MOST_TRIES = 200  # for each sample, on average. Past this, the points on a poor fit's spikes are repeated
+CLIPPED_MASS = 1e-4  # may lie above the envelope, so that a few large weights don't slow all the sampling
 
 
 class Distribution(InitialLaw):
-    """A normalised density of all its variables. Points are (n, d), with periodic variables wrapped."""
+    """A normalised density that a solver has found. The user's `Density` wraps one.
+
+    A subclass gives the log-density, its gradient and a way of importance sampling. Samples, means and
+    marginals follow from those. Points have all the variables, with the periodic ones wrapped into bounds.
+    """
 
     @property
     @abstractmethod
     def domain(self) -> Domain: ...
 
     @abstractmethod
-    def logpdf(self, x: Points) -> Array: ...
+    def logpdf(self, x: Points) -> Array:
+        """Return log p at many points, on the host. `log_density` is its form for compiled code."""
 
     @abstractmethod
-    def score(self, x: Points) -> Array: ...
+    def score(self, x: Points) -> Array:
+        """Return ∇log p at each point."""
 
     @abstractmethod
     def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
-        """Importance sampling of the other variables, for g values of the variables `axes`.
+        """Fill in the other variables by importance sampling, for g `given` values of the variables `axes`.
 
-        From uniform numbers (n, 1 + the others), it gives whole points (g, n, d) and log-weights (g, n).
-        The mean weight is the marginal density.
+        Each of the n rows of `uniforms` holds a number in (0, 1) for each other variable, and one more to
+        choose among a mixture's parts. The results are whole points (g, n, d) and log-weights (g, n). The
+        mean of the n weights estimates the marginal density at the given value.
         """
 
     @abstractmethod
     def beyond(self, x: Points) -> Mask:
-        """Whether the density at each point is a guess, outside the range that was solved."""
+        """Return which points lie outside the range that was solved, where the density is a guess."""
 
     def local_error(self, x: Points) -> Array | None:
-        """The relative error at each point, where it is known."""
+        """Return the density's relative error at each point, or None if that is not known."""
         return None
 
     def rare_probability(
         self, generator: Generator, event: Callable[[Points], Array], error: float, rng: np.random.Generator
     ) -> Estimate | None:
-        """Return a steady probability with a relative error, if there is a way that suits rare events."""
+        """Return the steady probability of `event` by a method that suits rare ones, if there is any.
+
+        `event` is 1 at the points where it holds and 0 elsewhere, and `error` is the density's L1 error.
+        """
         return None
 
     @property
@@ -59,7 +73,7 @@ class Distribution(InitialLaw):
 
     @property
     def rough_tails(self) -> bool:
-        """Whether a network stands in for a power law."""
+        """Whether a network stands in for a power-law tail, which may then fall too fast far out."""
         return False
 
     @property
@@ -73,41 +87,46 @@ class Distribution(InitialLaw):
         return {}
 
     def weighted_samples(self, rng: np.random.Generator) -> Iterator[WeightedSample]:
+        """Yield weighted samples without end, each of `BLOCKS` independent blocks of `BLOCK` points."""
+        size = len(self.domain.ends) + 1
         while True:
-            size = len(self.domain.ends) + 1
             x, weights = self._weighted(np.concatenate([sobol(size, BLOCK, rng) for _ in range(BLOCKS)]))
             yield WeightedSample(x, weights, self.beyond(x), self.local_error(x), self.rough_tails)
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
-        """Independent samples, by rejection under the lowest envelope that leaves out no more than MISSED."""
-        dim, ceiling = len(self.domain.ends), None
+        """Return independent samples, by rejection under the lowest envelope that `CLIPPED_MASS` allows."""
+        dim = len(self.domain.ends)
+        ceiling = None
         kept = [np.zeros((0, dim))]
         while sum(map(len, kept)) < count:
-            x, weights = self._weighted(rng.uniform(TINY, 1, (4 * BLOCK, dim + 1)))
+            x, weights = self._weighted(rng.uniform(TINY, 1, (PROPOSALS, dim + 1)))
             if ceiling is None:
                 falling = np.sort(weights)[::-1]
                 above = falling.cumsum() - falling * np.arange(1, len(falling) + 1)
-                ceiling = falling[np.searchsorted(above, MISSED * weights.sum()) - 1]
-            copies = rng.random(len(x)) + np.minimum(weights, ceiling) / min(
-                ceiling, MOST_TRIES * weights.mean()
-            )
+                ceiling = falling[np.searchsorted(above, CLIPPED_MASS * weights.sum()) - 1]
+            envelope = min(ceiling, MOST_TRIES * weights.mean())
+            copies = rng.random(len(x)) + np.minimum(weights, ceiling) / envelope  # rounded at random
             kept.append(rng.permutation(x.repeat(copies.astype(int), 0)))
         return np.concatenate(kept)[:count]
 
     def distance(self, other: "Distribution") -> float:
         """Return the L1 distance to another density, from samples of both."""
         rng = np.random.default_rng(0)
-        x = np.concatenate([shape.draw(4096, rng) for shape in (self, other)])
+        x = np.concatenate([density.draw(DISTANCE_SAMPLES, rng) for density in (self, other)])
+        # ∫|p − q| is twice the mean of |p − q|/(p + q) under (p + q)/2.
         with np.errstate(invalid="ignore"):
             return float(2 * np.nanmean(np.abs(np.tanh((self.logpdf(x) - other.logpdf(x)) / 2))))
 
     def axes_first(self, axes: Sequence[int]) -> list[int]:
+        """Return the indices of all the variables, with `axes` at the front."""
         return [*axes, *np.setdiff1d(np.arange(len(self.domain.ends)), axes)]
 
-    def _weighted(self, uniforms: Array) -> tuple[Array, Array]:
+    def _weighted(self, uniforms: Array) -> tuple[Points, Array]:
+        """Return a point and its importance weight for each row of uniform numbers."""
         [x], [logs] = self.complete([], np.zeros((1, 0)), uniforms)
         return x, np.exp(logs)
 
 
 def within_reach(x: Array, centre: Array, scale: Array) -> Array:
+    """Return the points, pulled in if they are so far out that a log-density would overflow."""
     return np.clip(x, centre - FARTHEST * scale, centre + FARTHEST * scale)

@@ -1,4 +1,4 @@
-"""When and where paths end."""
+"""The solution of a first-passage problem: when and where paths end."""
 
 import equinox as eqx
 import numpy as np
@@ -6,30 +6,35 @@ from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
 from probflux.numerics.arrays import Array, Numbers
 
+SUBSTEPS = 32  # of each stored step, so that the trapezoidal rule follows the cubic between its ends
+
 
 class ExitSolution(eqx.Module):
+    """The probability of having left by each exit, as curves over time. The user's `Passage` wraps one."""
+
     times: Array
-    shares: Array  # (times, ways out): the probability of having left by each
-    rates: Array  # their derivatives
+    shares: Array  # (times, exits): the probability of having left by each
+    rates: Array  # the derivatives of `shares` in time
     mean_time: float  # inf if some paths never leave, or leave too late to have a mean
     mean_square: float | None = None  # of the time, where that is known apart from the curves
 
     @property
     def dense_times(self) -> Array:
-        """From 0, and close enough together for the trapezoidal rule."""
-        return np.r_[
-            0, np.linspace(self.times[:-1], self.times[1:], 32, False, axis=1).ravel(), self.times[-1]
-        ]
+        """Times from 0 to the last, close enough together for the trapezoidal rule."""
+        inner = np.linspace(self.times[:-1], self.times[1:], SUBSTEPS, endpoint=False, axis=1)
+        return np.r_[0, inner.ravel(), self.times[-1]]
 
     def left(self, t: Numbers) -> Array:
+        """Return the probability of having left by time `t`, with a last axis over the exits."""
         return np.clip(CubicHermiteSpline(self.times, self.shares, self.rates)(self._within(t)), 0, 1)
 
     def rate(self, t: Numbers) -> Array:
+        """Return each exit's density of exit times at `t`, which is 0 outside the stored times."""
         covered = (self.times[0] <= t) & (t <= self.times[-1])
         return np.maximum(CubicSpline(self.times, self.rates)(self._within(t)), 0) * covered[..., None]
 
     def distance(self, other: "ExitSolution") -> float:
-        """The largest difference in any probability, or relative one in the mean time."""
+        """Return the largest difference in any probability, or relative one in the mean time, up to 2."""
         gap = np.abs(self.shares - other.left(self.times)).max()
         if self.mean_time == other.mean_time:
             return float(gap)

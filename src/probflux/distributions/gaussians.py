@@ -1,4 +1,4 @@
-"""Densities that are sums of Gaussians, whose marginals and samples are exact; and evolutions of them."""
+"""Densities that are mixtures of Gaussians."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -12,8 +12,10 @@ from probflux.numerics.mixture import GaussianMixture, log_mixture
 
 
 class MixtureDensity(Distribution):
+    """A Gaussian mixture as a `Distribution`. Its marginals and samples are exact."""
+
     mixture: GaussianMixture
-    factors: tuple[Array, Array, Array]  # the mixture's, for use in compiled code
+    factors: tuple[Array, Array, Array]  # `mixture.factors()`, kept for use in compiled code
 
     @classmethod
     def of(cls, mixture: GaussianMixture) -> Self:
@@ -33,9 +35,10 @@ class MixtureDensity(Distribution):
         return self.mixture.score(_within_reach(self.mixture, x))
 
     def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
-        order, own = self.axes_first(axes), self.mixture.marginal(axes)
-        given = _within_reach(own, given)
-        logs = own.logpdf(given) if len(axes) else np.zeros(1)
+        order = self.axes_first(axes)
+        marginal = self.mixture.marginal(axes)
+        given = _within_reach(marginal, given)
+        logs = marginal.logpdf(given) if len(axes) else np.zeros(1)
         x = self.mixture.marginal(order).complete(given, uniforms)[..., np.argsort(order)]
         return x, np.repeat(logs[:, None], len(uniforms), 1)
 

@@ -1,4 +1,4 @@
-"""A fitted density, joined to Gaussians that stand in for light wells which the fit did not cover."""
+"""Adding to a fitted density the wells that it did not cover, which hold little mass, as Gaussians."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,8 @@ from probflux.numerics.arrays import TINY, AnyArray, Array, Mask, Points
 from probflux.numerics.mixture import GaussianMixture
 from probflux.simulation.wells import LightWells
 
-DOUBT = 0.5  # the relative error that is allowed for Laplace's approximation of a well
-CHANCE = 1 / 8  # that a sample point is drawn from the light wells
+LAPLACE_ERROR = 0.5  # the relative error that is allowed for Laplace's approximation of a well
+WELL_CHANCE = 1 / 8  # of drawing a point from the wells: far over their share, so that they are resolved
 
 
 class DensityWithWells(Distribution):
@@ -37,22 +37,21 @@ class DensityWithWells(Distribution):
         return np.logaddexp(*self._logs(x))
 
     def score(self, x: Points) -> Array:
-        own = self._in_wells(x)[:, None]
-        return (1 - own) * self.main.score(x) + own * self.wells.score(x)
+        in_wells = self._in_wells(x)[:, None]
+        return (1 - in_wells) * self.main.score(x) + in_wells * self.wells.score(x)
 
     def complete(self, axes: Sequence[int], given: Points, uniforms: Array) -> tuple[Array, Array]:
-        light = uniforms[:, 0] < CHANCE
-        x, logs = (
-            np.empty((len(given), len(uniforms), len(self.domain.ends))),
-            np.empty((len(given), len(uniforms))),
-        )
+        light = uniforms[:, 0] < WELL_CHANCE
+        x = np.empty((len(given), len(uniforms), len(self.domain.ends)))
+        logs = np.empty((len(given), len(uniforms)))
         parts = (
-            (self.wells, light, 0, CHANCE, self.share),
-            (self.main, ~light, CHANCE, 1 - CHANCE, 1 - self.share),
+            (self.wells, light, 0, WELL_CHANCE, self.share),
+            (self.main, ~light, WELL_CHANCE, 1 - WELL_CHANCE, 1 - self.share),
         )
-        for shape, rows, least, chance, share in parts:
-            own = np.column_stack([(uniforms[rows, 0] - least) / chance, uniforms[rows, 1:]])
-            x[:, rows], logs[:, rows] = shape.complete(axes, given, own)
+        for part, rows, least, chance, share in parts:
+            # The number that chose the part is stretched back over (0, 1), to serve again.
+            stretched = np.column_stack([(uniforms[rows, 0] - least) / chance, uniforms[rows, 1:]])
+            x[:, rows], logs[:, rows] = part.complete(axes, given, stretched)
             logs[:, rows] += np.log(share / chance)
         return x, logs
 
@@ -60,22 +59,22 @@ class DensityWithWells(Distribution):
         return self.main.beyond(x) & (self._in_wells(x) < 0.5)
 
     def local_error(self, x: Points) -> Array:
-        return DOUBT * self._in_wells(x)
+        return LAPLACE_ERROR * self._in_wells(x)
 
     def _logs(self, x: Points) -> tuple[Array, Array]:
         return self.main.logpdf(x) + np.log1p(-self.share), self.wells.logpdf(x) + np.log(self.share)
 
     def _in_wells(self, x: Points) -> Array:
+        """Return the share of the density at each point that comes from the wells."""
         main, wells = self._logs(x)
         return expit(wells - main)
 
 
-def with_light_wells(shape: Distribution, wells: LightWells | None) -> tuple[Distribution, dict[str, float]]:
+def with_light_wells(main: Distribution, wells: LightWells | None) -> tuple[Distribution, dict[str, float]]:
     """Return a density with the wells added, if there are any, and the part of the error that they bring."""
     if wells is None:
-        return shape, {}
+        return main, {}
     shares = np.maximum(wells.shares, TINY)
-    mixture = GaussianMixture(shares / shares.sum(), wells.places, wells.covariances)
-    return DensityWithWells(shape, MixtureDensity.of(mixture), np.asarray(shares.sum())), {
-        "wells": 2 * DOUBT * shares.sum()
-    }
+    total = shares.sum()
+    mixture = MixtureDensity.of(GaussianMixture(shares / total, wells.places, wells.covariances))
+    return DensityWithWells(main, mixture, np.asarray(total)), {"wells": 2 * LAPLACE_ERROR * total}

@@ -1,4 +1,4 @@
-"""What every method's evolution must offer."""
+"""The interface that every solver's evolution implements."""
 
 from abc import abstractmethod
 from typing import NamedTuple
@@ -9,32 +9,35 @@ import numpy as np
 from probflux.distributions.distribution import Distribution
 from probflux.numerics.arrays import Array, Points
 
-CONSTANT_SHARE = 1 / 16  # of `tol`: the standard error to which each time is normalised
+CONSTANT_SHARE = 1 / 16  # of `tol`: the standard error to which each time is normalised, so it adds little
+DISTANCE_TOL = 0.01  # the `tol` at which two evolutions are normalised in order to compare them
 
 
 class TimeSlice(NamedTuple):
-    """The density at one time."""
+    """An evolution at one time."""
 
-    distribution: Distribution
-    mass: float  # that has not been absorbed
-    error_parts: dict[str, float]  # of its own
+    distribution: Distribution  # normalised over the paths that are left
+    mass: float  # the share of the paths that has not been absorbed
+    error_parts: dict[str, float]  # what this time adds to the evolution's error
 
 
 class TransientSolution(eqx.Module):
+    """A density over time that a solver has found. The user's `Evolution` wraps one."""
+
     @property
     @abstractmethod
-    def end(self) -> float: ...
+    def end(self) -> float:
+        """The last time that was solved for."""
 
     @abstractmethod
-    def at(self, t: float, tol: float, rng: np.random.Generator) -> TimeSlice: ...
+    def at(self, t: float, tol: float, rng: np.random.Generator) -> TimeSlice:
+        """Return the density at time `t`. A solver that normalises it by sampling uses `tol` and `rng`."""
 
     def distance(self, other: "TransientSolution") -> float:
-        """Return the L1 distance between the shapes of two evolutions, at their end."""
-        one, two = (
-            course.at(self.end, 0.01, np.random.default_rng(0)).distribution for course in (self, other)
-        )
-        return Distribution.distance(one, two)
+        """Return the L1 distance between the normalised densities of two evolutions, at their end."""
+        one, two = (each.at(self.end, DISTANCE_TOL, np.random.default_rng(0)) for each in (self, other))
+        return Distribution.distance(one.distribution, two.distribution)
 
     def velocity(self, t: float, x: Points) -> Array | None:
-        """The velocity field, if it is the thing that was fitted."""
+        """Return the velocity J/p at `x` if the solver fitted that field itself, and otherwise None."""
         return None

@@ -1,13 +1,16 @@
-"""A result as a web page. All that came from the user is escaped."""
+"""Showing a result as HTML, in a notebook or as a web page. All text from the user is escaped."""
 
 import base64
 import io
 from collections.abc import Iterable
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from probflux.io.summary import Summary
 from probflux.model.description import describe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width"><style>
@@ -24,19 +27,21 @@ img { max-width: 100% }
 NO_MODEL = "The model was given as Python functions, which are not stored."
 
 
-def fragment(summary: Summary, figure: Any) -> str:
-    """For a notebook."""
-    return _lines([*summary.heading, *summary.verdict]) + _table(summary) + _image(figure)
+def fragment(summary: Summary, figure: "Figure") -> str:
+    """Return the HTML with which a notebook displays a result."""
+    return _lines([*summary.heading, *summary.report_lines]) + _table(summary) + _image(figure)
 
 
 def whole_page(result: Any) -> str:
-    """One file, which needs no other."""
+    """Return a web page about a `Result`, with its style and pictures inside it."""
     summary = result.summary()
-    (title, *rest), (first, *verdict) = summary.heading, summary.verdict
+    title, *rest = summary.heading
+    first, *details = summary.report_lines
+    model = describe(result.sde.generator, result.sde.initial) if result.sde else NO_MODEL
     versions = ", ".join(f"{name} {number}" for name, number in summary.versions.items())
     return f"""{HEAD}<title>{escape(title)}</title><h1>{escape(title)}</h1>{_lines(rest)}
-<h2>Verdict</h2><p{" class=missed" * (not result.trusted)}>{escape(first)}</p>{_lines(verdict)}
-<h2>The model, as understood</h2><pre>{escape(describe(result.sde.generator, result.sde.initial) if result.sde else NO_MODEL)}</pre>
+<h2>Verdict</h2><p{" class=missed" * (not result.trusted)}>{escape(first)}</p>{_lines(details)}
+<h2>The model, as understood</h2><pre>{escape(model)}</pre>
 <h2>Result</h2>{_table(summary)}{"".join(map(_image, result.figures()))}
 <p><small>{escape(versions)}</small></p></html>"""
 
@@ -46,13 +51,15 @@ def _lines(lines: Iterable[str]) -> str:
 
 
 def _table(summary: Summary) -> str:
-    rows = (
-        "".join(f"<t{'dh'[i == 0]}>{escape(cell)}" for cell in row) for i, row in enumerate(summary.table)
-    )
-    return f"<div class=table><table>{''.join(f'<tr>{row}' for row in rows)}</table></div>"
+    rows = ""
+    for index, row in enumerate(summary.table):
+        tag = "<td>" if index else "<th>"
+        rows += "<tr>" + "".join(tag + escape(cell) for cell in row)
+    return f"<div class=table><table>{rows}</table></div>"
 
 
-def _image(figure: Any) -> str:
+def _image(figure: "Figure") -> str:
+    """Return a figure as an embedded PNG, and close it."""
     import matplotlib.pyplot as plt
 
     figure.savefig(picture := io.BytesIO(), format="png", dpi=100)

@@ -1,9 +1,12 @@
-"""Pictures of results. Each function returns its figure."""
+"""The pictures that results draw of themselves.
+
+`p` is a `Density` and `e` an `Evolution`. They are typed as `Any` because `results/` imports this module.
+"""
 
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,15 +25,25 @@ from probflux.io.figures import (
 from probflux.io.files import replacing
 from probflux.numerics.arrays import TINY, Array
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 DEPTH = 10.0  # of a landscape, in e-folds above its lowest point
-MOST_PANELS = 12
+CORNER_VARIABLES = 6  # in a corner plot, unless the user names them
+MOST_PANELS = 12  # variables in one figure. More would be too small to read
+MOST_TIMES = 3 * MOST_PANELS  # in one figure, for the same reason
+MOST_FRAMES = 1000  # of a film, which are all held in memory
+CURRENT_MARGIN = 5  # a current is drawn only if it is this many times what the density's error could cause
+LEAST_ERROR = 1e-3  # is assumed in that test, since a current needs the gradient, which is less accurate
 
 
-def density(p: Any, ax: Any) -> Any:
+def density(p: Any, ax: "Axes | None") -> "Figure":
+    """Draw a density as a curve, as filled contours, or above two variables as a corner plot."""
     from matplotlib.ticker import MaxNLocator
 
     if len(p.names) > 2 and ax is None:
-        return corner(p, p.names[:6])
+        return corner(p, p.names[:CORNER_VARIABLES])
     figure, [panel] = panels_for(max(1, len(p.names) - 1), p.caption(), ax)
     drawn = draw(panel, p, p.names, p.lines(241 if len(p.names) == 1 else 81), 1024 // len(p.names) ** 2)
     if len(p.names) == 2:
@@ -39,8 +52,10 @@ def density(p: Any, ax: Any) -> Any:
     return figure
 
 
-def corner(p: Any, names: Sequence[str]) -> Any:
-    lines, count = dict(zip(p.names, p.lines(121), strict=True)), len(_known(names, p.names, MOST_PANELS))
+def corner(p: Any, names: Sequence[str]) -> "Figure":
+    """Draw a triangle of panels, with each variable's marginal on the diagonal and each pair's below it."""
+    lines = dict(zip(p.names, p.lines(121), strict=True))
+    count = len(_known(names, p.names, MOST_PANELS))
     shown = f"{count} of {len(p.names)} variables" * (count < len(p.names))
     figure, axes = figure_of(count, count, p.caption(shown), 1.5, sharex="col")
     for (row, column), panel in np.ndenumerate(axes):
@@ -53,29 +68,25 @@ def corner(p: Any, names: Sequence[str]) -> Any:
             continue
         panel.locator_params(nbins=4)
         pair = list(dict.fromkeys([names[column], names[row]]))
-        draw(
-            panel,
-            p,
-            pair,
-            [lines[name][:: max(1, count - 1) if row > column else 1] for name in pair],
-            128 if row > column else 1024,
-        )
-        name_axes(
-            panel, p.label(names[column]) * (row == count - 1), p.label(names[row]) * (column == 0 < row)
-        )
-        panel.tick_params(labelleft=column == 0 < row, left=row > column)
-        panel.yaxis.offsetText.set_visible(column == 0 < row)
+        stride, nodes = (max(1, count - 1), 128) if row > column else (1, 1024)
+        draw(panel, p, pair, [lines[name][::stride] for name in pair], nodes)
+        at_bottom, at_left = row == count - 1, column == 0 < row
+        name_axes(panel, p.label(names[column]) * at_bottom, p.label(names[row]) * at_left)
+        panel.tick_params(labelleft=at_left, left=row > column)
+        panel.yaxis.offsetText.set_visible(at_left)
     return figure
 
 
-def landscape(p: Any, ax: Any) -> Any:
+def landscape(p: Any, ax: "Axes | None") -> "Figure":
+    """Draw −log p as a curve, or as contours with the current over them."""
     if len(p.names) > 2:
         raise ModelError("a landscape is of one or two variables: take a marginal first")
     figure, [panel] = panels_for(1, p.caption(), ax)
     lines = p.lines(241 if len(p.names) == 1 else 61)
     grid = np.stack(np.meshgrid(*lines), -1)
     heights = -np.log(p.sketch(p.names, grid.reshape(-1, len(lines)), 512) + TINY).reshape(grid.shape[:-1])
-    heights, label = heights - heights.min(), "−log p, above its least"
+    heights = heights - heights.min()
+    label = "−log p, above its least"
     if len(lines) == 1:
         panel.plot(lines[0], heights)
         if heights.max() > DEPTH:
@@ -86,21 +97,28 @@ def landscape(p: Any, ax: Any) -> Any:
     figure.colorbar(filled, label=label, ticks=np.linspace(0, DEPTH, 6))
     name_axes(panel, *map(p.label, p.names))
     if p.sde and not p.given:
-        current, cells = p.current(grid[::2, ::2]), np.ptp(lines, axis=1)
-        strength = np.linalg.norm(current / cells, axis=-1)
-        # In detailed balance the current is only the fit's error, which would draw false circles.
-        if strength.max() > 5 * max(p.error, 1e-3) * np.abs(p.drift_current(grid[::2, ::2]) / cells).max():
-            flow = np.ma.masked_where(np.stack([heights[::2, ::2] >= DEPTH] * 2), np.moveaxis(current, -1, 0))
-            panel.streamplot(
-                *lines[:, ::2], *flow, color="white", linewidth=0.3 + 1.7 * strength / strength.max()
-            )
+        _draw_current(panel, p, lines[:, ::2], heights[::2, ::2] >= DEPTH)
     return figure
 
 
-def evolution(e: Any, times: Any, ax: Any) -> Any:
+def _draw_current(panel: "Axes", p: Any, lines: Array, hidden: Array) -> None:
+    """Draw the current as streamlines on the grid of `lines`, except where it is `hidden`."""
+    grid = np.stack(np.meshgrid(*lines), -1)
+    current, spans = p.current(grid), np.ptp(lines, axis=1)
+    strength = np.linalg.norm(current / spans, axis=-1)
+    # In detailed balance the current is only the fit's error, which would draw false circles.
+    noise = CURRENT_MARGIN * max(p.error, LEAST_ERROR) * np.abs(p.drift_current(grid) / spans).max()
+    if strength.max() > noise:
+        flow = np.ma.masked_where(np.stack([hidden] * 2), np.moveaxis(current, -1, 0))
+        widths = 0.3 + 1.7 * strength / strength.max()
+        panel.streamplot(lines[0], lines[1], flow[0], flow[1], color="white", linewidth=widths)
+
+
+def evolution(e: Any, times: Array, ax: "Axes | None") -> "Figure":
+    """Draw a panel for each variable, with a curve of its marginal at each of the times."""
     from matplotlib import colormaps
 
-    densities = _densities(e, times, MOST_PANELS * 3)
+    densities = _densities(e, times, MOST_TIMES)
     figure, axes = panels_for(min(len(e.names), MOST_PANELS), e.caption(), ax)
     colours = colormaps["viridis"](np.linspace(0, 0.9, len(times)))
     for p, colour in zip(in_turn(densities), colours, strict=True):
@@ -110,8 +128,9 @@ def evolution(e: Any, times: Any, ax: Any) -> Any:
     return figure
 
 
-def panels(e: Any, names: Sequence[str], times: Array) -> Any:
-    frames = _frames(e, names, times, MOST_PANELS * 3)
+def panels(e: Any, names: Sequence[str], times: Array) -> "Figure":
+    """Draw a panel for each time, with the marginal of one or two variables."""
+    frames = _frames(e, names, times, MOST_TIMES)
     figure, axes = panels_for(len(frames), e.caption(), None, sharex=True, sharey=len(names) == 2)
     for index, panel in enumerate(axes):
         _draw_frame(panel, frames, index, names)
@@ -124,14 +143,17 @@ def panels(e: Any, names: Sequence[str], times: Array) -> Any:
 
 
 def animate(e: Any, names: Sequence[str], count: int, path: Path) -> None:
+    """Write a GIF of the marginal of one or two variables, in `count` frames at evenly spaced times."""
     import matplotlib.pyplot as plt
     from matplotlib.animation import PillowWriter
 
     if not isinstance(count, Integral) or count < 1 or path.suffix.lower() != ".gif":
         raise ModelError("a film needs a whole number of frames from 1 up, and a path that ends in .gif")
-    frames = _frames(e, names, np.linspace(e.t_start, e.t_end, min(count, 1001)), 1000)
+    frames = _frames(e, names, np.linspace(e.t_start, e.t_end, min(count, MOST_FRAMES + 1)), MOST_FRAMES)
     figure, [panel] = panels_for(1, e.caption(), None)
-    writer, later = PillowWriter(fps=8), frames[(len(frames) + 8) // 10 :] if e.t_start else frames
+    writer = PillowWriter(fps=8)
+    # After a start at a point the first peaks would dwarf the rest, so they don't set the scale.
+    later = frames[(len(frames) + 8) // 10 :] if e.t_start else frames
     top = 1.05 * max(p.sketch(tuple(names[:1]), lines[0][:, None], 64).max() for p, lines in later)
     with replacing(path) as scratch, writer.saving(figure, scratch, dpi=90):
         for index in range(len(frames)):
@@ -144,7 +166,8 @@ def animate(e: Any, names: Sequence[str], count: int, path: Path) -> None:
     plt.close(figure)
 
 
-def passage(result: Any, ax: Any) -> Any:
+def passage(result: Any, ax: "Axes | None") -> "Figure":
+    """Draw a `Passage`'s exit-time densities, and its survival beside them unless `ax` is given."""
     figure, axes = panels_for(1 if ax else 2, result.caption(), ax)
     t = result.times(600)
     for wall in result.walls:
@@ -160,23 +183,18 @@ def passage(result: Any, ax: Any) -> Any:
     return figure
 
 
-def sweep(result: Any, name: str, ax: Any) -> Any:
-    index, order = result.names.index(_known([name], result.names, 1)[0]), np.argsort(result.values)
+def sweep(result: Any, name: str, ax: "Axes | None") -> "Figure":
+    """Draw one variable's marginal against a `Sweep`'s parameter, in colour, with its mean as a line."""
+    index = result.names.index(_known([name], result.names, 1)[0])
+    order = np.argsort(result.values)
     figure, [panel] = panels_for(1, result.caption(), ax)
     if found := [p for p in result if p]:
         line = common_lines(found, 161)[index]
         heights = np.array([p.sketch((name,), line[:, None], 512) if p else np.nan * line for p in result])
         shares = (heights / heights.max(1, keepdims=True))[order].T
-        values = result.values[order]
-        by_decades = (
-            len(values) > 2 and 0 < 20 * values[0] <= values[-1] and np.median(values) < values[-1] / 4
-        )
-        places = np.log(values) if by_decades else values
-        edges = np.interp(np.arange(len(values) + 1) - 0.5, np.arange(len(values)), places)
-        edges[[0, -1]] += edges[[0, -1]] - edges[[1, -2]]
-        panel.set_xscale("log" if by_decades else "linear")
+        edges, logarithmic = _parameter_edges(result.values[order])
+        panel.set_xscale("log" if logarithmic else "linear")
         sides = np.linspace(1.5 * line[0] - line[1] / 2, 1.5 * line[-1] - line[-2] / 2, len(line) + 1)
-        edges = np.exp(edges) if by_decades else edges
         mesh = panel.pcolormesh(edges, sides, shares, cmap=COLOURS, vmin=0, rasterized=True)
         figure.colorbar(mesh, label="density, as a share of its peak")
         means, missed = result.mean()[:, index], ~result.converged
@@ -188,7 +206,17 @@ def sweep(result: Any, name: str, ax: Any) -> Any:
     return figure
 
 
+def _parameter_edges(values: Array) -> tuple[Array, bool]:
+    """Return the edges of a column round each of some rising values, and whether a log scale suits them."""
+    logarithmic = len(values) > 2 and 0 < 20 * values[0] <= values[-1] and np.median(values) < values[-1] / 4
+    places = np.log(values) if logarithmic else values
+    edges = np.interp(np.arange(len(values) + 1) - 0.5, np.arange(len(values)), places)
+    edges[[0, -1]] += edges[[0, -1]] - edges[[1, -2]]
+    return np.exp(edges) if logarithmic else edges, logarithmic
+
+
 def _known(names: Sequence[str], known: Sequence[str], most: int) -> Sequence[str]:
+    """Return `names`, or refuse them if one is not `known` or there are too many."""
     for name in names:
         if not isinstance(name, str) or name not in known:
             raise ModelError(unknown("variable", name, known))
@@ -197,20 +225,22 @@ def _known(names: Sequence[str], known: Sequence[str], most: int) -> Sequence[st
     return names
 
 
-def _densities(e: Any, times: Any, most: int) -> list[Any]:
+def _densities(e: Any, times: Array, most: int) -> list[Any]:
     if not 1 <= len(times) <= most:
         raise ModelError(f"this picture takes from 1 to {most} times")
     return [e.at(t) for t in times]
 
 
-def _frames(e: Any, names: Sequence[str], times: Any, most: int) -> list[tuple[Any, Any]]:
-    """Each density, with lines of its own: common ones would step over a narrow one."""
-    chosen, count = [e.names.index(name) for name in _known(names, e.names, 2)], 241 // len(names) ** 2
+def _frames(e: Any, names: Sequence[str], times: Array, most: int) -> list[tuple[Any, Array]]:
+    """Return the density at each time, with lines of its own: common ones would step over a narrow one."""
+    chosen = [e.names.index(name) for name in _known(names, e.names, 2)]
+    count = 241 // len(names) ** 2
     densities = _densities(e, times, most)
     return list(zip(densities, [p.lines(count)[chosen] for p in in_turn(densities)], strict=True))
 
 
-def _draw_frame(panel: Any, frames: list[tuple[Any, Any]], index: int, names: Sequence[str]) -> None:
+def _draw_frame(panel: "Axes", frames: list[tuple[Any, Array]], index: int, names: Sequence[str]) -> None:
+    """Draw one of the frames, within limits that hold them all."""
     p, lines = frames[index]
     draw(panel, p, names, lines, 512 // len(names) ** 2)
     every = np.hstack([own for _, own in frames])

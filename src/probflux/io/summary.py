@@ -1,9 +1,9 @@
-"""A result in words and numbers: as text, and as plain data for JSON."""
+"""Summaries of results, which are printed as text, shown as HTML or written as JSON."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,34 +14,35 @@ from probflux.solvers.report import Report
 
 @dataclass(frozen=True)
 class Summary:
+    """What is said about a result: a heading, how well the solve went, and a table of its main numbers."""
+
     sde: SDE | None
-    kind: str
-    verdict: list[str]
+    kind: str  # what the result is, such as "Density of x"
+    report_lines: list[str]  # the first says whether it converged
     table: list[list[str]]  # its first row is the header
-    numbers: dict[str, Any]
-    versions: Mapping[str, str]
-    varied: str | None = None  # a parameter that has no one value
+    numbers: dict[str, Any]  # for JSON, unrounded
+    versions: Mapping[str, str]  # of the libraries that solved it
+    varied: str | None = None  # a sweep's parameter, which has no one value
 
     @classmethod
-    def of(
-        cls, sde: SDE | None, report: Report, kind: str, table: list[list[str]], **numbers: Any
-    ) -> "Summary":
-        """Of a result with one report."""
+    def of(cls, sde: SDE | None, report: Report, kind: str, table: list[list[str]], **numbers: Any) -> Self:
+        """Return the summary of a result that has a single report."""
         return cls(sde, kind, str(report).splitlines(), table, numbers | asdict(report), report.versions)
 
     @property
     def heading(self) -> list[str]:
+        """The lines that give the model's title, the kind of result and the parameters' values."""
         values = ", ".join(f"{name} = {value:g}" for name, value in self._parameters.items())
         return list(filter(None, [self._title, self.kind, values]))
 
     def facts(self) -> dict[str, Any]:
-        """A number that is not finite is None."""
+        """Return the summary as plain data for JSON, with None for any number that is not finite."""
         return _plain({"title": self._title, "model_parameters": self._parameters, **self.numbers})
 
     def __str__(self) -> str:
         widths = [max(map(len, column)) + 2 for column in zip(*self.table, strict=True)]
         rows = [row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) for row in self.table]
-        return "\n".join(map(printable, [*self.heading, *self.verdict, "", *rows]))
+        return "\n".join(map(printable, [*self.heading, *self.report_lines, "", *rows]))
 
     @property
     def _title(self) -> str:
@@ -53,7 +54,7 @@ class Summary:
 
 
 def moment_cells(mean: float, sd: float) -> list[str]:
-    """Digits far below the spread are noise."""
+    """Return a mean and a standard deviation as text, without digits that are far below the spread."""
     if not math.isfinite(sd):
         return [f"{mean:.4g}", f"{sd:.4g}"]
     return [f"{round(mean, 3 - math.floor(math.log10(sd))) + 0.0:.12g}", f"{sd:.4g}"]

@@ -1,1 +1,1 @@
-"""What the user gets back: a `Density`, an `Evolution`, a `Passage` or a `Sweep`."""
+"""The results that users hold: a `Density`, an `Evolution`, a `Passage` or a `Sweep`."""

@@ -1,9 +1,9 @@
-"""What all results share: they can be saved, printed, drawn and exported."""
+"""The base classes of results, through which each is saved, printed, drawn and exported."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from probflux.arguments import as_path
 from probflux.io import page, storage
@@ -15,15 +15,23 @@ from probflux.numerics.pickling import Picklable
 from probflux.sde import SDE
 from probflux.solvers.report import Report
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 class Result(Picklable, ABC):
+    """The answer to a public call, about the variables `names` of the model `sde`.
+
+    `sde` is None if a model of Python functions was not passed again to `load`.
+    """
+
     names: tuple[str, ...]
     sde: SDE | None
 
     @staticmethod
     @abstractmethod
     def codecs() -> tuple[Codec, ...]:
-        """Return how this kind of result is named in a saved file, and any results that it holds."""
+        """Return the codecs that save this kind of result, and any results that it holds."""
 
     @property
     @abstractmethod
@@ -31,35 +39,36 @@ class Result(Picklable, ABC):
         """Whether all of it has converged."""
 
     @abstractmethod
-    def summary(self) -> Summary: ...
+    def summary(self) -> Summary:
+        """Return the words and numbers that are printed for this result."""
 
     @abstractmethod
     def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
-        """On a grid of `points` along each axis, for the variables `names`; left out, for all."""
+        """Return the values to export, on a grid of `points` along each of `names`, or of all variables."""
 
     @abstractmethod
-    def plot(self) -> Any: ...
+    def plot(self) -> "Figure": ...
 
-    def figures(self) -> list[Any]:
-        """Those that a report shows."""
+    def figures(self) -> list["Figure"]:
+        """Return the figures for this result's web page."""
         return [self.plot()]
 
     def caption(self, *details: str) -> str:
-        """A figure's title, which marks a result that can't be trusted."""
+        """Return a figure's title, which says so if the result has not converged."""
         parts = [self.sde.title if self.sde else "", *details, "NOT CONVERGED" * (not self.trusted)]
         return ", ".join(filter(None, parts))
 
     def label(self, name: str) -> str:
-        """What the model calls a variable, a parameter or t, on an axis."""
+        """Return the model's label for a variable, a parameter or t, to be put on an axis."""
         return self.sde.labels.get(name, name) if self.sde else name
 
     def to_xarray(self, points: int = 101) -> Any:
-        """A Dataset of this result on a grid."""
+        """Return an xarray Dataset of this result, on a grid with `points` along each axis."""
         return self.tables(points).dataset()
 
     @float64
     def save(self, path: str | Path) -> None:
-        """Write a `.pflux` file, whole or not at all. Python functions are not stored."""
+        """Write a `.pflux` file for `load` to read, whole or not at all. Python functions are not stored."""
         storage.write(as_path(path), self, self.codecs())
 
     def __repr__(self) -> str:
@@ -70,7 +79,7 @@ class Result(Picklable, ABC):
 
 
 class SolvedResult(Result):
-    """The result of one solve."""
+    """The result of a single solve, whose `report` says what was done and how well."""
 
     report: Report
 

@@ -1,4 +1,4 @@
-"""A probability density, as users hold it."""
+"""`Density`, the result of `steady` and of one time of an evolution."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from probflux.arguments import as_numbers, require_seed
 from probflux.distributions.averages import RAREST, DensityErrors, Estimate, WeightedSample, average
 from probflux.distributions.conditional import Conditional
 from probflux.distributions.distribution import Distribution
-from probflux.distributions.marginal import MOST_NODES, Marginal
-from probflux.distributions.modes import modes
+from probflux.distributions.marginal import MARGINAL, Marginal
+from probflux.distributions.modes import MODES, modes
 from probflux.errors import ModelError, unknown
 from probflux.io import pictures
 from probflux.io.exports import Marginals, notes_on
@@ -25,23 +26,67 @@ from probflux.model.domain import SIDES, Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, Start
 from probflux.model.observable import observable
-from probflux.numerics.arrays import TINY, Array, apply, dot
+from probflux.numerics.arrays import TINY, Array, Points, apply, dot
 from probflux.numerics.calls import float64
 from probflux.numerics.codec import Codec
 from probflux.results.base import SolvedResult
 from probflux.sde import SDE, numbers_in
 from probflux.solvers.report import Report
 
-RARE = 0.1  # the relative error of a probability at which more work is done for it
-MOST_NUMBERS = 10**9  # in one sample
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_NUMBERS = 10**9  # in one call of `sample`, which bounds its memory
+
+
+@dataclass(frozen=True)
+class ErrorBarSettings:
+    """How the density's L1 error becomes that of a mean, a probability or a conditional."""
+
+    unconverged_factor: int = 2  # widens the bars of a mesh-free fit that missed `tol`
+    remainder_factor: int = 2  # a margin on what the tail may add, which is only an extrapolation
+    rare_error: float = 0.1  # a probability with a larger relative error is worth a method for rare events
+    usual_samples: int = 16  # give the usual density, by which a conditional's slice is judged rare
+    rarity_root: int = 4  # a slice that is r times rarer than usual has this root of r times the error
+    most_rarity: int = 20  # caps log r, so that the exponential stays finite
+
+
+@dataclass(frozen=True)
+class EntropySettings:
+    """How the entropy and its production are estimated."""
+
+    marginal_samples: int = 4096  # for a marginal's entropy: few, since each costs an integral
+    rank_samples: int = 64  # at which the diffusion must have full rank
+    least_eigenvalue: float = 1e-9  # of the diffusion scaled to a unit diagonal, for it to have full rank
+    ridge: float = 1e-12  # relative to the diffusion, so that it can be inverted at every point
+    score_samples: int = 1024  # for the size of the score, which only scales the error bar
+    score_error_factor: int = 10  # allows for an error in log p that varies faster than log p itself
+
+
+@dataclass(frozen=True)
+class ExtentSettings:
+    """The range of each variable that pictures and exports cover."""
+
+    tail: float = 5e-4  # the probability that is left out at each end
+    bulk: tuple[float, float] = (0.1, 0.9)  # the quantiles between which the bulk lies
+    most_tail: int = 4  # in widths of the bulk. A longer tail would squeeze the bulk out of sight
+    margin_ratio: int = 12  # the range over the margin that is added at each end, to show the fall to 0
+    inset_ratio: int = 4  # the grid's spacing over its distance from a wall, on which p may be infinite
+
+
+EXTENT = ExtentSettings()
+ERROR_BARS = ErrorBarSettings()
+ENTROPY = EntropySettings()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Density(SolvedResult, Start):
-    """A density of the variables `names`. It integrates to `mass`: 1, unless walls have absorbed some.
+    """A probability density of the variables `names`: a steady state, or one time of an evolution.
 
     Points have shape (..., d), as in `scipy.stats`; in one dimension the last axis may be left out.
-    Samples, moments and quantiles are of the paths that have not been absorbed.
+    The total probability is `mass`, which is 1 unless walls have absorbed some. Samples, moments and
+    quantiles are of the paths that have not been absorbed.
     """
 
     names: tuple[str, ...]
@@ -49,10 +94,10 @@ class Density(SolvedResult, Start):
     variables: tuple[str, ...]  # all of the distribution's; a marginal has fewer `names`
     distribution: Distribution
     sde: SDE | None = None
-    nodes: int = 0  # over which a marginal integrates
+    nodes: int = 0  # the number of points over which a marginal integrates the other variables
     time: float | None = None  # None for a steady state
     mass: float = 1.0
-    given: tuple[tuple[str, float], ...] = ()  # for a conditional
+    given: tuple[tuple[str, float], ...] = ()  # the values that a conditional fixes
 
     @staticmethod
     def codecs() -> tuple[Codec, ...]:
@@ -61,6 +106,7 @@ class Density(SolvedResult, Start):
 
     @property
     def domain(self) -> Domain:
+        """The bounds of the variables, and the kind of each end."""
         return self.distribution.domain.part(self._axes)
 
     @property
@@ -77,35 +123,37 @@ class Density(SolvedResult, Start):
             if i in self._axes
         }
 
-    def pdf(self, x: Any) -> Array:
+    def pdf(self, x: ArrayLike) -> Array:
+        """Return the density at the points `x`. It is 0 outside the domain."""
         return np.exp(self.logpdf(x))
 
     @float64
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
+        """Return the logarithm of the density at the points `x`."""
         points, shape = as_points(x, self.names)
         return self._marginal.logpdf(points).reshape(shape)[()] + np.log(self.mass)
 
     @float64
-    def score(self, x: Any) -> Array:
-        """∇log p, with the shape of `x`."""
+    def score(self, x: ArrayLike) -> Array:
+        """Return the gradient ∇log p, with the shape of `x`."""
         points = as_points(x, self.names)[0]
         return self._marginal.conditional_mean(self.distribution.score, points).reshape(np.shape(x))[()]
 
     @float64
-    def current(self, x: Any) -> Array:
-        """The probability current μp − ∇·(Dp), with the shape of `x`."""
+    def current(self, x: ArrayLike) -> Array:
+        """Return the probability current μp − ∇·(Dp), with the shape of `x`."""
         generator, points = self._generator, as_points(x, self.names)[0]
         density = self.pdf(points)
-        # Where p is 0 the drift may overflow.
-        some, current = density != 0, np.zeros_like(points)
+        some = density != 0  # where p is 0 the drift may overflow
+        current = np.zeros_like(points)
         current[some] = density[some, None] * self._marginal.conditional_mean(
             lambda y: generator.velocity(self.distribution.score(y), y, self.time or 0.0), points[some]
         )
         return current.reshape(np.shape(x))[()]
 
     @float64
-    def drift_current(self, x: Any) -> Array:
-        """The part (μ − ∇·D)p of the current, which diffusion cancels in detailed balance."""
+    def drift_current(self, x: ArrayLike) -> Array:
+        """Return the part (μ − ∇·D)p of the current, which diffusion cancels in detailed balance."""
         generator, points = self._generator, as_points(x, self.names)[0]
         drift = self._marginal.conditional_mean(
             lambda y: generator.values(TRANSPORT, y, self.time or 0.0), points
@@ -113,24 +161,23 @@ class Density(SolvedResult, Start):
         return (self.pdf(points)[:, None] * drift).reshape(np.shape(x))[()]
 
     @float64
-    def sample(self, n: int, seed: int = 0) -> Array:
-        """`n` independent points from this density, of shape (n, d)."""
+    def sample(self, n: int, seed: int = 0) -> Points:
+        """Return `n` independent points from this density, in shape (n, d)."""
         most = MOST_NUMBERS // len(self.variables)
         if not (isinstance(n, Real) and 0 <= float(n) <= most and n == int(n)):
             raise ModelError(f"the number of samples must be a whole number from 0 to {most:,}, not {n!r}")
         rng = np.random.default_rng(require_seed(seed))
         if self.report.unreliable:  # rejection from a spiky fit would take minutes, to no purpose
-            return rng.choice(
-                self._sample.x[:, self._axes], int(n), p=self._sample.weights / self._sample.weights.sum()
-            )
+            weights = self._sample.weights
+            return rng.choice(self._sample.x[:, self._axes], int(n), p=weights / weights.sum())
         return self.distribution.draw(int(n), rng)[:, self._axes]
 
     def mean(self) -> Array:
-        """Shape (d,). NaN for a variable whose tail is too heavy to have one."""
+        """Return the mean, in shape (d,). It is NaN for a variable whose tail is too heavy to have one."""
         return self._mean.copy()
 
     def cov(self) -> Array:
-        """Shape (d, d). A variable whose tail is too heavy has variance inf, and covariances NaN."""
+        """Return the covariance matrix. Too heavy a tail gives a variance of inf, and covariances of NaN."""
         sample, x = self._sample, self._sample.x[:, self._axes]
         x = x - sample.mean(x)
         heavy = np.array([self._diverges(column**2) for column in x.T]) | np.isnan(self._mean)
@@ -140,33 +187,41 @@ class Density(SolvedResult, Start):
         return covariance
 
     def expect(self, f: str | Callable[[Array], Any], rtol: float | None = None) -> Estimate:
-        """The mean of `f`: text such as "x^2", or a function of one point. `rtol` asks for more samples."""
+        """Return the mean of `f`, which is text such as "x^2" or a function of one point.
+
+        The result is a float with an `.error`. `rtol` bounds its relative sampling error, by taking more
+        points. A mean that may be infinite is refused.
+        """
         return self._average(self._observable(f, condition=False), rtol)
 
     def probability(self, condition: str | Callable[[Array], Any], rtol: float | None = None) -> Estimate:
-        """The integral of `pdf` where "0 < x < 1 and y > 2" holds, or a function of one point is true."""
+        """Return the probability of `condition`: text such as "0 < x < 1", or a function of one point.
+
+        Absorbed paths don't count, so it is at most `mass`. The result and `rtol` are as for `expect`.
+        """
         event = self._observable(condition, condition=True)
         share = self._average(event, rtol, bounded=True)
         if self.report.unreliable:
             return Estimate(self.mass * share, np.inf)
         if not (self.trusted or self.distribution.on_mesh):  # all that is misplaced may lie in the event
             return Estimate(self.mass * share, max(share.error, self.error))
-        if share.error > RARE * share and (rare := self._rare(event)) and rare.error < share.error:
+        imprecise = share.error > ERROR_BARS.rare_error * share
+        if imprecise and (rare := self._rare_probability(event)) and rare.error < share.error:
             share = rare
         return Estimate(self.mass * share, self.mass * share.error + (self.mass < 1) * share * self.error)
 
-    def cdf(self, x: Any) -> Array:
-        """Of one variable: the integral of `pdf` up to `x`."""
+    def cdf(self, x: ArrayLike) -> Array:
+        """Return the probability of lying under `x`, for a density of one variable. It rises to `mass`."""
         return self.mass * np.interp(as_numbers(x, "x"), *self._cumulative, 0, 1)
 
-    def ppf(self, q: Any) -> Array:
-        """Of one variable: the value under which a share `q` lies."""
-        q, [bounds] = as_numbers(q, "q"), self.domain.bounds[:1]
+    def ppf(self, q: ArrayLike) -> Array:
+        """Return the value under which a share `q` of the paths lies, for a density of one variable."""
+        q = as_numbers(q, "q")
         inner = np.interp(q, *self._cumulative[::-1])
-        return np.select([(q > 0) & (q < 1), q == 0, q == 1], [inner, *bounds], np.nan)[()]
+        return np.select([(q > 0) & (q < 1), q == 0, q == 1], [inner, *self.domain.bounds[0]], np.nan)[()]
 
-    def interval(self, confidence: Any) -> tuple[Array, Array]:
-        """Of one variable: the range that holds a share `confidence`, with equal tails."""
+    def interval(self, confidence: ArrayLike) -> tuple[Array, Array]:
+        """Return the range that holds a share `confidence`, with equal tails, for one variable."""
         confidence = as_numbers(confidence, "the confidence")
         if not np.all((confidence >= 0) & (confidence <= 1)):
             raise ModelError(f"the confidence is a share from 0 to 1, such as 0.95, not {confidence}")
@@ -174,115 +229,99 @@ class Density(SolvedResult, Start):
 
     @float64
     def marginal(self, *names: str) -> "Density":
-        """The density of some of the variables, in the order given."""
-        axes, sample = self._axes_of(names), self._sample
+        """Return the density of some of the variables, in the order given."""
+        axes = self._axes_of(names)
         weights = self._living_weights(axes)
-        typical = np.random.default_rng(0).choice(sample.x, 64, p=weights / weights.sum())[:, axes]
-        marginal, error = Marginal(self.distribution, axes).refined(
-            typical, max(self.report.tol, self.error) / 4
-        )
-        result = replace(
-            self, names=names, report=self.report.with_parts({"integration": error}), nodes=marginal.nodes
-        )
-        vars(result)["_sample"] = sample
+        rng = np.random.default_rng(0)
+        typical = rng.choice(self._sample.x, MARGINAL.test_points, p=weights / weights.sum())[:, axes]
+        precision = max(self.report.tol, self.error) / MARGINAL.error_ratio
+        marginal, error = Marginal(self.distribution, axes).refined(typical, precision)
+        report = self.report.with_parts({"integration": error})
+        result = replace(self, names=names, report=report, nodes=marginal.nodes)
+        vars(result)["_sample"] = self._sample  # fills its cache, since the same points serve
         return result
 
     @float64
     def conditional(self, /, **given: float) -> "Density":
-        """The density of the other variables, given the values of some: `p.conditional(v=0)`."""
-        axes, values = self._axes_of(tuple(given)), np.array([list(numbers_in(given).values())])
+        """Return the density of the other variables, given the values of some: `p.conditional(v=0)`."""
+        axes = self._axes_of(tuple(given))
+        values = np.array([list(numbers_in(given).values())])
         if len(given) == len(self.names):
             raise ModelError("leave at least one variable free")
-        marginal = Marginal(self.distribution, axes, MOST_NODES)
-        [level], [again] = marginal.logpdf(values), replace(marginal, seed=1).logpdf(values)
-        if not np.isfinite(level):
+        marginal = Marginal(self.distribution, axes, MARGINAL.most_nodes)
+        [log_marginal], [again] = marginal.logpdf(values), replace(marginal, seed=1).logpdf(values)
+        if not np.isfinite(log_marginal):
             raise ModelError(f"{given} lies outside the domain")
-        distribution = Conditional(
-            self.distribution,
-            tuple(axes),
-            self.distribution.domain.part(axes).wrap(values)[0],
-            np.asarray(level),
-        )
-        names, variables = (tuple(n for n in part if n not in given) for part in (self.names, self.variables))
+        wrapped = self.distribution.domain.part(axes).wrap(values)[0]
+        distribution = Conditional(self.distribution, tuple(axes), wrapped, np.asarray(log_marginal))
         sample = next(distribution.weighted_samples(np.random.default_rng(0)))
-        # An L1 error says little of a slice that holds almost no mass.
-        usual = np.median(
-            marginal.logpdf(self.distribution.continuous.draw(16, np.random.default_rng(0))[:, axes])
-        )
-        rarity = self.error * (np.exp(min(max(usual - level, 0), 20) / 4) - 1)
-        own = sample.mean(sample.beyond) * 2 + (0 if self.distribution.on_mesh else rarity)
-        own += 0 if sample.local_error is None else sample.mean(sample.local_error)
-        report = self.report.with_parts({"slice": min(own, 2.0), "integration": abs(level - again)})
-        result = Density(
-            names,
-            report,
-            variables,
-            distribution,
-            self.sde,
-            512,
-            self.time,
-            1.0,
-            (*self.given, *zip(given, values[0].tolist(), strict=True)),
-        )
+        slice_error = self._slice_error(sample, marginal, log_marginal)
+        report = self.report.with_parts({"slice": slice_error, "integration": abs(log_marginal - again)})
+        names, variables = (tuple(n for n in part if n not in given) for part in (self.names, self.variables))
+        fixed = (*self.given, *zip(given, values[0].tolist(), strict=True))
+        nodes = MARGINAL.first_nodes
+        result = Density(names, report, variables, distribution, self.sde, nodes, self.time, given=fixed)
         vars(result)["_sample"] = sample
         return result.marginal(*names) if names != variables else result
 
     @float64
-    def modes(self) -> Array:
-        """The peaks of the density, of shape (k, d), from the highest down."""
-        x = replace(self, distribution=self.distribution.continuous).sample(1024)
+    def modes(self) -> Points:
+        """Return the peaks of the density, in shape (k, d), from the highest down."""
+        x = replace(self, distribution=self.distribution.continuous).sample(MODES.samples)
         return modes(self.logpdf, self.score, x, self.domain, self.error)
 
     def entropy(self) -> Estimate:
-        """−E log p, in nats and in the variables' own units."""
+        """Return the differential entropy −E[log p], in nats and in the variables' own units."""
         if any(self.died_out.values()):
             raise ModelError("some of the mass lies on a wall, where there is no density, and so no entropy")
         if len(self.names) == len(self.variables):
             return self._average(lambda x: np.log(self.mass) - self.logpdf(x), None)
-        logs = np.log(self.mass) - self.logpdf(self.sample(4096))
-        return Estimate(
-            logs.mean(), np.hypot(2 * logs.std() / 64, (1 + logs.std()) * self.report.believed_error)
-        )
+        logs = np.log(self.mass) - self.logpdf(self.sample(ENTROPY.marginal_samples))
+        noise = 2 * logs.std() / np.sqrt(len(logs))
+        return Estimate(logs.mean(), np.hypot(noise, (1 + logs.std()) * self.report.believed_error))
 
     @float64
     def entropy_production(self) -> Estimate:
-        """The rate E[v·D⁻¹v], with v the current over p. It is 0 in detailed balance."""
+        """Return the rate of entropy production E[v·D⁻¹v], where v is the current divided by p.
+
+        It is 0 in detailed balance. The model must have noise in every direction.
+        """
         generator, t = self._generator, self.time or 0.0
         if self.names != self.variables or self.mass < 1 or any(self.died_out.values()):
             raise ModelError("entropy production needs the density of all the variables, with no absorption")
-        diffusion = generator.diffusion_at(self.sample(64), t)
+        diffusion = generator.diffusion_at(self.sample(ENTROPY.rank_samples), t)
         sizes = np.sqrt(np.diagonal(diffusion, 0, 1, 2)) + TINY
-        if np.linalg.eigvalsh(diffusion / sizes[:, None] / sizes[..., None]).min() < 1e-9:
+        if np.linalg.eigvalsh(diffusion / sizes[:, None] / sizes[..., None]).min() < ENTROPY.least_eigenvalue:
             raise ModelError(
                 "entropy production is defined here only where there is noise in every direction"
             )
+        ridge = np.diag(ENTROPY.ridge * sizes.mean(0) ** 2)
 
-        def rates(x: Array) -> Array:
+        def rates(x: Points) -> Array:
             velocity = generator.velocity(self.distribution.score(x), x, t)
             diffusion = generator.diffusion_at(x[:1] if generator.diffusion.additive else x, t)
-            return dot(
-                velocity, apply(np.linalg.inv(diffusion + np.diag(1e-12 * sizes.mean(0) ** 2)), velocity)
-            )
+            return dot(velocity, apply(np.linalg.inv(diffusion + ridge), velocity))
 
-        # An error g in log p adds about E[∇g·D∇g], which is taken as a few times g² of the score's own size.
-        x = self.sample(1024)
-        score, found = self.distribution.score(x), self._average(rates, None, bounded=True)
-        noise = 10 * self.error**2 * dot(score, generator.diffused(score, x, t)).mean()
-        return Estimate(found, found.error + noise)
+        # An error g in log p adds about E[∇g·D∇g], taken as a multiple of g² times the same for log p itself.
+        x = self.sample(ENTROPY.score_samples)
+        score = self.distribution.score(x)
+        rate = self._average(rates, None, bounded=True)
+        bias = ENTROPY.score_error_factor * self.error**2 * dot(score, generator.diffused(score, x, t)).mean()
+        return Estimate(rate, rate.error + bias)
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw a curve in one dimension, contours in two, and a corner plot in more. Returns the figure."""
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Draw a curve in one variable, contours in two and a corner plot in more, and return the figure."""
         return pictures.density(self, ax)
 
-    def plot_corner(self, *names: str) -> Any:
+    def plot_corner(self, *names: str) -> "Figure":
         """Draw the marginals of each of `names` and of each pair. Left out, they are the first six."""
-        return pictures.corner(self, names or self.names[:6])
+        return pictures.corner(self, names or self.names[: pictures.CORNER_VARIABLES])
 
-    def plot_landscape(self, ax: Any = None) -> Any:
+    def plot_landscape(self, ax: "Axes | None" = None) -> "Figure":
         """Draw −log p, in one or two dimensions, with the current as streamlines."""
         return pictures.landscape(self, ax)
 
-    def figures(self) -> list[Any]:
+    def figures(self) -> list["Figure"]:
         return [self.plot(), *([self.plot_landscape()] if len(self.names) <= 2 else [])]
 
     def caption(self, *details: str) -> str:
@@ -297,47 +336,47 @@ class Density(SolvedResult, Start):
             f"; a share {share:.5g} lies on the wall {wall}" for wall, share in self.died_out.items() if share
         )
         means, sds = self.mean(), np.sqrt(np.diag(self.cov()))
-        table = [["variable", "mean", "sd"]] + [
-            [name + " (periodic)" * int(periodic), *moment_cells(mean, sd)]
-            for name, periodic, mean, sd in zip(self.names, self.domain.periodic, means, sds, strict=True)
-        ]
+        table = [["variable", "mean", "sd"]]
+        for name, periodic, mean, sd in zip(self.names, self.domain.periodic, means, sds, strict=True):
+            table.append([name + " (periodic)" * int(periodic), *moment_cells(mean, sd)])
         numbers = {"names": self.names, "mean": means, "sd": sds, "mass": self.mass}
         numbers |= {"died_out": self.died_out} if self.died_out else {}
         numbers |= {} if self.time is None else {"t": self.time}
         return Summary.of(self.sde, self.report, kind, table, **numbers)
 
     def tables(self, points: int, names: Sequence[str] = ()) -> Marginals:
-        own = self.marginal(*names) if names else self
-        return Marginals.of([own], (), points, notes_on(own.report), {})
+        chosen = self.marginal(*names) if names else self
+        return Marginals.of([chosen], (), points, notes_on(chosen.report), {})
 
     def as_law(self) -> InitialLaw:
-        """This density as the start of an evolution."""
+        """Return this density as the start of an evolution."""
         if self.names != self.variables or self.mass < 1:
             raise ModelError("a start must be a density of all the variables, with none of its mass absorbed")
         return self.distribution
 
     def lines(self, count: int) -> Array:
-        """For each variable, evenly spaced values that cover nearly all of it."""
+        """Return evenly spaced values that cover nearly all of each variable, in shape (d, count)."""
+        domain = self.domain
+        levels = [EXTENT.tail, *EXTENT.bulk, 1 - EXTENT.tail]
         lines = []
-        for axis, (lower, upper), periodic in zip(
-            self._axes, self.domain.bounds, self.domain.periodic, strict=True
-        ):
+        for axis, (lower, upper), periodic in zip(self._axes, domain.bounds, domain.periodic, strict=True):
             sample = replace(self._sample, weights=self._living_weights([axis]))
-            low, near, far, high = sample.quantiles(sample.x[:, axis], [5e-4, 0.1, 0.9, 1 - 5e-4])
-            low, high = max(low, near - 4 * (far - near)), min(high, far + 4 * (far - near))  # heavy tails
-            low, high = (lower, upper) if periodic else (low - (high - low) / 12, high + (high - low) / 12)
-            inset = (min(high, upper) - max(low, lower)) / (
-                4 * count
-            )  # a density may be infinite on its wall
+            low, near, far, high = sample.quantiles(sample.x[:, axis], levels)
+            reach = EXTENT.most_tail * (far - near)
+            low, high = max(low, near - reach), min(high, far + reach)
+            margin = (high - low) / EXTENT.margin_ratio
+            low, high = (lower, upper) if periodic else (low - margin, high + margin)
+            inset = (min(high, upper) - max(low, lower)) / (EXTENT.inset_ratio * count)
             lines.append(np.linspace(max(low, lower + inset), min(high, upper - inset), count))
         return np.array(lines)
 
     @float64
-    def sketch(self, names: tuple[str, ...], x: Array, nodes: int) -> Array:
-        """A marginal density at points (n, len(names)), on few nodes: enough for a picture."""
+    def sketch(self, names: tuple[str, ...], x: Points, nodes: int) -> Array:
+        """Return the marginal of `names` at `x`, integrated on just `nodes` points: enough for a picture."""
         return self.mass * np.exp(Marginal(self.distribution, self._axes_of(names), nodes).logpdf(x))
 
     def _axes_of(self, names: tuple[str, ...]) -> list[int]:
+        """Return the distribution's axes for names that the user gave, or refuse them."""
         for name in names:
             if not isinstance(name, str) or name not in self.names:
                 raise ModelError(unknown("variable", name, self.names))
@@ -346,14 +385,15 @@ class Density(SolvedResult, Start):
         return [self.variables.index(name) for name in names]
 
     def _living_weights(self, axes: Sequence[int]) -> Array:
-        """Return the pool's weights, with none for the points that have died out along these axes."""
-        sample, faces = self._sample, [face for face in self.distribution.wall_shares if face[0] in axes]
+        """Return the sample's weights, with none for the points that have died out along these axes."""
+        sample = self._sample
+        faces = [face for face in self.distribution.wall_shares if face[0] in axes]
         dead = [sample.x[:, face[0]] == self.distribution.domain.bounds[face] for face in faces]
         return sample.weights * ~np.any(dead, 0) if faces else sample.weights
 
     def _diverges(self, values: Array) -> bool:
-        """The tails of a fit that has failed say nothing of the model's."""
-        return not self.report.unreliable and self._sample.diverges(values)
+        """Return whether a mean may be infinite. A failed fit's tails say nothing of the model's."""
+        return not self.report.unreliable and self._sample.remainder(values) == np.inf
 
     @property
     def _axes(self) -> list[int]:
@@ -375,6 +415,7 @@ class Density(SolvedResult, Start):
     @cached_property
     @float64
     def _sample(self) -> WeightedSample:
+        """The weighted points, of all the `variables`, that means and quantiles share."""
         return next(self._samples(0))
 
     @cached_property
@@ -391,13 +432,15 @@ class Density(SolvedResult, Start):
         return self._sample.cumulative(self._sample.x[:, self._axes[0]])
 
     @float64
-    def _observable(self, quantity: Any, condition: bool) -> Callable[[Array], Array]:
+    def _observable(
+        self, quantity: str | Callable[[Array], Any], condition: bool
+    ) -> Callable[[Points], Array]:
         typical = self._sample.x[self._sample.weights.argmax(), self._axes]
         return observable(quantity, self.names, self.sde.generator if self.sde else None, condition, typical)
 
     @float64
-    def _rare(self, event: Callable[[Array], Array]) -> Estimate | None:
-        """A probability under a fitted steady state, corrected by the fit's own residual."""
+    def _rare_probability(self, event: Callable[[Points], Array]) -> Estimate | None:
+        """Return a steady probability by the distribution's method for rare events, if it has one."""
         if self.sde is None or self.time is not None:
             return None
         rng = np.random.default_rng(self.report.seed)
@@ -407,11 +450,13 @@ class Density(SolvedResult, Start):
 
     @float64
     def _average(
-        self, function: Callable[[Array], Array], rtol: float | None, bounded: bool = False
+        self, function: Callable[[Points], Array], rtol: float | None, bounded: bool = False
     ) -> Estimate:
+        """Return the mean of `function` with its error bar. Its tail is tested unless it is `bounded`."""
         if rtol is not None and not (isinstance(rtol, Real) and rtol > 0):
             raise ModelError(f"rtol must be positive, not {rtol}")
-        unreliable, remainders = self.report.unreliable, [0.0]
+        unreliable = self.report.unreliable
+        remainders = [0.0]  # what the tail may add, by each sample
 
         def values(sample: WeightedSample) -> Array:
             with np.errstate(all="ignore"):
@@ -426,23 +471,40 @@ class Density(SolvedResult, Start):
                 remainders.append(np.inf if sample.unresolved(result) else sample.remainder(result))
             return result
 
-        parts = self.report.error_parts
-        if self.distribution.on_mesh:  # a grid knows its own error point by point
-            others = (size for name, size in parts.items() if name not in ("cells", "range", "slice"))
-            doubts = DensityErrors(0.0, math.hypot(*others), parts["range"])
-        else:
-            doubts = DensityErrors(self.error * (1 if self.trusted else 2), 0.0, 0.0)
+        samples = chain([self._sample], self._samples(1))
         with np.errstate(over="ignore"):
-            found = average(
-                values, chain([self._sample], self._samples(1)), doubts, None if unreliable else rtol
-            )
-        if max(remainders) == np.inf and self.trusted:
+            mean = average(values, samples, self._errors, None if unreliable else rtol)
+        remainder = max(remainders)
+        if remainder == np.inf and self.trusted:
             raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
-        return Estimate(found, np.inf if unreliable else found.error + 2 * max(remainders))
+        return Estimate(mean, np.inf if unreliable else mean.error + ERROR_BARS.remainder_factor * remainder)
+
+    @property
+    def _errors(self) -> DensityErrors:
+        """The report's error as it bears on means, less the cells' part, since `local_error` has it."""
+        if not self.distribution.on_mesh:
+            factor = 1 if self.trusted else ERROR_BARS.unconverged_factor
+            return DensityErrors(self.error * factor, 0.0, 0.0)
+        parts = self.report.error_parts
+        others = (size for name, size in parts.items() if name not in ("cells", "range", "slice"))
+        return DensityErrors(0.0, math.hypot(*others), parts["range"])
+
+    def _slice_error(self, sample: WeightedSample, marginal: Marginal, log_marginal: float) -> float:
+        """Return the L1 error that a conditional adds, from its `sample` and the given variables' `marginal`.
+
+        The joint's L1 error says little of a slice that holds almost no mass, so a rare slice gets more.
+        """
+        x = self.distribution.continuous.draw(ERROR_BARS.usual_samples, np.random.default_rng(0))
+        usual = np.median(marginal.logpdf(x[:, marginal.axes]))
+        rarity = min(max(usual - log_marginal, 0), ERROR_BARS.most_rarity)
+        extra = 0 if self.distribution.on_mesh else self.error * (np.exp(rarity / ERROR_BARS.rarity_root) - 1)
+        error = sample.mean(sample.beyond) * 2 + extra
+        error += 0 if sample.local_error is None else sample.mean(sample.local_error)
+        return min(error, 2.0)
 
 
-def as_points(x: Any, names: tuple[str, ...]) -> tuple[Array, tuple[int, ...]]:
-    """Points as (n, d), and the shape of a result with one number for each."""
+def as_points(x: ArrayLike, names: tuple[str, ...]) -> tuple[Points, tuple[int, ...]]:
+    """Return a user's points in shape (n, d), and the shape of a result with one number for each."""
     x, dim = as_numbers(x, "a point"), len(names)
     if dim == 1 and (x.ndim < 2 or x.shape[-1] != 1):
         return x.reshape(-1, 1), x.shape
@@ -452,6 +514,7 @@ def as_points(x: Any, names: tuple[str, ...]) -> tuple[Array, tuple[int, ...]]:
 
 
 def model_of(sde: SDE | None) -> SDE:
+    """Return a result's model, or refuse if it was not passed again to `load`."""
     if sde is None:
         raise ModelError("this needs the model's functions: pass them again, as load(path, sde=...)")
     return sde
