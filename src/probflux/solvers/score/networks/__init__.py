@@ -1,1 +1,1 @@
-"""Families of log-densities, each of which can give its own derivatives."""
+"""The networks that can stand for a log-density, each of which gives its own derivatives."""

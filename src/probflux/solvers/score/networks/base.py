@@ -1,4 +1,4 @@
-"""What a network offers to a solver, and the compiled kernels that serve all networks."""
+"""The interface of a log-density network, and the compiled kernels that evaluate one at many points."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Points
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.jacobian import Jacobian
@@ -19,13 +19,17 @@ from probflux.solvers.meshfree.layers import Layer
 
 
 class Network(Trainable):
-    """An unnormalised log-density u(z) of one standardised point."""
+    """An unnormalised log-density u(z), as a function of one standardised point."""
 
     @abstractmethod
-    def __call__(self, z: AnyArray) -> AnyArray: ...
+    def __call__(self, z: AnyArray) -> AnyArray:
+        """Return u at one point."""
 
     def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """∇u and D:∇²u. Automatic here; families that can carry them forward do so."""
+        """Return the score ∇u and the weighted Laplacian D:∇²u at one point.
+
+        This default forms the whole Hessian. Subclasses override it with cheaper formulas.
+        """
         return jax.grad(self)(z), jnp.vdot(diffusion, jax.hessian(self)(z))
 
 
@@ -35,25 +39,28 @@ class Growing(Network):
     @property
     @abstractmethod
     def ridge_layer(self) -> Layer:
-        """The ridges that it has."""
+        """The weights and biases of the network's ridges, which are units of the form f(w·z + b)."""
 
     @abstractmethod
-    def grown(self, new_ridges: Layer, new_units: int, rng: np.random.Generator) -> Self: ...
+    def grown(self, new_ridges: Layer, new_units: int, rng: np.random.Generator) -> Self:
+        """Return the same function, with `new_ridges` added and its hidden layers wider by `new_units`."""
 
     def as_added(self, term: Network) -> Network:
-        """What a new term would add to u."""
+        """Return what `term` would add to u if it became part of this network."""
         return term
 
 
 class SumNetwork(Network):
+    """The sum of several networks."""
+
     terms: tuple[Network, ...]
 
     def __call__(self, z: AnyArray) -> AnyArray:
-        return sum(term(z) for term in self.terms)
+        return jnp.asarray(sum(term(z) for term in self.terms))
 
     def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         scores, laplacians = zip(*(term.derivatives(z, diffusion) for term in self.terms), strict=True)
-        return sum(scores), sum(laplacians)
+        return jnp.asarray(sum(scores)), jnp.asarray(sum(laplacians))
 
     def trainable(self) -> Any:
         return type(self)(tuple(term.trainable() for term in self.terms))
@@ -64,7 +71,7 @@ class SumNetwork(Network):
 
 
 class CustomNetwork(Network):
-    """A user's equinox module from a standardised point to a scalar log-density."""
+    """A user's equinox module, which maps a standardised point to a scalar log-density."""
 
     module: Any
 
@@ -72,33 +79,40 @@ class CustomNetwork(Network):
         return jnp.reshape(self.module(z), ())
 
 
-def values(network: Network, z: Array) -> Array:
-    """u at points (n, d)."""
+def values(network: Network, z: Points) -> Array:
+    """Return u at each point."""
     return in_chunks(partial(_values, network), z)
 
 
-def derivatives(network: Network, z: Array, diffusion: Array) -> tuple[Array, Array]:
-    """∇u (n, d) and D:∇²u (n,), for D of shape (n or 1, d, d)."""
+def derivatives(network: Network, z: Points, diffusion: Array) -> tuple[Array, Array]:
+    """Return ∇u (n, d) and D:∇²u (n,) at each point, for D of shape (n or 1, d, d)."""
     return in_chunks(partial(_derivatives, network), z, diffusion)
 
 
-def sensitivities(network: Network, z: Array, weights: Array, advection: Array, diffusion: Array) -> Jacobian:
-    """weights × ∂(w·∇u − D:∇²u)/∂θ. The Jacobian of a loss on the score has this form."""
+def sensitivities(
+    network: Network, z: Points, weights: Array, advection: Array, diffusion: Array
+) -> Jacobian:
+    """Return weights × ∂(w·∇u − D:∇²u)/∂θ, where w is `advection` and θ the trainable parameters.
+
+    The Jacobian of every loss on the score has this form.
+    """
     return Jacobian.of(partial(_sensitivities, network), z, weights, advection, diffusion)
 
 
-def value_sensitivities(network: Network, z: Array, weights: Array) -> Jacobian:
-    """weights × ∂u/∂θ."""
+def value_sensitivities(network: Network, z: Points, weights: Array) -> Jacobian:
+    """Return weights × ∂u/∂θ, where θ are the trainable parameters."""
     return Jacobian.of(partial(_value_sensitivities, network), z, weights)
 
 
-def _by_parameters(network: Network, form: Callable[[Network], AnyArray]) -> AnyArray:
+def _parameter_gradient(network: Network, form: Callable[[Network], AnyArray]) -> AnyArray:
+    """Return the gradient of `form(network)` in the trainable parameters, as one float32 vector."""
     free, fixed = eqx.partition(network, network.trainable())
     slopes = jax.grad(lambda free: form(eqx.combine(free, fixed)))(free)
     return jnp.concatenate([jnp.ravel(a).astype(np.float32) for a in jax.tree.leaves(slopes)])
 
 
-def _over_points(function: Any, diffusion: AnyArray, *arrays: AnyArray) -> Any:
+def _over_points(function: Callable[..., Any], diffusion: AnyArray, *arrays: AnyArray) -> Any:
+    """Map `function(D, *rows)` over points, without copying a D that they all share."""
     if len(diffusion) == 1:
         return over_points(partial(function, diffusion[0]), *arrays)
     return over_points(function, diffusion, *arrays)
@@ -123,7 +137,7 @@ def _sensitivities(
             score, laplacian = varied.derivatives(y, d)
             return weight * (w @ score - laplacian)
 
-        return _by_parameters(network, form)
+        return _parameter_gradient(network, form)
 
     return _over_points(row, diffusion, z, weights, advection)
 
@@ -131,5 +145,5 @@ def _sensitivities(
 @compiled
 def _value_sensitivities(network: Network, z: AnyArray, weights: AnyArray) -> AnyArray:
     return over_points(
-        lambda y, weight: _by_parameters(network, lambda varied: weight * varied(y)), z, weights
+        lambda y, weight: _parameter_gradient(network, lambda varied: weight * varied(y)), z, weights
     )

@@ -1,4 +1,8 @@
-"""The two networks of the score-loss paper. Both model p as a sum of r positive terms; here u = log p."""
+"""The two networks of the score-loss paper (Liu, Wu and Zhang, ICLR 2025).
+
+Both model p as a sum of r positive terms. `SoftplusNetwork` and `TensorNetwork` are the options that users
+pass, and they build a `SoftplusSum` and a `TensorProduct`, which give u = log p.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,98 +12,112 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.errors import ModelError
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray
 from probflux.solvers.meshfree.layers import Layer, through_layers
 from probflux.solvers.score.networks.base import Network
-from probflux.solvers.score.networks.perceptron import Jet, of_sum
+from probflux.solvers.score.networks.perceptron import Jet, log_sum_exp_derivatives
+
+INPUT_SCALE = 2  # z over this has about the range of the paper's inputs. Part of the saved format
+SOFTPLUS_TAIL = -12  # below this, the derivatives of log softplus would overflow in float32
+WIDEST_LAYER = 4096  # a user's layer may be no wider, so that a slip does not exhaust the memory
 
 
 @dataclass(frozen=True)
 class SoftplusNetwork:
-    """p = Σⱼ fⱼ(x), from a tanh perceptron whose last layer is a softplus. `layers` are the widths."""
+    """The score-loss paper's softplus network, to pass to `steady` as `network=`.
+
+    The density is p = Σⱼ fⱼ(x), where the fⱼ are the softplus outputs of one tanh network. `layers` are the
+    widths of its layers, and the last is the number of terms.
+    """
 
     layers: tuple[int, ...] = (20, 20, 20, 20)
 
     def build(self, dim: int, rng: np.random.Generator) -> "SoftplusSum":
+        """Return a network of `dim` inputs, with random weights."""
         return SoftplusSum(_layers((dim, *self.layers), (), rng))
 
 
 @dataclass(frozen=True)
 class TensorNetwork:
-    """p = Σⱼ Πᵢ fᵢⱼ(xᵢ), with one perceptron for each axis, fed the powers xᵢ, …, xᵢ^order."""
+    """The score-loss paper's tensor network, to pass to `steady` as `network=`.
+
+    The density is a sum of products, p = Σⱼ Πᵢ fᵢⱼ(xᵢ). Each variable has its own tanh network, with the
+    inputs xᵢ, …, xᵢ^order. `layers` are the widths of its layers, and the last is the number of products.
+    """
 
     order: int = 8
     layers: tuple[int, ...] = (64, 128)
 
     def build(self, dim: int, rng: np.random.Generator) -> "TensorProduct":
+        """Return a network of `dim` inputs, with random weights."""
         return TensorProduct(_layers((self.order, *self.layers), (dim,), rng))
 
 
 class SoftplusSum(Network):
-    """Of z/2, which has about the range of the paper's inputs."""
+    """The log-density u = log Σⱼ fⱼ(z), with the weights of a `SoftplusNetwork`."""
 
     layers: tuple[Layer, ...]
 
     def __call__(self, z: AnyArray) -> AnyArray:
-        return jax.nn.logsumexp(_log_terms(z / 2, self.layers))
+        return jax.nn.logsumexp(_log_terms(z / INPUT_SCALE, self.layers))
 
     def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
-        return of_sum(
-            _log_term_jets(Jet(*(part / 2 for part in Jet.of_point(z))), self.layers, diffusion), diffusion
-        )
+        inputs = Jet(*(part / INPUT_SCALE for part in Jet.of_point(z)))
+        return log_sum_exp_derivatives(_log_term_jets(inputs, self.layers, diffusion), diffusion)
 
 
 class TensorProduct(Network):
+    """The log-density u = log Σⱼ Πᵢ fᵢⱼ(zᵢ), with the weights of a `TensorNetwork`."""
+
     layers: tuple[Layer, ...]  # with a leading axis for the d perceptrons
 
     def __call__(self, z: AnyArray) -> AnyArray:
         return jax.nn.logsumexp(self.log_factors(z).sum(0))
 
     def log_factors(self, z: AnyArray) -> AnyArray:
-        """log fᵢⱼ(zᵢ), of shape (d, r)."""
+        """Return log fᵢⱼ(zᵢ), of shape (d, r)."""
         return jax.vmap(_log_terms)(self._powers(z).value, self.layers)
 
     def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         one = jnp.ones((1, 1), z.dtype)
         value, slope, bend = jax.vmap(_log_term_jets, (0, 0, None))(self._powers(z), self.layers, one)
-        return of_sum(Jet(value.sum(0), slope[:, 0], jnp.diag(diffusion) @ bend), diffusion)
+        return log_sum_exp_derivatives(Jet(value.sum(0), slope[:, 0], jnp.diag(diffusion) @ bend), diffusion)
 
     def _powers(self, z: AnyArray) -> Jet:
-        """The power embedding of z/2, which has about the range of the paper's inputs."""
+        """Return each perceptron's inputs, the powers of its scaled variable, with their derivatives."""
         powers = range(1, self.layers[0][0].shape[-1] + 1)
-        value, slope, bend = (
-            jnp.stack(
-                [np.prod([(k - i) / 2 for i in range(n)]).item() * (z / 2) ** max(k - n, 0) for k in powers],
-                1,
-            )
-            for n in range(3)
-        )
+
+        def derivative(k: int, n: int) -> AnyArray:
+            factor = np.prod([(k - i) / INPUT_SCALE for i in range(n)]).item()
+            return factor * (z / INPUT_SCALE) ** max(k - n, 0)
+
+        value, slope, bend = (jnp.stack([derivative(k, n) for k in powers], 1) for n in range(3))
         return Jet(value, slope[:, None], bend)
 
 
-def _log_softplus(t: AnyArray) -> AnyArray:
-    # Lower down, derivatives of the logarithm would overflow in float32.
-    return jnp.where(
-        t < -12, t - jnp.exp(jnp.minimum(t, 0)) / 2, jnp.log(jax.nn.softplus(jnp.maximum(t, -12)))
-    )
+def _log_softplus(t: AnyArray) -> jax.Array:
+    series = t - jnp.exp(jnp.minimum(t, 0)) / 2
+    return jnp.where(t < SOFTPLUS_TAIL, series, jnp.log(jax.nn.softplus(jnp.maximum(t, SOFTPLUS_TAIL))))
 
 
-def _log_terms(h: Array, layers: tuple[Layer, ...]) -> Array:
+def _log_terms(h: AnyArray, layers: tuple[Layer, ...]) -> AnyArray:
+    """Return the logarithms of a perceptron's softplus outputs, for the inputs `h`."""
     weights, biases = layers[-1]
     return _log_softplus(weights @ through_layers(h, layers[:-1], "tanh") + biases)
 
 
-def _log_term_jets(jet: Jet, layers: tuple[Layer, ...], diffusion: Array) -> Jet:
-    return (
-        jet.through_layers(layers[:-1], "tanh", diffusion)
-        .affine(*layers[-1])
-        .through(_log_softplus, diffusion)
-    )
+def _log_term_jets(jet: Jet, layers: tuple[Layer, ...], diffusion: AnyArray) -> Jet:
+    """Return `_log_terms` with its derivatives."""
+    hidden = jet.through_layers(layers[:-1], "tanh", diffusion)
+    return hidden.affine(*layers[-1]).through(_log_softplus, diffusion)
 
 
 def _layers(sizes: tuple[int, ...], copies: tuple[int, ...], rng: np.random.Generator) -> tuple[Layer, ...]:
-    if len(sizes) < 2 or not all(isinstance(size, int) and 1 <= size <= 4096 for size in sizes):
-        raise ModelError(f"a network needs at least one layer, and sizes from 1 to 4096, not {sizes}")
+    """Return random layers between these `sizes`, with leading axes of the shape `copies`."""
+    if len(sizes) < 2 or not all(isinstance(size, int) and 1 <= size <= WIDEST_LAYER for size in sizes):
+        raise ModelError(
+            f"a network needs at least one layer, and sizes from 1 to {WIDEST_LAYER}, not {sizes}"
+        )
     return tuple(
         (rng.uniform(-1, 1, (*copies, out, into)) / into**0.5, rng.uniform(-1, 1, (*copies, out)) / into**0.5)
         for into, out in pairwise(sizes)

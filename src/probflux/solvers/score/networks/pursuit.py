@@ -1,19 +1,20 @@
-"""Projection pursuit: a curve along each of d directions, which start where the cloud is least Gaussian."""
+"""Projection pursuit, which fits a curve along each of a few directions that are fitted too."""
 
 from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Points
 from probflux.solvers.score.networks.base import Network
 
-NORMAL_CONTRAST = 1.0677  # E log(2 cosh z)
-KNOTS = np.linspace(-3, 3, 8)  # in standard deviations
+NORMAL_CONTRAST = 1.0677  # E log(2 cosh z), for a standard normal z
+ICA_STEPS = 30  # the directions are only a start for the fit, so they need not converge
+KNOTS = np.linspace(-3, 3, 8)  # in standard deviations. Part of the saved format, here and in `Products`
 
 
 class Pursuit(Network):
-    """u = Σᵢₖ heightsᵢₖ √(1 + (directionsᵢ·z − knotₖ)²).
+    """The sum of curves u = Σᵢₖ heightsᵢₖ √(1 + (directionsᵢ·z − knotₖ)²).
 
     All knots of a curve turn together, so in many dimensions this costs far less than free ridges.
     """
@@ -22,20 +23,23 @@ class Pursuit(Network):
     heights: Array
 
     @classmethod
-    def along_independent_components(cls, z: Array, most: int | None = None) -> Self:
-        """Directions by FastICA (Hyvärinen), with the log cosh contrast. The least Gaussian are kept."""
+    def along_independent_components(cls, z: Points, most: int | None = None) -> Self:
+        """Return flat curves along the `most` directions in which the points `z` are least Gaussian.
+
+        The directions come from FastICA (Hyvärinen), with the log cosh contrast.
+        """
         z = z - z.mean(0)
         whitening = np.linalg.inv(np.linalg.cholesky(z.T @ z / len(z)))
-        z, turn = z @ whitening.T, np.eye(z.shape[1])
-        for _ in range(30):
-            contrast = np.tanh(z @ turn.T)
-            left, _, right = np.linalg.svd(
-                contrast.T @ z / len(z) - (1 - contrast**2).mean(0)[:, None] * turn
-            )
-            turn = left @ right
-        oddness = np.abs(np.logaddexp(z @ turn.T, -z @ turn.T).mean(0) - NORMAL_CONTRAST)
-        turn = turn[np.sort(np.argsort(-oddness)[:most])]
-        return cls(turn @ whitening, np.zeros((len(turn), len(KNOTS))))
+        z = z @ whitening.T
+        rotation = np.eye(z.shape[1])
+        for _ in range(ICA_STEPS):
+            contrast = np.tanh(z @ rotation.T)
+            update = contrast.T @ z / len(z) - (1 - contrast**2).mean(0)[:, None] * rotation
+            left, _, right = np.linalg.svd(update)
+            rotation = left @ right
+        non_gaussianity = np.abs(np.logaddexp(z @ rotation.T, -z @ rotation.T).mean(0) - NORMAL_CONTRAST)
+        rotation = rotation[np.sort(np.argsort(-non_gaussianity)[:most])]
+        return cls(rotation @ whitening, np.zeros((len(rotation), len(KNOTS))))
 
     def __call__(self, z: AnyArray) -> AnyArray:
         return jnp.vdot(self.heights, jnp.sqrt(1 + self._offsets(z) ** 2))
@@ -43,8 +47,9 @@ class Pursuit(Network):
     def derivatives(self, z: AnyArray, diffusion: AnyArray) -> tuple[AnyArray, AnyArray]:
         offsets = self._offsets(z)
         inverse = (1 + offsets**2) ** -0.5
-        slopes, bends = (self.heights * offsets * inverse).sum(1), (self.heights * inverse**3).sum(1)
+        slopes = (self.heights * offsets * inverse).sum(1)
+        bends = (self.heights * inverse**3).sum(1)
         return slopes @ self.directions, bends @ (self.directions @ diffusion * self.directions).sum(1)
 
-    def _offsets(self, z: Array) -> Array:
+    def _offsets(self, z: AnyArray) -> AnyArray:
         return (self.directions @ z)[:, None] - KNOTS.astype(z.dtype)
