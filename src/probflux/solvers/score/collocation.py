@@ -1,4 +1,4 @@
-"""Points with the operator evaluated at them. A drift can be costly, so this is done once."""
+"""Collocation points, at which the equation is fitted or tested."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,19 +6,24 @@ from typing import Self
 
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Mask, Points
 from probflux.solvers.meshfree.operator import Coefficients, ScoreOperator
 from probflux.solvers.score.networks.base import Network, derivatives
 
 
 @dataclass(frozen=True)
 class Collocation:
-    z: Array
+    """Points with the operator's coefficients at them, which are kept because a drift can be costly."""
+
+    z: Points
     coefficients: Coefficients
-    usable: Array  # False where the model is not finite; those rows repeat a usable one
+    usable: (
+        Mask  # False where the model is not finite or the point is unwanted; those rows repeat a usable one
+    )
 
     @classmethod
-    def at(cls, operator: ScoreOperator, z: Array, wanted: Array = True) -> Self:
+    def at(cls, operator: ScoreOperator, z: Points, wanted: Mask | bool = True) -> Self:
+        """Evaluate the operator at the points `z`. Those that are not `wanted` are marked unusable."""
         coefficients = operator.at(z)
         with np.errstate(all="ignore"):
             usable = coefficients.finite() & wanted
@@ -29,6 +34,8 @@ class Collocation:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """Concatenate sets of points. A coefficient that they all share stays a single row."""
+
         def joined(arrays: Sequence[Array]) -> Array:
             if all(len(array) == 1 and (array == arrays[0]).all() for array in arrays):
                 return arrays[0]
@@ -44,5 +51,6 @@ class Collocation:
         return type(self)(self.z[rows], self.coefficients.take(rows), self.usable[rows])
 
     def velocity_and_residual(self, network: Network) -> tuple[Array, Array]:
+        """Return the network's velocity v and residual r at each point."""
         score, laplacian = derivatives(network, self.z, self.coefficients.diffusion)
         return self.coefficients.velocity(score), self.coefficients.residual(score, laplacian)

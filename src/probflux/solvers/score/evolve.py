@@ -1,4 +1,4 @@
-"""An evolution by the score method: follow paths, cut time into windows, and fit each from the one before."""
+"""An evolution by the score method, which fits a network to each window of time in turn."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from probflux.distributions.transient import CONSTANT_SHARE, TransientSolution
 from probflux.model.boundaries import hidden_at_walls
 from probflux.model.initial import Mixture
-from probflux.numerics.error_budget import ErrorBudget
+from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, follow
 from probflux.solvers.meshfree.schedule import aim_of, share_of, time_windows
@@ -23,8 +23,16 @@ from probflux.solvers.score.networks.window import InitialNetwork, WindowNetwork
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import compared
 
+WINDOW_RESERVE = 2  # however short of time, a window takes about this many times as long as to set it up
+CHECK_TOL = 0.1  # the check against simulation needs only samples, so a rough constant will do
+
 
 def solve(problem: InitialValueProblem, context: Context) -> Solution:
+    """Return the density over time, with its error.
+
+    Simulated paths show where to fit and where to cut time into windows. Each window's network starts from
+    the end of the one before, and the solution so far is offered to the checkpoint.
+    """
     tol, rng, budget = context.tol, context.rng, context.budget
     budget.stage("simulating")
     generator = problem.generator
@@ -34,45 +42,51 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     windows = list(time_windows(history, chart, rng))
     aim = aim_of(tol, len(windows))
     start: Network = InitialNetwork(problem.law, chart, windows[0][0].frame_at(problem.begin))
-    stages, carried, error, steps, size = list[ScoreWindow](), np.zeros(PATHS), 0.0, 0, 0
+    fitted: list[ScoreWindow] = []
+    carried = np.zeros(PATHS)  # each path's integral of the residual so far
+    error, steps, size = 0.0, 0, 0
     for count, (window, part) in enumerate(windows, 1):
         budget.prefix = f"window {count}/{len(windows)}: "
         began = budget.elapsed
         window_fit = ScoreWindowFit(WindowOperator(generator, chart, window), start, part, rng)
         warm = _warm_start(context.earlier, window, start)
-        candidate = window_fit.estimate_error(warm, aim) if warm else Candidate(_fresh(window_fit, rng), 2)
+        if warm:
+            candidate = window_fit.estimate_error(warm, aim)
+        else:
+            candidate = Candidate(_fresh(window_fit, rng), WORST)
         if candidate.error > aim:
             guessed = warm is not None or isinstance(candidate.network, MixtureWindowNetwork)
-            left = len(windows) - len(stages)
-            # However short of time, each window takes about twice as long as it took to lay this one out.
-            with budget.limited(share_of(left), reserve=2 * left * (budget.elapsed - began)):
+            left = len(windows) - len(fitted)
+            with budget.limited(share_of(left), reserve=WINDOW_RESERVE * left * (budget.elapsed - began)):
                 candidate, taken = train(window_fit, candidate.network, aim, rng, budget, guessed)
             steps += taken
-        network, found = candidate.network, window_fit.window_errors(candidate.network, carried)
-        stages.append(
+        network = candidate.network
+        found = window_fit.window_errors(network, carried)
+        fitted.append(
             ScoreWindow(window, network, window_fit.region, window_fit.clusters, found.times, found.drifts)
         )
-        start, carried, size = network.end, found.carried, size + len(network.parameters)
+        start, carried = network.end, found.carried
+        size += len(network.parameters)
         error = max(error, found.errors[found.times >= problem.first].max(initial=0))
         errors = ErrorBudget(
             shape=error, start=problem.start_error, constant=2 * CONSTANT_SHARE * tol, **hidden
         )
-        solution = Solution(ScoreEvolution(chart, tuple(stages)), errors, size, steps)
+        solution = Solution(ScoreEvolution(chart, tuple(fitted)), errors, size, steps)
         context.keep(lambda: solution)  # noqa: B023
 
     def check() -> Check:
-        x = solution.value.at(problem.end, 0.1, rng).distribution.draw(PATHS, rng)
+        x = solution.value.at(problem.end, CHECK_TOL, rng).distribution.draw(PATHS, rng)
         return compared(generator, x, history.points[-1], solution.error)
 
     return solution.checked(check, budget)
 
 
 def _fresh(window_fit: ScoreWindowFit, rng: np.random.Generator) -> WindowNetwork:
+    """Return an unfitted network for a window. If it starts from a mixture, each part can move by itself."""
     start = window_fit.start
     # A warp makes tails exponential, and they are trained so far out that a polynomial would swamp the rest.
-    plain = WindowNetwork.fresh(
-        start, window_fit.training.z, window_fit.axes, rng, quartic=not window_fit.operator.chart.bent
-    )
+    quartic = not window_fit.operator.chart.bent
+    plain = WindowNetwork.fresh(start, window_fit.training.z, window_fit.axes, rng, quartic)
     if not (
         isinstance(start, InitialNetwork) and isinstance(start.law, Mixture) and len(start.law.weights) > 1
     ):
@@ -82,7 +96,7 @@ def _fresh(window_fit: ScoreWindowFit, rng: np.random.Generator) -> WindowNetwor
 
 
 def _warm_start(earlier: TransientSolution | None, window: Window, start: Network) -> WindowNetwork | None:
-    """An earlier solve's network for the same window, from this solve's start."""
+    """Return an earlier solve's network for the same window, if it has one, with this solve's `start`."""
     for stage in earlier.stages if isinstance(earlier, ScoreEvolution) else ():
         old = stage.window
         if (old.start, old.end, old.centre.shape) == (window.start, window.end, window.centre.shape):

@@ -1,7 +1,9 @@
-"""The score-loss paper's own recipe: Adam on simulated points, and a constant over their box."""
+"""The options of `steady` that follow the score-loss paper (Liu, Wu and Zhang, ICLR 2025).
+
+The paper fits a fixed network by Adam on simulated points, and normalises it over the box that holds them.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,6 +14,7 @@ from probflux.model.terms.walls import ReflectingWall
 from probflux.numerics.adam import Adam
 from probflux.numerics.arrays import AnyArray
 from probflux.numerics.budget import Budget
+from probflux.numerics.error_budget import WORST
 from probflux.solvers.meshfree.operator import Coefficients
 from probflux.solvers.meshfree.training import Candidate
 from probflux.solvers.score.densities.network_fit import NetworkFit
@@ -21,11 +24,14 @@ from probflux.solvers.score.networks.base import CustomNetwork, Network
 from probflux.solvers.score.networks.paper import SoftplusNetwork, TensorNetwork, TensorProduct
 
 CONSTANTS = ("importance", "quadrature", "uniform")
+MOST_CONSTANT_POINTS = 10**7  # they are held in memory at once. The message below gives this in words
 
 
 @dataclass(frozen=True)
 class PaperRecipe:
-    network: Any = None
+    """The user's choice of network, optimiser and way to normalise. The defaults are our own method."""
+
+    network: TensorNetwork | SoftplusNetwork | eqx.Module | None = None
     optimizer: Adam | None = None
     constant: str = "importance"
     constant_points: int = 20_000
@@ -33,7 +39,7 @@ class PaperRecipe:
     def __post_init__(self) -> None:
         if self.constant not in CONSTANTS:
             raise ModelError(unknown("constant", self.constant, CONSTANTS))
-        if not 0 < self.constant_points <= 10**7:
+        if not 0 < self.constant_points <= MOST_CONSTANT_POINTS:
             raise ModelError("constant_points must be from 1 to ten million")
         if not isinstance(self.optimizer, Adam | None):
             raise ModelError("optimizer must be an Adam(...), or left out for Gauss-Newton")
@@ -42,9 +48,11 @@ class PaperRecipe:
 
     @property
     def stated(self) -> bool:
+        """Whether the user chose anything but the defaults."""
         return self.network is not None or self.optimizer is not None or self.constant != "importance"
 
     def build(self, dim: int, rng: np.random.Generator) -> Network | None:
+        """Return the user's network for `dim` inputs, ready to fit, or None if they chose none."""
         network = self.network
         if network is None or isinstance(network, TensorNetwork | SoftplusNetwork):
             return None if network is None else network.build(int(dim), rng)
@@ -68,6 +76,7 @@ class PaperRecipe:
 def train_by_adam(
     steady_fit: SteadyScoreFit, network: Network, adam: Adam, rng: np.random.Generator, budget: Budget
 ) -> tuple[Candidate, int]:
+    """Fit by Adam, in float32, and return the network with its error, and the number of steps."""
     if steady_fit.operator.generator.terms(ReflectingWall):
         raise ModelError("the paper's recipe has no term for walls: leave optimizer out")
     points = steady_fit.training.take(rng.permutation(steady_fit.typical)[: adam.points])
@@ -76,13 +85,13 @@ def train_by_adam(
     data = points.z, Coefficients(*(part / rate for part in points.coefficients))
     network, steps = adam.minimise(network, _residuals, data, rng, budget)
     budget.stage("checking")
-    return steady_fit.estimate_error(network, aim=2.0), steps  # judged as it is, uncorrected
+    return steady_fit.estimate_error(network, aim=WORST), steps  # with this aim, it is not corrected
 
 
 def box_constant(
     steady_fit: SteadyScoreFit, fit: NetworkFit, recipe: PaperRecipe, rng: np.random.Generator
 ) -> float:
-    """The log-constant over the smallest box that holds the simulated points."""
+    """Return the log of the fit's integral over the smallest box that holds the simulated points."""
     y = fit.chart.warp(steady_fit.cloud.points)
     lower, upper = y.min(0), y.max(0)
     if recipe.constant == "uniform":
@@ -91,12 +100,13 @@ def box_constant(
         raise ModelError('constant="quadrature" does not serve periodic variables')
     network, frame = fit.network.network, fit.frame
     assert isinstance(network, TensorProduct)
-    return by_quadrature(network, frame.to_frame(lower), frame.to_frame(upper)) + fit.chart.log_volume(frame)
+    in_frame = by_quadrature(network, frame.to_frame(lower), frame.to_frame(upper))
+    return float(in_frame + fit.chart.log_volume(frame))
 
 
 def _residuals(network: Network, data: tuple[AnyArray, Coefficients]) -> AnyArray:
+    """Return the score residual at a batch of points, inside compiled code."""
     z, coefficients = data
     diffusion = coefficients.diffusion[0] if len(coefficients.diffusion) == 1 else coefficients.diffusion
-    return coefficients.residual(
-        *jax.vmap(network.derivatives, (0, 0 if diffusion.ndim == 3 else None))(z, diffusion)
-    )
+    derivatives = jax.vmap(network.derivatives, (0, 0 if diffusion.ndim == 3 else None))
+    return coefficients.residual(*derivatives(z, diffusion))

@@ -1,4 +1,4 @@
-"""The score method's line in the table of solvers: what it serves, and how its solutions are saved."""
+"""The score method's entry in the table of solvers: the problems that it serves, and its saved records."""
 
 from probflux.model.checks import MOST_AXES
 from probflux.numerics.codec import Codec

@@ -1,4 +1,4 @@
-"""A steady state by the score method: survey, fit, normalise."""
+"""A steady state by the score method: simulate, fit a network, normalise it, and check the result."""
 
 from dataclasses import replace
 
@@ -25,27 +25,35 @@ from probflux.solvers.score.recipe import PaperRecipe, box_constant, train_by_ad
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_steady
 
-MARGIN = 0.6  # the share of `tol` at which the shape's estimated error is aimed
+SHAPE_SHARE = 0.6  # of `tol`, at which the shape's error is aimed. The rest is for the constant's
+# The time kept back from training, as a multiple of that spent before it. Estimating the error, normalising
+# and checking take about as long as simulating and setting up did, most of it to compile.
+FINISHING_RESERVE = 1.2
 
 
 def solve(problem: SteadyProblem, context: Context) -> Solution:
+    """Return the steady density, with its error."""
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
     recipe = context.options or PaperRecipe()
 
     def normalised(candidate: Candidate, steps: int, rng: np.random.Generator) -> Solution:
-        fit = NetworkFit(
-            steady_fit.chart, steady_fit.frame, steady_fit.guard(candidate.network), np.zeros(())
-        )
-        shape, noise = steady_fit.normalised(fit, max(tol, candidate.error), rng, budget)
+        """Return the solution that a fitted network stands for."""
+        guarded = steady_fit.guard(candidate.network)
+        fit = NetworkFit(steady_fit.chart, steady_fit.frame, guarded, np.zeros(()))
+        density, noise = steady_fit.normalised(fit, max(tol, candidate.error), rng, budget)
         constant = 2 * noise
         if recipe.constant != "importance":
-            assert isinstance(shape, ScoreDensity)
+            assert isinstance(density, ScoreDensity)
             log_constant = box_constant(steady_fit, fit, recipe, rng)
-            constant += abs(np.expm1(shape.fit.log_constant - log_constant))
-            shape = replace(shape, fit=replace(fit, log_constant=np.asarray(log_constant)))
-        whole, more = with_light_wells(shape, steady_fit.cloud.light)
+            constant += float(abs(np.expm1(density.fit.log_constant - log_constant)))
+            density = replace(density, fit=replace(fit, log_constant=np.asarray(log_constant)))
+        whole, more = with_light_wells(density, steady_fit.cloud.light)
         errors = ErrorBudget(shape=candidate.error, constant=constant, **hidden, **more)
         return Solution(whole, errors, len(candidate.network.parameters), steps)
+
+    def keep(best: Candidate) -> None:
+        # With random numbers of its own, a checkpoint leaves the result as it would have been.
+        context.keep(lambda: normalised(best, 0, np.random.default_rng(0)))
 
     began = budget.elapsed
     chosen = recipe.build(generator.dim + generator.domain.periodic.sum(), rng)
@@ -61,31 +69,29 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     if adam is None and chosen is not None and len(chosen.parameters) > MOST_PARAMETERS:
         adam = Adam()
     warm = None if chosen else _warm_start(context.earlier, steady_fit)
-    start, steady_fit.warm = chosen or warm or steady_fit.fresh(rng), warm is not None
-    # Judging, normalising and checking take about as long as the survey did, most of it to compile.
-    with budget.limited(1, reserve=1.2 * (budget.elapsed - began)):
+    start = chosen or warm or steady_fit.fresh(rng)
+    steady_fit.warm = warm is not None
+    with budget.limited(1, reserve=FINISHING_RESERVE * (budget.elapsed - began)):
         if adam is None:
-            candidate, steps = train(
-                steady_fit, start, MARGIN * tol, rng, budget, steady_fit.warm,
-                # With numbers of its own, a checkpoint leaves the result as it would have been.
-                lambda best: context.keep(lambda: normalised(best, 0, np.random.default_rng(0))),
-            )  # fmt: skip
+            candidate, steps = train(steady_fit, start, SHAPE_SHARE * tol, rng, budget, steady_fit.warm, keep)
         else:
             candidate, steps = train_by_adam(steady_fit, start, adam, rng, budget)
     budget.stage("normalising")
     solution = normalised(candidate, steps, rng)
     if steady_fit.overlooks_a_well(candidate.network):
         solution = solution.with_errors(wells=WORST)
+    cloud = steady_fit.cloud
     return solution.checked(
-        lambda: check_steady(
-            generator, solution.value, solution.error, rng, steady_fit.cloud.ensemble, steady_fit.cloud.memory
-        ),
+        lambda: check_steady(generator, solution.value, solution.error, rng, cloud.ensemble, cloud.memory),
         budget,
     )
 
 
 def _warm_start(earlier: Distribution | None, steady_fit: SteadyScoreFit) -> Network | None:
-    """An earlier network, read in the new frame, where a like density looks much the same."""
+    """Return an earlier solve's network to start from, if its chart is of the same kind.
+
+    It is read in the new frame, where a similar density looks much the same.
+    """
     if not isinstance(earlier, ScoreDensity | MCMCDensity):
         return None
     network, chart = earlier.fit.network.network, earlier.fit.chart
@@ -93,7 +99,6 @@ def _warm_start(earlier: Distribution | None, steady_fit: SteadyScoreFit) -> Net
         return None
     if isinstance(earlier, MCMCDensity):
         return network
-    network = (
-        network.terms[0] if type(network) is SumNetwork else network
-    )  # without its slow modes' correction
+    if type(network) is SumNetwork:  # drop the correction along slow modes
+        network = network.terms[0]
     return network if isinstance(network, AdaptiveNetwork) else None

@@ -1,6 +1,6 @@
-"""An evolution from the score method: a fit over each window of time, normalised when it is asked for."""
+"""The score method's solution over time, which is normalised at each time that is asked for."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import equinox as eqx
 import numpy as np
@@ -22,7 +22,22 @@ from probflux.solvers.score.networks.guard import GuardedNetwork, TrainingRegion
 from probflux.solvers.score.networks.window import FixedTimeNetwork
 
 
+@dataclass(frozen=True)
+class SliceSettings:
+    """How the proposal for one time is found, from the rough density of its whole window."""
+
+    draws: int = 32 * CHUNK  # from the rough density, which are then weighted by the fit
+    peak_gauge: float = 0.7  # the peak is sought within this share of the region, where the network is sound
+    weight_quantile: float = 0.99  # larger weights are clipped, so that many points count even in a poor fit
+    resampled: int = 10 * CHUNK  # points to which the proposal is fitted
+
+
+SLICE = SliceSettings()
+
+
 class ScoreWindow(eqx.Module):
+    """The fitted network of one window of time, with what is needed to normalise it."""
+
     window: Window
     network: Network  # of (z, s)
     region: TrainingRegion  # where, in z, it was trained
@@ -32,6 +47,8 @@ class ScoreWindow(eqx.Module):
 
 
 class ScoreEvolution(TransientSolution):
+    """A density over time, as a fitted network for each of the consecutive windows in `stages`."""
+
     chart: Chart
     stages: tuple[ScoreWindow, ...]
 
@@ -43,21 +60,18 @@ class ScoreEvolution(TransientSolution):
         stage = next(stage for stage in self.stages if t <= stage.window.end)
         sliced = FixedTimeNetwork(stage.network, np.asarray(stage.window.coordinate(t)))
         frame, chart = stage.window.frame_at(t), self.chart
-        z, log_rough = Proposal.plain(stage.clusters).draw(32 * CHUNK, rng)
+        z, log_rough = Proposal.plain(stage.clusters).draw(SLICE.draws, rng)
         y = chart.project(frame.from_frame(z))
-        peak = values(
-            sliced,
-            frame.to_frame(chart.embed(chart.box.fold(y[:CHUNK])))[stage.region.gauge(z[:CHUNK]) < 0.7],
-        ).max()
+        folded = frame.to_frame(chart.embed(chart.box.fold(y[:CHUNK])))
+        peak = values(sliced, folded[stage.region.gauge(z[:CHUNK]) < SLICE.peak_gauge]).max()
         fit = NetworkFit(chart, frame, GuardedNetwork.unbounded(sliced, stage.region, peak), np.zeros(()))
         if len(chart.angles):  # z lies off the circles, so its density says little of y's
             log_rough = Proposal.fit(y, y, rng).logpdf(y)
-        # The cap keeps many points alive even where the fit is poor.
         weights = softmax(fit.logpdf(y) - log_rough)
-        weights = np.minimum(weights, np.quantile(weights, 0.99)) + TINY
-        proposal = Proposal.fit(rng.choice(y, 10 * CHUNK, p=weights / weights.sum()), y, rng)
+        weights = np.minimum(weights, np.quantile(weights, SLICE.weight_quantile)) + TINY
+        proposal = Proposal.fit(rng.choice(y, SLICE.resampled, p=weights / weights.sum()), y, rng)
         log_constant, noise = by_importance(fit.logpdf, proposal.draws(rng), CONSTANT_SHARE * tol)
         log_mass = log_constant - chart.log_volume(frame) - np.interp(t, stage.times, stage.drifts)
-        mass = float(np.exp(min(log_mass, 0))) if chart.domain.faces(ABSORBING) else 1.0
+        mass = float(np.exp(np.minimum(log_mass, 0))) if chart.domain.faces(ABSORBING) else 1.0
         fit = replace(fit, log_constant=np.asarray(log_constant))
         return TimeSlice(ScoreDensity(fit, proposal), mass, {"constant": 2 * noise})

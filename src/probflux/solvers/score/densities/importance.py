@@ -13,7 +13,7 @@ from probflux.solvers.score.error.rare_events import rare_probability
 
 
 class ScoreDensity(ChartDensity):
-    """A fitted network, with a proposal that resembles it."""
+    """A fitted network as a density, with a proposal that resembles it for samples and means."""
 
     fit: NetworkFit
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 from probflux.solvers.meshfree.density import LogDensityFit
 from probflux.solvers.score.networks.base import values
 from probflux.solvers.score.networks.guard import GuardedNetwork
 
 
 class NetworkFit(LogDensityFit):
-    """log p(y) = network(z) − log_constant, times the chart's fading at absorbing walls."""
+    """The log-density log p(y) = network(z) − log_constant, plus the log of the fading at absorbing walls."""
 
     network: GuardedNetwork
     log_constant: Array
@@ -18,12 +18,12 @@ class NetworkFit(LogDensityFit):
         z = self.frame.to_frame(self.chart.embed(y))
         return self.network(z) + self.chart.log_fading(self.chart.unwarp(y)) - self.log_constant
 
-    def logpdf(self, y: Array) -> Array:
+    def logpdf(self, y: Points) -> Array:
         logs = values(self.network, self._standardise(y)) + self.chart.log_fading(self.chart.unwarp(y))
         return np.where(self.chart.box.contains(y), logs - self.log_constant, -np.inf)
 
-    def beyond(self, y: Array) -> Array:
+    def beyond(self, y: Points) -> Mask:
         return self.network.region.gauge(self._standardise(y)) > 1
 
-    def _standardise(self, y: Array) -> Array:
+    def _standardise(self, y: Points) -> Array:
         return self.frame.to_frame(self.chart.embed(self.within_reach(y)))

@@ -1,4 +1,4 @@
-"""The normalising constant of a fit: over the whole space, or over a box in the paper's two ways."""
+"""The normalising constant of a fit, over the whole space or, as in the score-loss paper, over a box."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,8 +11,9 @@ from probflux.numerics.chunks import CHUNK
 from probflux.numerics.compilation import compiled
 from probflux.solvers.score.networks.paper import TensorProduct
 
-MOST_POINTS = 2**23
-PIECES, ORDER = 10, 16  # of the quadrature on each axis
+MOST_POINTS = 2**23  # importance sampling stops here even if it is not precise enough, to bound its time
+PIECES = 10  # into which the quadrature cuts each axis of the box
+NODES = 16  # of the Gauss-Legendre rule on each piece. The cost is only linear in the number of axes
 
 
 def by_importance(
@@ -21,9 +22,10 @@ def by_importance(
     precision: float,
     on_time: Callable[[], bool] = lambda: True,
 ) -> tuple[float, float]:
-    """log ∫exp(logpdf) over the whole space, and its standard error, brought under `precision`.
+    """Return log ∫exp(logpdf) over the whole space by importance sampling, and its standard error.
 
-    `draws` are points with their log-density, in independent blocks of CHUNK.
+    `draws` yields points with their log-density, in independent blocks of CHUNK. They are taken until the
+    error is under `precision`, or the points or the time run out.
     """
     blocks: list[float] = []
     while True:
@@ -38,14 +40,14 @@ def by_importance(
 def by_uniform_points(
     logpdf: Callable[[Array], Array], lower: Array, upper: Array, count: int, rng: np.random.Generator
 ) -> float:
-    """log ∫exp(logpdf) over a box, by plain Monte Carlo (the paper's equation 9)."""
+    """Return log ∫exp(logpdf) over a box, by plain Monte Carlo (the paper's equation 9)."""
     logs = logpdf(rng.uniform(lower, upper, (count, len(lower))))
     return float(logsumexp(logs) - np.log(count) + np.log(upper - lower).sum())
 
 
 def by_quadrature(network: TensorProduct, lower: Array, upper: Array) -> float:
-    """log ∫exp(network) over a box, as products of piecewise Gauss-Legendre sums (the paper's Theorem 2)."""
-    nodes, weights = np.polynomial.legendre.leggauss(ORDER)
+    """Return log ∫exp(network) over a box, as products of Gauss-Legendre sums (the paper's Theorem 2)."""
+    nodes, weights = np.polynomial.legendre.leggauss(NODES)
     fractions = ((np.arange(PIECES)[:, None] + (nodes + 1) / 2) / PIECES).ravel()
     factors = np.asarray(_log_factors(network, lower + fractions[:, None] * (upper - lower)))
     means = logsumexp(factors + np.log(np.tile(weights, PIECES) / (2 * PIECES))[:, None, None], 0)

@@ -1,6 +1,6 @@
-"""The smooth part of a fit's error, by solving the error's own equation in a small space of functions.
+"""The smooth part of a fit's error, by a Galerkin solve of the error's own equation.
 
-Write the true density as p̂(1 + g). Then, for every test function φ, and with means under p̂,
+Write the true density as p̂(1 + g), where p̂ is the fit. For every test function φ, and with means under p̂,
 
     E[∇φ·D∇g] − E[g v·∇φ] = E[v·∇φ] = −E[φ r],
 
@@ -13,22 +13,49 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import TINY, AnyArray, Array, dot
+from probflux.numerics.arrays import TINY, AnyArray, Array, Points, dot
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
+from probflux.numerics.error_budget import WORST
 from probflux.numerics.mixture import GaussianMixture
 from probflux.solvers.meshfree.layers import Layer
 from probflux.solvers.score.networks.perceptron import Perceptron
 
-STEPS = 320
-FLATNESS = 300.0  # how much more a slope costs inside a well than on a barrier, when wells are picked out
+
+@dataclass(frozen=True)
+class BasisSettings:
+    """The test functions, which are smooth steps. A sharpness is half the rise of tanh's argument."""
+
+    size: int = 320  # more would resolve finer modes, at a cost that grows as the square
+    cluster_sharpness: float = 12  # between clusters it is log-uniform from 1 to this, for narrow barriers
+    point_sharpness: float = 0.7  # between points it is log-uniform from this ...
+    point_sharpness_range: float = 5  # ... to this many times as much, for modes within a well
+    middles: tuple[float, float] = (0.4, 0.6)  # where a step lies between its ends, so that repeats differ
+    least_variance: float = 1e-9  # beside the largest. A combination of steps that varies less is dropped
+
+
+@dataclass(frozen=True)
+class ModeSettings:
+    """Which modes count as wells, and which are corrected."""
+
+    flatness: float = 300.0  # how much more a slope costs inside a well than on a barrier, to pick out wells
+    well_slowness: float = 100  # a well's mode is this many times slower than a slow one
+    least_noise: float = 1e-6  # D counts as singular if its eigenvalues span more than this ratio
+    points: int = 4 * CHUNK  # enough for the mean of |g|, once g is known
+    significance: float = 4  # a mode is corrected only if it stands this many standard errors above zero
+    factors: tuple[float, float] = (0.05, 20)  # the limits on 1 + g in one correction, whose log must exist
+    disagreement: float = 7  # the standard errors beyond which the two estimates of the source truly differ
+
+
+BASIS = BasisSettings()
+MODES = ModeSettings()
 
 
 @dataclass(frozen=True)
 class FitSample:
-    """A fit, seen at points that come in independent blocks of CHUNK."""
+    """A fit's velocity and residual at weighted points, which come in independent blocks of CHUNK."""
 
-    z: Array
+    z: Points
     weights: Array  # importance weights for p̂, of mean 1
     velocity: Array
     residual: Array
@@ -37,46 +64,57 @@ class FitSample:
 
 @dataclass(frozen=True)
 class SlowModes:
+    """The size of the error g, and a term that takes its slow part off the network."""
+
     error: float  # E|g|, and no less than its own sampling noise
     correction: Perceptron  # log(1 + g), along the slow modes where g stands above that noise
     corrected: float  # the L1 size of the correction
     crossing: Array | None = None  # each point's part in the passage between wells, if that is rare
 
 
-def smooth_steps(z: Array, clusters: GaussianMixture, rng: np.random.Generator) -> Layer:
-    """The layer of test functions tanh(w·z + b): steps between clusters, and between points.
+def smooth_steps(z: Points, clusters: GaussianMixture, rng: np.random.Generator) -> Layer:
+    """Return the layer of test functions tanh(w·z + b): steps between clusters, and between points `z`.
 
     A sharp step between two wells is flat inside both, as the slow mode itself is.
     """
+    half = BASIS.size // 2
     i, j = np.triu_indices(len(clusters.weights), 1)
-    pairs = np.resize(rng.permutation(len(i)), STEPS // 2)
+    pairs = np.resize(rng.permutation(len(i)), half)
     i, j = i[pairs], j[pairs]
-    starts = np.concatenate([clusters.means[i], rng.choice(z, STEPS // 2)])
-    ends = np.concatenate([clusters.means[j], rng.choice(z, STEPS // 2)])
+    starts = np.concatenate([clusters.means[i], rng.choice(z, half)])
+    ends = np.concatenate([clusters.means[j], rng.choice(z, half)])
     directions = ends - starts
     pooled = clusters.covariances[i] + clusters.covariances[j]
-    directions[: len(i)] = np.linalg.solve(pooled, directions[: len(i), :, None])[..., 0]  # Fisher's
-    sharpness = np.concatenate([12 ** rng.random(STEPS // 2), 0.7 * 5 ** rng.random(STEPS // 2)])
+    directions[: len(i)] = np.linalg.solve(pooled, directions[: len(i), :, None])[
+        ..., 0
+    ]  # Fisher's discriminant
+    between_clusters = BASIS.cluster_sharpness ** rng.random(half)
+    between_points = BASIS.point_sharpness * BASIS.point_sharpness_range ** rng.random(half)
+    sharpness = np.concatenate([between_clusters, between_points])
     weights = directions * (2 * sharpness / (dot(directions, ends - starts) + 1e-6))[:, None]
-    return weights, -dot(weights, starts + (ends - starts) * rng.uniform(0.4, 0.6, (STEPS, 1)))
+    return weights, -dot(weights, starts + (ends - starts) * rng.uniform(*BASIS.middles, (BASIS.size, 1)))
 
 
-def slow_modes(evidence: FitSample, steps: Layer, slow_rate: float) -> SlowModes:
-    """Solve for g. Modes that decay more slowly than `slow_rate` may be corrected."""
-    blocks = len(evidence.z) // CHUNK
-    totals: Array = 0.0
+def slow_modes(sample: FitSample, steps: Layer, slow_rate: float) -> SlowModes:
+    """Solve for g in the span of `steps`. Modes that decay more slowly than `slow_rate` may be corrected.
+
+    Each block of points gives its own right-hand side, and the scatter of their solutions is the noise.
+    """
+    blocks = len(sample.z) // CHUNK
+    totals = np.zeros(())
     sources: list[Array] = []
-    for block in zip(*(np.split(part, blocks) for part in vars(evidence).values()), strict=True):
+    for block in zip(*(np.split(part, blocks) for part in vars(sample).values()), strict=True):
         matrices, vectors = _moments(steps, *block)
-        totals, sources = totals + matrices / blocks, [*sources, vectors]
+        totals = totals + matrices / blocks
+        sources.append(vectors)
     mass, stiffness, roughness, carried, streaming = totals
     means, fluxes, tested, residuals = np.stack(sources, 1)
     mean = means.mean(0)
 
     if not (np.isfinite(totals).all() and np.trace(mass) - mean @ mean > 1e-9):  # NaN, or all on one point
-        return SlowModes(2.0, Perceptron((steps,), np.zeros(STEPS), "tanh", True), 0.0)
+        return SlowModes(WORST, Perceptron((steps,), np.zeros(BASIS.size), "tanh", True), 0.0)
     sizes, basis = np.linalg.eigh(mass - np.outer(mean, mean))
-    kept = sizes > 1e-9 * sizes[-1]
+    kept = sizes > BASIS.least_variance * sizes[-1]
     basis = basis[:, kept] / np.sqrt(sizes[kept])
     carried = basis.T @ (carried - np.outer(fluxes.mean(0), mean)) @ basis
     stiffness, streaming = basis.T @ stiffness @ basis, basis.T @ streaming @ basis
@@ -84,59 +122,64 @@ def slow_modes(evidence: FitSample, steps: Layer, slow_rate: float) -> SlowModes
     # would leave false slow modes.
     fast = np.trace(stiffness) / len(stiffness) + np.sqrt(np.trace(streaming) / len(streaming))
     stiffness += (streaming - carried @ carried.T) / fast
-    order, turn = np.linalg.eigh(stiffness + FLATNESS * basis.T @ roughness @ basis)
-    basis, stiffness = basis @ turn, turn.T @ stiffness @ turn
+    penalised_rates, rotation = np.linalg.eigh(stiffness + MODES.flatness * basis.T @ roughness @ basis)
+    basis, stiffness = basis @ rotation, rotation.T @ stiffness @ rotation
     rates = np.diag(stiffness)
-    system = stiffness - turn.T @ carried @ turn + 1e-15 * rates.max() * np.eye(len(rates))
+    system = stiffness - rotation.T @ carried @ rotation + 1e-15 * rates.max() * np.eye(len(rates))
     # A well's weight rests on the few points on its barrier, which the caller may add to.
     # Without noise in every direction, it is the current that carries paths over.
-    noises = np.linalg.eigvalsh(evidence.probes.T @ evidence.probes)
-    wells = (order < slow_rate) & (rates < slow_rate / 100) & (noises[0] > 1e-6 * noises[-1])
-    source = _quieter(fluxes @ basis, -(tested - residuals * mean) @ basis)
+    noises = np.linalg.eigvalsh(sample.probes.T @ sample.probes)
+    noisy = noises[0] > MODES.least_noise * noises[-1]
+    wells = (penalised_rates < slow_rate) & (rates < slow_rate / MODES.well_slowness) & noisy
+    source = _blended_source(fluxes @ basis, -(tested - residuals * mean) @ basis)
     solutions = np.linalg.solve(system, source.T).T
     g, noise = solutions.mean(0), solutions.std(0) / np.sqrt(blocks - 1)
 
-    weights = evidence.weights[: 4 * CHUNK] / evidence.weights[: 4 * CHUNK].sum()
-    modes = (np.tanh(evidence.z[: len(weights)] @ steps[0].T + steps[1]) - mean) @ basis
+    weights = sample.weights[: MODES.points] / sample.weights[: MODES.points].sum()
+    modes = (np.tanh(sample.z[: len(weights)] @ steps[0].T + steps[1]) - mean) @ basis
     error = weights @ np.abs(modes @ g)
     floor = weights @ np.abs((solutions - g) @ modes.T).mean(0) / np.sqrt(blocks - 1)
-    clear = (np.abs(g) > 4 * noise) & (rates < slow_rate)
+    clear = (np.abs(g) > MODES.significance * noise) & (rates < slow_rate)
     slow = modes[:, clear] @ g[clear]
-    shift = np.log(np.clip(1 + slow, 0.05, 20))
+    shift = np.log(np.clip(1 + slow, *MODES.factors))
     heights = basis[:, clear] @ ((shift - weights @ shift) * weights @ modes[:, clear])
     corrected = weights @ np.abs(slow)
-    crossing = _crossing(evidence, steps, basis[:, wells] / np.sqrt(rates[wells])) if wells.any() else None
+    crossing = _crossing(sample, steps, basis[:, wells] / np.sqrt(rates[wells])) if wells.any() else None
     correction = Perceptron((steps,), heights, "tanh", True)
     return SlowModes(float(max(error, floor)), correction, float(corrected), crossing)
 
 
-def _crossing(evidence: FitSample, steps: Layer, modes: Array) -> Array:
-    """Each point's part in the modes' Dirichlet form."""
+def _crossing(sample: FitSample, steps: Layer, modes: Array) -> Array:
+    """Return each point's part in the Dirichlet form E[∇φ·D∇φ] of the `modes`, which lies on the barriers."""
 
-    def part(z: Array, probes: Array) -> Array:
+    def part(z: Points, probes: Array) -> Array:
         return (((1 - np.tanh(z @ steps[0].T + steps[1]) ** 2) * (probes @ steps[0].T) @ modes) ** 2).sum(1)
 
-    return evidence.weights * in_chunks(part, evidence.z, evidence.probes)
+    return sample.weights * in_chunks(part, sample.z, sample.probes)
 
 
-def _quieter(by_flux: Array, by_residual: Array) -> Array:
-    """Blend each block's two estimates of the source by their precision.
+def _blended_source(by_flux: Array, by_residual: Array) -> Array:
+    """Blend each block's two estimates of the source, E[v·∇φ] and −E[φ r], by their precision.
 
-    They agree unless mass leaks away, or the residual misses a feature; then the flux is right.
+    They agree unless mass leaks away or the residual misses a feature, and then the flux is right.
     """
     flux_noise, residual_noise = by_flux.var(0), by_residual.var(0)
     share = residual_noise / (flux_noise + residual_noise + TINY)
     gap = by_flux - by_residual
-    share[np.abs(gap.mean(0)) > 7 * gap.std(0) / np.sqrt(len(gap))] = 1
+    share[np.abs(gap.mean(0)) > MODES.disagreement * gap.std(0) / np.sqrt(len(gap))] = 1
     return by_residual + share * gap
 
 
 def _moments(
-    steps: Layer, z: Array, weights: Array, velocity: Array, residual: Array, probes: Array
+    steps: Layer, z: Points, weights: Array, velocity: Array, residual: Array, probes: Array
 ) -> tuple[Array, Array]:
-    """A block's E[φφ], E[∇φ·D∇φ], the same inside wells, E[φ v·∇φ] and E[(v·∇φ)²]; and the sources."""
+    """Return one block's Galerkin matrices and vectors.
+
+    The matrices are E[φφ], E[∇φ·D∇φ], the same inside wells, E[φ v·∇φ] and E[(v·∇φ)²]. The vectors are E[φ],
+    E[v·∇φ], E[φ r] and E[r].
+    """
     value, spread, inner, carried, sources = map(
-        np.asarray, _tests(steps, z, weights, velocity, residual, probes)
+        np.asarray, _weighted_tests(steps, z, weights, velocity, residual, probes)
     )
     # NumPy's symmetric product takes half the time of XLA's general one.
     matrices = [value.T @ value, spread.T @ spread, inner.T @ inner, carried.T @ value, carried.T @ carried]
@@ -144,13 +187,19 @@ def _moments(
 
 
 @compiled
-def _tests(
+def _weighted_tests(
     steps: Layer, z: AnyArray, weights: AnyArray, velocity: AnyArray, residual: AnyArray, probes: AnyArray
 ) -> tuple[AnyArray, ...]:
+    """Return the weighted test functions and slopes whose products `_moments` takes, and its vectors."""
     value = jnp.tanh(z @ steps[0].T + steps[1])
     root = jnp.sqrt(weights / len(z))
     slope = root[:, None] * (1 - value**2)
     spread, carried = slope * (probes @ steps[0].T), slope * (velocity @ steps[0].T)
     value = root[:, None] * value
-    vectors = [root @ value, root @ carried, (root * residual) @ value, jnp.full(STEPS, root**2 @ residual)]
+    vectors = [
+        root @ value,
+        root @ carried,
+        (root * residual) @ value,
+        jnp.full(BASIS.size, root**2 @ residual),
+    ]
     return value, spread, spread * jnp.sqrt(jnp.minimum(weights, 1))[:, None], carried, jnp.stack(vectors)

@@ -1,11 +1,11 @@
-"""A steady state in few dimensions: a dense network, and importance sampling from a fitted proposal."""
+"""The steady fit in up to 30 variables, where one proposal can cover the whole density."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Numbers, Points
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.mixture import GaussianMixture
@@ -19,15 +19,41 @@ from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.adaptive import AdaptiveNetwork, polynomials
 from probflux.solvers.score.networks.base import Network, SumNetwork
 
-POINTS = 32 * CHUNK  # at which slow modes are sought
-ROUGH = 0.02  # an aim for which half as many will do
+
+@dataclass(frozen=True)
+class DenseSettings:
+    """The sizes of a dense fit's samples, and when it corrects the network along slow modes."""
+
+    validation_points: int = 32 * CHUNK  # at which slow modes are sought. Their noise counts as error
+    rough_aim: float = 0.02  # for a larger aim than this, ...
+    rough_points: int = 16 * CHUNK  # ... fewer will do
+    warm_points: int = 8 * CHUNK  # are tried first after a warm start, which is likely to pass
+    focused_points: int = 96 * CHUNK  # if paths seldom cross between wells, whose weights rest on few points
+    barrier_share: float = 0.6  # of those, on the barriers
+    barrier_sample: int = 4 * CHUNK  # points to which the barriers' proposal is fitted
+    barrier_training: int = 8 * CHUNK  # training points that are added on the barriers
+    most_focused_error: float = 3  # with a larger slow error, the fit is too wrong to show the barriers
+    corrections: int = 4  # at most. Each is right to first order only, and costs an estimate of the error
+    correctable_share: float = 0.5  # of the slow error, which a correction must remove to be worth trying
+    constant_divisor: float = 8  # the constant's standard error is brought under `tol` over this
+    cluster_points: int = 4 * CHUNK  # to which the rough mixture is fitted
+    cluster_budget: int = 48  # its components × variables, since each component costs more in more variables
+    fewest_clusters: int = 12  # so that separate wells still get components of their own
+    gap_points: int = 8 * CHUNK  # training points from the proposal, which reach where no path went
+
+
+DENSE = DenseSettings()
 
 
 class DenseScoreFit(SteadyScoreFit):
-    _drawn = _focused = False
+    """A steady fit of the default network, which is validated and normalised by importance sampling."""
+
+    _drawn = False  # whether the estimator has its full set of points
+    _focused = False  # whether they have been moved to the barriers
 
     @cached_property
     def proposal(self) -> Proposal:
+        """A law of y that covers the simulated points. It serves the error, the constant and the result."""
         return Proposal.fit(*self.visits, self._rng)
 
     def fresh(self, rng: np.random.Generator) -> Network:
@@ -35,23 +61,30 @@ class DenseScoreFit(SteadyScoreFit):
         return AdaptiveNetwork.standard_normal(z, self.axes, rng, *polynomials(z, self.axes))
 
     def estimate_error(self, network: Network, aim: float) -> Candidate:
-        """If slow modes alone keep a network from `aim`, take their error off and judge it again."""
+        """Return the network with its error, corrected along slow modes if they alone keep it from `aim`."""
         estimator = self._estimator
         if self.warm and not self._drawn:
             # Fewer points only raise the estimate's noise, which counts as error. Rare crossings need all.
-            estimator.judge_at(*self.proposal.draw(POINTS // 4, self._rng))
-            if (
-                error := estimator.estimate_error(self.guard(network))
-            ).total <= aim and error.crossing is None:
+            estimator.validate_at(*self.proposal.draw(DENSE.warm_points, self._rng))
+            error = estimator.estimate_error(self.guard(network))
+            if error.total <= aim and error.crossing is None:
                 return Candidate(network, error.total)
         if not self._drawn:
-            estimator.judge_at(*self.proposal.draw(POINTS // (2 if aim > ROUGH else 1), self._rng))
-        self._drawn, best, error, heights = True, network, estimator.estimate_error(self.guard(network)), 0.0
-        if error.crossing is not None and error.slow <= 3 and not self._focused:
+            count = DENSE.rough_points if aim > DENSE.rough_aim else DENSE.validation_points
+            estimator.validate_at(*self.proposal.draw(count, self._rng))
+            self._drawn = True
+        error = estimator.estimate_error(self.guard(network))
+        if error.crossing is not None and error.slow <= DENSE.most_focused_error and not self._focused:
             self._focus(error.crossing)
             error = estimator.estimate_error(self.guard(network))
-        for _ in range(4):
-            if error.total <= aim or error.fast > aim or error.corrected < error.slow / 2:
+        best = network
+        heights: Numbers = 0.0
+        for _ in range(DENSE.corrections):
+            if (
+                error.total <= aim
+                or error.fast > aim
+                or error.corrected < DENSE.correctable_share * error.slow
+            ):
                 break
             heights = heights + error.correction.heights
             corrected = SumNetwork((network, replace(error.correction, heights=heights)))
@@ -64,25 +97,28 @@ class DenseScoreFit(SteadyScoreFit):
     def normalised(
         self, fit: NetworkFit, tol: float, rng: np.random.Generator, budget: Budget
     ) -> tuple[ScoreDensity, float]:
-        log_constant, noise = by_importance(fit.logpdf, self.proposal.draws(rng), tol / 8, budget.on_time)
+        precision = tol / DENSE.constant_divisor
+        log_constant, noise = by_importance(fit.logpdf, self.proposal.draws(rng), precision, budget.on_time)
         return ScoreDensity(replace(fit, log_constant=np.asarray(log_constant)), self.proposal), noise
 
     def _focus(self, crossing: Array) -> None:
-        """Once, move most of the judging to where paths cross between wells, and train there too."""
-        rng, self._focused = self._rng, True
-        barriers = self.proposal.refitted(self._estimator.barrier_points(crossing, 4 * CHUNK), rng)
-        self._estimator.judge_at(*self.proposal.blended(barriers, 0.6).draw(3 * POINTS, rng))
-        z = self.frame.to_frame(self.chart.embed(self.chart.box.fold(barriers.draw(8 * CHUNK, rng)[0])))
-        self.training = Collocation.join(
-            [self.training, Collocation.at(self.operator, z, self.region.gauge(z) <= 1)]
-        )
+        """Move most of the validation points to where paths cross between wells, and train there too."""
+        rng = self._rng
+        self._focused = True
+        barriers = self.proposal.refitted(self._estimator.barrier_points(crossing, DENSE.barrier_sample), rng)
+        blend = self.proposal.blended(barriers, DENSE.barrier_share)
+        self._estimator.validate_at(*blend.draw(DENSE.focused_points, rng))
+        y = self.chart.box.fold(barriers.draw(DENSE.barrier_training, rng)[0])
+        z = self.frame.to_frame(self.chart.embed(y))
+        added = Collocation.at(self.operator, z, self.region.gauge(z) <= 1)
+        self.training = Collocation.join([self.training, added])
 
-    def _clusters(self, z: Array, rng: np.random.Generator) -> GaussianMixture:
-        count = max(12, 48 // max(2, len(self.chart.warps)))
-        return GaussianMixture.fit(self.thickened(rng.choice(z, 4 * CHUNK), rng), count, rng)
+    def _clusters(self, z: Points, rng: np.random.Generator) -> GaussianMixture:
+        count = max(DENSE.fewest_clusters, DENSE.cluster_budget // max(2, len(self.chart.warps)))
+        return GaussianMixture.fit(self.thickened(rng.choice(z, DENSE.cluster_points), rng), count, rng)
 
     def _gaps(self) -> Array:
         chart, frame = self.chart, self.frame
-        z = frame.to_frame(chart.embed(self.proposal.draw(8 * CHUNK, self._rng)[0]))
+        z = frame.to_frame(chart.embed(self.proposal.draw(DENSE.gap_points, self._rng)[0]))
         z /= np.maximum(self.region.gauge(z), 1)[:, None]
         return frame.to_frame(chart.embed(chart.box.fold(chart.project(frame.from_frame(z)))))

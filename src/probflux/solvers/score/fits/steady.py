@@ -1,13 +1,14 @@
-"""A steady state, posed as a problem for `train` from what simulation shows."""
+"""A steady state, posed as a problem for `train` at the places that simulated paths visit."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from probflux.distributions.distribution import Distribution
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array, dot
+from probflux.numerics.arrays import Points, dot
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.frame import Frame
@@ -21,75 +22,104 @@ from probflux.solvers.score.charting import chart_for
 from probflux.solvers.score.collocation import Collocation
 from probflux.solvers.score.densities.network_fit import NetworkFit
 from probflux.solvers.score.error.estimator import ErrorEstimator
-from probflux.solvers.score.fits.base import ScoreFit
+from probflux.solvers.score.fits.base import FIT, ScoreFit
 from probflux.solvers.score.fits.losses import JointLoss, ProjectionLoss
 from probflux.solvers.score.networks.base import Network, derivatives, values
 from probflux.solvers.score.networks.guard import GuardedNetwork, TrainingRegion
-from probflux.solvers.score.walls import deeper, flux_rows
+from probflux.solvers.score.walls import flux_rows, tail_points
 
-LIGHT = 5.0  # e-folds under the density's usual values, from which on the error estimate hardly sees a place
-VOUCHED = 0.1  # the residual, beside the equation's terms, up to which a light well's weight is about right
+
+@dataclass(frozen=True)
+class SteadySettings:
+    """The training points of a steady fit, and its tests for detailed balance and for overlooked wells."""
+
+    hot_reach: float = 4  # on a straight axis, hot points beyond this many typical ranges are dropped
+    tail_points: int = 6 * CHUNK  # training points far down warped tails
+    start_batch: int = 2 * CHUNK  # points in each step towards the first guess
+    balance_points: int = 512  # at which detailed balance is tested
+    balance_step: float = 1e-5  # in z, for that test's central differences
+    balance_tolerance: float = 1e-4  # the relative curl that is put down to those differences
+    most_condition: float = 1e14  # of D. Beyond this, D⁻¹b is lost in rounding
+    on_wall: float = 1e-6  # in standard deviations: an attractor this near a bound lies on it, and is no well
+    thinning: int = 8  # one typical point in this many is enough to find the density's usual values
+    unseen_depth: float = 5.0  # in log p, under the bulk. The error estimate hardly sees a deeper place
+    line_points: int = 256  # at which the equation is tested on the way to such a well
+    sound_residual: float = 0.1  # beside the equation's terms. Under it, that well's weight is about right
+
+
+STEADY = SteadySettings()
 
 
 class SteadyScoreFit(ScoreFit):
-    """What is the same in few dimensions and in many."""
+    """The fit of a steady state: its simulation, chart, frame, training points and error estimator.
+
+    The training points are, in order, the typical ones from the model itself, hot ones simulated with more
+    noise, points down warped tails, points where no path went, and the walls' flux rows. With `whiten`, the
+    frame decorrelates the variables; otherwise it only scales them. Subclasses supply the network and the way
+    to integrate it.
+    """
 
     warm = False  # whether the fit starts from an earlier one, and so is likely to pass at once
 
     def __init__(self, generator: Generator, whiten: bool, rng: np.random.Generator, budget: Budget) -> None:
         budget.stage("simulating")
-        self._generator = generator
+        self._generator, self._rng = generator, rng
         self.cloud = cloud = sample_steady_state(generator, rng, budget.on_time)
         budget.stage("evaluating the model")
         self.chart = chart = chart_for(generator, cloud.points, hot=cloud.hot)
         y, hot = chart.warp(cloud.points), chart.warp(cloud.hot)
         # More noise can destroy the steady state; paths that ran off would only waste the fit.
-        reach = np.where(np.array(chart.warps) == STRAIGHT, 4, 1)
+        reach = np.where(np.array(chart.warps) == STRAIGHT, STEADY.hot_reach, 1)
         hot = hot[(np.abs(hot - y.mean(0)) < reach * np.ptp(y, axis=0)).all(1)]
         frame = chart.frame(y)
         self.frame = frame = frame if whiten else Frame.aligned(frame.centre, frame.scale)
         self.operator = operator = SteadyOperator(generator, chart, frame)
-        z, self.axes, self.typical = frame.to_frame(chart.embed(np.concatenate([y, hot]))), frame.axes, len(y)
-        deep = deeper(operator, z[: len(y)], 6 * CHUNK, rng)
-        z, hot = np.concatenate([z, deep]), np.concatenate([hot, chart.project(frame.from_frame(deep))])
-        self.visits = y, hot  # the typical points and the far ones, in the chart
-        self.visited, self.region = len(z), TrainingRegion.around(z, frame.axes)
+        self.axes = frame.axes
+        self.typical = len(y)
+        simulated = frame.to_frame(chart.embed(np.concatenate([y, hot])))
+        deep = tail_points(operator, simulated[: len(y)], STEADY.tail_points, rng)
+        z = np.concatenate([simulated, deep])
+        far = np.concatenate([hot, chart.project(frame.from_frame(deep))])
+        self.visits = y, far  # in the chart
+        self.visited = len(z)
+        self.region = TrainingRegion.around(z, frame.axes)
         self.clusters = self._clusters(z[: len(y)], rng)
-        self._estimator, self._rng = (
-            ErrorEstimator(operator, self.region, self.clusters, cloud.branches, rng),
-            rng,
-        )
+        self._estimator = ErrorEstimator(operator, self.region, self.clusters, cloud.branches, rng)
         interior = Collocation.at(operator, np.concatenate([z, self._gaps()]))
-        self.training = Collocation.join([interior, *flux_rows(operator, z[: len(z) - len(deep)], rng)])
+        self.training = Collocation.join([interior, *flux_rows(operator, simulated, rng)])
         self._interior = len(interior.z)
-        self._balanced = _in_detailed_balance(operator, rng.choice(z, 512), rng)
+        self._balanced = _in_detailed_balance(operator, rng.choice(z, STEADY.balance_points), rng)
 
     @abstractmethod
     def fresh(self, rng: np.random.Generator) -> Network:
-        """The default network, before any fit."""
+        """Return the default network, before any fit."""
 
     @abstractmethod
     def normalised(
         self, fit: NetworkFit, tol: float, rng: np.random.Generator, budget: Budget
     ) -> tuple[Distribution, float]:
-        """The density, and the standard error of its constant."""
+        """Return the normalised density, and the relative standard error of its constant."""
 
     @abstractmethod
-    def _clusters(self, z: Array, rng: np.random.Generator) -> GaussianMixture: ...
+    def _clusters(self, z: Points, rng: np.random.Generator) -> GaussianMixture:
+        """Return a rough density of the typical points `z`."""
 
     @abstractmethod
-    def _gaps(self) -> Array:
-        """Training points where no path went. Paths can't stop a network from putting mass there."""
+    def _gaps(self) -> Points:
+        """Return training points where no path went, since nothing else keeps false mass from there."""
 
     def starts(self, rng: np.random.Generator) -> Iterator[ProjectionLoss]:
         while True:
             # Far down a heavy tail, the residual has a second solution that rises. The start must not.
             reach = self.visited if self.chart.bent else (self.typical + self.visited) // 2
-            points = self.training.take(rng.integers(reach, size=2 * CHUNK))
+            points = self.training.take(rng.integers(reach, size=STEADY.start_batch))
             yield ProjectionLoss.at(points.z, points.coefficients, self.clusters, rng)
 
     def batches(self, network: Network, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """Without a current the flux can be fitted too. It fixes what the residual hardly sees."""
+        """Yield batches of the score loss, and of the zero-flux loss too if the model is in detailed balance.
+
+        The flux fixes the weights of wells, which the residual hardly sees.
+        """
         if not self._balanced:
             yield from super().batches(network, size, rng)
         importance = self.importance(network)
@@ -108,36 +138,46 @@ class SteadyScoreFit(ScoreFit):
         The error estimate weighs each place by the fit's own density, so it is blind there. Such a well is
         harmless if the equation holds all the way to it, or if paths soon leave it.
         """
-        chart, wells = self.chart, self.cloud.wells[self.chart.domain.contains(self.cloud.wells)]
-        wells = wells[
-            (np.abs(wells[..., None] - chart.domain.bounds).min(2) > 1e-6 * self.cloud.points.std(0)).all(1)
-        ]
-        typical, z = self.training.z[: self.typical : 8], self.frame.to_frame(chart.features(wells))
+        chart, cloud = self.chart, self.cloud
+        wells = cloud.wells[chart.domain.contains(cloud.wells)]
+        clearances = np.abs(wells[..., None] - chart.domain.bounds).min(2)
+        wells = wells[(clearances > STEADY.on_wall * cloud.points.std(0)).all(1)]
+        z = self.frame.to_frame(chart.features(wells))
+        typical = self.training.z[: self.typical : STEADY.thinning]
         usual = values(network, typical)
-        light = values(self.guard(network), z) < np.quantile(usual, 0.1) - LIGHT
+        light = values(self.guard(network), z) < np.quantile(usual, FIT.bulk_quantile) - STEADY.unseen_depth
         for well, place in zip(wells[light], z[light], strict=True):
-            line = Collocation.at(self.operator, np.linspace(typical[usual.argmax()], place, 256))
-            (score, laplacian), own = (
-                derivatives(network, line.z, line.coefficients.diffusion),
-                line.coefficients,
+            line = Collocation.at(
+                self.operator, np.linspace(typical[usual.argmax()], place, STEADY.line_points)
             )
+            own = line.coefficients
+            score, laplacian = derivatives(network, line.z, own.diffusion)
             terms = np.abs([dot(score, own.transport), own.transport_divergence, laplacian]).sum(0)
-            holds = (np.abs(own.residual(score, laplacian)) < VOUCHED * terms).all()
-            if not (holds or is_shallow(self._generator, well, Frame.whiten(self.cloud.points), self._rng)):
+            holds = (np.abs(own.residual(score, laplacian)) < STEADY.sound_residual * terms).all()
+            if not (holds or is_shallow(self._generator, well, Frame.whiten(cloud.points), self._rng)):
                 return True
         return False
 
     def guard(self, network: Network) -> GuardedNetwork:
+        """Return the network, made safe to evaluate away from the training points."""
         return GuardedNetwork.by_points(network, self.region, self.training.z[: self.visited])
 
 
-def _in_detailed_balance(operator: SteadyOperator, z: Array, rng: np.random.Generator) -> bool:
-    """Whether D⁻¹b is a gradient. Round a periodic axis there may be a current even so."""
-    if len(operator.chart.angles) or not (np.linalg.cond(operator.at(z).diffusion) < 1e14).all():
+def _in_detailed_balance(operator: SteadyOperator, z: Points, rng: np.random.Generator) -> bool:
+    """Say whether D⁻¹b is a gradient, by testing the symmetry of its Jacobian at the points `z`.
+
+    With a periodic variable the answer is no, since a current may go round it even so.
+    """
+    if (
+        len(operator.chart.angles)
+        or not (np.linalg.cond(operator.at(z).diffusion) < STEADY.most_condition).all()
+    ):
         return False
-    a, b = 1e-5 * rng.standard_normal((2, *z.shape))
+    a, b = STEADY.balance_step * rng.standard_normal((2, *z.shape))
     one, other = (
         dot(along, operator.at(z + across).balancing_score() - operator.at(z - across).balancing_score())
         for along, across in ((a, b), (b, a))
     )
-    return bool((np.abs(one - other) <= 1e-4 * (np.abs(one) + np.median(np.abs(one)))).all())
+    return bool(
+        (np.abs(one - other) <= STEADY.balance_tolerance * (np.abs(one) + np.median(np.abs(one)))).all()
+    )
