@@ -1,1 +1,1 @@
-"""Simulated paths: one driver that steps them, and the ways in which solvers put it to use."""
+"""Simulation of paths. `driver.py` takes the steps; the other files choose their length and what to keep."""

@@ -1,6 +1,11 @@
-"""Bringing paths to their steady state, with no hint of its scale or place."""
+"""Burn-in: running paths until they reach the steady state, with no hint of its scale or place.
+
+Paths first settle from the origin. Some are then scattered, far out and into the drift's attractors, and all
+settle again. That finds wells and escapes which the first paths would never have reached.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,18 +15,50 @@ from probflux.model.boundaries import require_no_bounce, require_no_extinction
 from probflux.model.checks import is_finite, require_finite
 from probflux.model.generator import Generator
 from probflux.model.recurrence import refuse_unheld
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.frame import Frame, bulk
 from probflux.simulation.degeneracy import FIRST_SCALE, flat_axis, refuse_escape, refuse_repeating
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 
-MOST_STEPS = 60_000
-PATIENCE = 3000  # steps that are taken before any verdict
-SCOUTED = 16.0  # how many standard deviations away paths are thrown
+
+@dataclass(frozen=True)
+class SettlingSettings:
+    """How long paths run, and when their cloud counts as unchanged."""
+
+    most_steps: int = 60_000  # bounds the cost of a model that never settles
+    patience: int = 3000  # steps before a cloud that is flat or still moving counts against the model
+    retry_refinement: int = 4  # how much finer the steps are that must confirm a `NoSteadyState`
+    least_strides: int = 8  # between two tests of the cloud, since each costs time
+    test_divisor: int = 6  # later, the strides so far over this lie between two tests
+    time_ratio: float = 4  # the cloud is compared with one this many times younger, to show slow change
+    runaway_growth: float = 2  # a few paths are running away if the farthest has gone this much further
+    runaway_sds: float = 10  # and lies beyond this many standard deviations, where no bulk does
+    stretch: float = 0.35  # the change allowed in the logarithm of a variance
+    stretch_noise: float = 2.5  # plus this multiple of the sampling noise
+    shift: float = 0.25  # the change allowed in the mean, in standard deviations
+    shift_noise: float = 1.5  # plus this multiple of the sampling noise
+
+
+@dataclass(frozen=True)
+class ScatterSettings:
+    """How paths are scattered, and which of them are brought back."""
+
+    share: float = 0.25  # of the paths. The rest keep the cloud's spread, which sets the step
+    most_sds: float = 16.0  # how far they go: further finds more, but they take longer to return
+    into_wells: int = 3  # one in this many goes to a place that the search for attractors found
+    step_factor: float = 0.02  # on their first step, since the model may be far stiffer there
+    lag: float = 0.8  # a path has fallen behind if its clock is under this share of the median
+    watched_strides: int = 16  # over which its motion is classed as swinging, creeping or at rest
+    swing_divisor: float = 3  # it swings if its range passes its distance from the centre over this
+    creep: float = 0.7  # it creeps if its net move in a variable is this share of its total travel
+
+
+SETTLING = SettlingSettings()
+SCATTER = ScatterSettings()
 
 
 class Unsettled(NotConverged):
-    """Paths were still moving or spreading when their steps ran out."""
+    """Paths were still moving or spreading when their steps or time ran out. `ensemble` holds them."""
 
     def __init__(self, message: str, ensemble: Ensemble) -> None:
         super().__init__(message)
@@ -31,17 +68,21 @@ class Unsettled(NotConverged):
 def burn_in(
     generator: Generator, rng: np.random.Generator, on_time: Callable[[], bool]
 ) -> tuple[Ensemble, Frame, Attractors]:
-    """Settled paths, the frame of the place that they first came to, and the attractors that were found."""
+    """Return settled paths, the frame of the cloud before it was scattered, and the drift's attractors.
+
+    Raise `NoSteadyState` on evidence that there is none, and `Unsettled` if the paths merely fail to settle.
+    """
     try:
         return _attempt(generator, COURANT, rng, on_time)
     except NoSteadyState:
-        # The scheme itself can drive a weakly damped model away, so the verdict must survive finer steps.
-        return _attempt(generator, COURANT / 4, rng, on_time)
+        # The scheme itself can drive a weakly damped model away, so the refusal must survive finer steps.
+        return _attempt(generator, COURANT / SETTLING.retry_refinement, rng, on_time)
 
 
 def _attempt(
     generator: Generator, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
 ) -> tuple[Ensemble, Frame, Attractors]:
+    """Do the work of `burn_in` at one Courant number."""
     origin, room = origin_of(generator)
     start = origin + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim))
     require_finite(generator, start)
@@ -50,30 +91,30 @@ def _attempt(
     require_no_bounce(generator, ensemble.x)
     home = Frame.whiten(ensemble.x)
     found = find_attractors(generator, home.centre, home.scale, rng)
-    thrown = _throw(generator, ensemble, home, np.concatenate([found.points, found.escapes]), rng)
-    try:
-        thrown = _settle(generator, thrown, room, rng, lambda: len(found.escapes) > 0 and on_time())
+    scattered = _scatter(generator, ensemble, home, np.concatenate([found.points, found.escapes]), rng)
+    try:  # a long run is worth its time only if the search saw a way to infinity
+        scattered = _settle(generator, scattered, room, rng, lambda: len(found.escapes) > 0 and on_time())
     except Unsettled as slow:
         if len(found.escapes):
             raise
-        # Under a steep force, paths that were thrown far swing so fast that they would never get back.
-        thrown = _settle(
-            generator, _recall(generator, slow.ensemble, ensemble.x, home, rng), room, rng, on_time
-        )
-    return _recall(generator, thrown, ensemble.x, home, rng), home, found
+        # Under a steep force, paths that were put far out swing so fast that they would never get back.
+        recalled = _recall(generator, slow.ensemble, ensemble.x, home, rng)
+        scattered = _settle(generator, recalled, room, rng, on_time)
+    return _recall(generator, scattered, ensemble.x, home, rng), home, found
 
 
 def origin_of(generator: Generator) -> tuple[Array, Array]:
-    """Where paths start, and how far that is from the walls (0 if there are none).
+    """Return the point from which paths start, and its distance from the walls (0 if there are none).
 
     It is 0 on a line, the middle of an interval, and on a half-line the place where the drift turns back.
     """
     finite = np.isfinite(generator.domain.bounds)
     lower, upper = np.where(finite, generator.domain.bounds, 0).T
     inward = finite[:, 0] * 1.0 - finite[:, 1]
-    base, room = (lower + upper) / np.maximum(finite.sum(1), 1), finite.all(1) * (upper - lower) / 2
+    base = (lower + upper) / np.maximum(finite.sum(1), 1)
+    room = finite.all(1) * (upper - lower) / 2
     if inward.any():
-        distances = 10.0 ** np.arange(-30, 30.1, 0.25)
+        distances = 10.0 ** np.arange(-30, 30.1, 0.25)  # so that any units will do
         away = inward * generator.drift_at(base + distances[:, None] * inward)
         turns = (away[:-1] > 0) & (away[1:] <= 0)
         room += np.abs(inward) * np.where(turns.any(0), distances[turns.argmax(0)], 1 + 1e-6 * np.abs(base))
@@ -87,32 +128,34 @@ def _settle(
     rng: np.random.Generator,
     on_time: Callable[[], bool],
 ) -> Ensemble:
-    """Advance until the cloud looks as it did at a quarter of the time."""
-    history: list[tuple[float, Array]] = []
-    strides, moving = 0, generator.names[0]
-    while strides * STRIDE < MOST_STEPS:
-        more = max(8, strides // 6)
-        ensemble, strides = ensemble.advance(generator, rng, more), strides + more
+    """Advance until the cloud looks as it did at a much earlier time. `room` is as for `refuse_escape`."""
+    history: list[tuple[float, Points]] = []
+    strides = 0
+    moving = generator.names[0]
+    while strides * STRIDE < SETTLING.most_steps:
+        more = max(SETTLING.least_strides, strides // SETTLING.test_divisor)
+        ensemble = ensemble.advance(generator, rng, more)
+        strides += more
         refuse_escape(generator.names, ensemble.x, room)
         if (flat := flat_axis(ensemble.x)) is not None:
-            if strides * STRIDE < PATIENCE:
+            if strides * STRIDE < SETTLING.patience:
                 continue  # the noise may not have reached it yet
             raise NoSteadyState(
                 f"there is no unique steady density: {generator.names[flat]}, or a combination with it, "
                 "collapses to a point or is conserved"
             )
         now = float(np.median(ensemble.clock))
-        if earlier := [x for then, x in history if then <= now / 4]:
+        if earlier := [x for then, x in history if then <= now / SETTLING.time_ratio]:
             axis = _moving_axis(earlier[-1], ensemble.x)
             if axis is None:
                 refuse_unheld(generator, ensemble.x, now)
                 return ensemble
             moving = generator.names[axis]
-            if strides * STRIDE > PATIENCE:
+            if strides * STRIDE > SETTLING.patience:
                 refuse_unheld(generator, ensemble.x, now)
                 refuse_repeating(generator, ensemble.x, axis)
         history.append((now, ensemble.x))
-        if strides * STRIDE > PATIENCE and not on_time():
+        if strides * STRIDE > SETTLING.patience and not on_time():
             break
     raise Unsettled(
         f"simulated paths had not settled after {strides * STRIDE:,} steps (t = {now:.3g}): {moving} was "
@@ -121,44 +164,46 @@ def _settle(
     )
 
 
-def _moving_axis(before: Array, after: Array) -> int | None:
-    """The variable that changed most between two clouds, or None if they agree up to sampling noise."""
+def _moving_axis(before: Points, after: Points) -> int | None:
+    """Return the variable that changed most between two clouds, or None if they agree up to noise."""
     frame = Frame.whiten(after)
-    reach = [np.abs(x - frame.centre).max(0) for x in (before, after)]
-    if (reach[1] > 2 * reach[0]).any() and (reach[1] > 10 * frame.scale).any():
-        return int((reach[1] / frame.scale).argmax())  # a few paths are running away
+    old, new = (np.abs(x - frame.centre).max(0) for x in (before, after))
+    if (new > SETTLING.runaway_growth * old).any() and (new > SETTLING.runaway_sds * frame.scale).any():
+        return int((new / frame.scale).argmax())  # a few paths are running away
     z = frame.to_frame(bulk(before))
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
     noise = np.sqrt(2 * z.shape[1] / len(z))
-    stretch, shift = np.abs(np.log(np.maximum(variances, TINY))), z.mean(0)
-    if stretch.max() > 0.35 + 2.5 * noise:
+    stretch = np.abs(np.log(np.maximum(variances, TINY)))
+    shift = z.mean(0)
+    if stretch.max() > SETTLING.stretch + SETTLING.stretch_noise * noise:
         return int(np.abs(frame.axes @ directions[:, stretch.argmax()]).argmax())
-    if np.linalg.norm(shift) > 0.25 + 1.5 * noise:
+    if np.linalg.norm(shift) > SETTLING.shift + SETTLING.shift_noise * noise:
         return int(np.abs(frame.axes @ shift).argmax())
     return None
 
 
-def _throw(
-    generator: Generator, settled: Ensemble, frame: Frame, wells: Array, rng: np.random.Generator
+def _scatter(
+    generator: Generator, settled: Ensemble, frame: Frame, wells: Points, rng: np.random.Generator
 ) -> Ensemble:
-    """Throw a quarter of the paths far out, or into wells. They will come back, stay, or escape."""
+    """Move some of the paths far out, or into `wells`. They will then come back, stay, or escape."""
     home = settled.x
-    far = home + frame.scale * SCOUTED ** rng.random((PATHS, 1)) * rng.standard_normal(home.shape)
+    far = home + frame.scale * SCATTER.most_sds ** rng.random((PATHS, 1)) * rng.standard_normal(home.shape)
     if len(wells):
-        far[::3] = rng.choice(wells, len(far[::3]))
+        far[:: SCATTER.into_wells] = rng.choice(wells, len(far[:: SCATTER.into_wells]))
     far = generator.domain.fold(far)
-    thrown = (rng.random(PATHS) < 0.25) & is_finite(generator, far)
-    ensemble = settled.restarted(np.where(thrown[:, None], far, home))
-    return ensemble._replace(own_step=ensemble.own_step * np.where(thrown, 0.02, 1))
+    scattered = (rng.random(PATHS) < SCATTER.share) & is_finite(generator, far)
+    ensemble = settled.restarted(np.where(scattered[:, None], far, home))
+    return ensemble._replace(own_step=ensemble.own_step * np.where(scattered, SCATTER.step_factor, 1))
 
 
 def _recall(
-    generator: Generator, ensemble: Ensemble, home: Array, frame: Frame, rng: np.random.Generator
+    generator: Generator, ensemble: Ensemble, home: Points, frame: Frame, rng: np.random.Generator
 ) -> Ensemble:
-    """Bring home the paths that fell behind, unless they rest in a stiff well: no swinging, no creeping."""
-    z = frame.to_frame(ensemble.record(generator, rng, 16, 1)[0])
-    swings = np.linalg.norm(np.ptp(z, axis=0), axis=1) > np.linalg.norm(z, axis=2).max(0) / 3
+    """Put the paths that fell behind back at their points in `home`, unless they rest in a stiff well."""
+    z = frame.to_frame(ensemble.record(generator, rng, SCATTER.watched_strides, 1)[0])
+    distance = np.linalg.norm(z, axis=2).max(0)
+    swings = np.linalg.norm(np.ptp(z, axis=0), axis=1) > distance / SCATTER.swing_divisor
     moves = np.diff(z @ frame.axes.T, axis=0)
-    creeps = (np.abs(moves.sum(0)) >= 0.7 * np.abs(moves).sum(0)).any(1)
-    lost = (ensemble.clock < 0.8 * np.median(ensemble.clock)) & (swings | creeps)
+    creeps = (np.abs(moves.sum(0)) >= SCATTER.creep * np.abs(moves).sum(0)).any(1)
+    lost = (ensemble.clock < SCATTER.lag * np.median(ensemble.clock)) & (swings | creeps)
     return ensemble.restarted(np.where(lost[:, None], home, ensemble.x))

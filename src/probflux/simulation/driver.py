@@ -1,4 +1,4 @@
-"""The one driver of paths: a stochastic Runge-Kutta step, and a run of such steps.
+"""The integrator that every simulation uses: a stochastic Runge-Kutta step, and a run of such steps.
 
 Its callers differ only in how they choose the step's length, and in what they keep.
 """
@@ -12,14 +12,16 @@ import jax.numpy as jnp
 
 from probflux.model.generator import Generator
 from probflux.model.terms.term import Step, Term
-from probflux.numerics.arrays import TINY, AnyArray, Array
+from probflux.numerics.arrays import TINY, AnyArray
+
+_State = tuple[AnyArray, AnyArray]  # the time and place of one path
 
 
 class _Increment(diffrax.AbstractPath):
     """A Brownian path over one unit of time, known by its increment and space-time Lévy area."""
 
-    increment: Array
-    area: Array
+    increment: AnyArray
+    area: AnyArray
     t0 = 0.0
     t1 = 1.0
 
@@ -30,13 +32,13 @@ class _Increment(diffrax.AbstractPath):
 
 
 class Stride(NamedTuple):
-    """What happened to one path over a run of steps."""
+    """The record of one path over a run of steps."""
 
-    t: Array  # at the end
-    x: Array
-    starts: Array  # the time at which each step began
-    lengths: Array
-    crossings: Array  # (steps, exits): the chance that each step met each exit
+    t: AnyArray  # the time and place at the end
+    x: AnyArray
+    starts: AnyArray  # the time at which each step began
+    lengths: AnyArray
+    crossings: AnyArray  # (steps, exits): the chance that each step met each exit
 
 
 def drive(
@@ -45,54 +47,55 @@ def drive(
     t: AnyArray,
     x: AnyArray,
     normals: AnyArray,
-    heat: AnyArray = 1.0,
+    heat: float | AnyArray = 1.0,
 ) -> Stride:
-    """Take a step of length `step_size(t, x)` for each row of `normals`, which has shape (steps, 2, m).
+    """Advance one path from (t, x) by steps of length `step_size(t, x)`, in compiled code.
 
-    This is for one path, in compiled code. A path that meets an exit is mirrored back and goes on, so that
-    the caller may end it, or count its chance of survival.
+    `normals` has shape (steps, 2, m): standard normals for each step's Brownian increments and Lévy areas.
+    `heat` multiplies the diffusion D. An exit does not stop the path, which is mirrored back at a wall: the
+    caller may end it, or count its chance of survival.
     """
 
-    def advance(
-        state: tuple[AnyArray, AnyArray], normals: AnyArray
-    ) -> tuple[tuple[AnyArray, AnyArray], tuple[AnyArray, ...]]:
+    def advance(state: _State, normals: AnyArray) -> tuple[_State, tuple[AnyArray, ...]]:
         t, x = state
-        begun = Step(t, x, step_size(t, x), generator.diffusion.noise(t, x))
-        y = _step(generator, begun, normals.astype(float), heat)
-        return (t + begun.dt, generator.domain.fold(y)), (t, begun.dt, _crossings(generator, begun, y))
+        step = Step(t, x, step_size(t, x), generator.diffusion.noise(t, x))
+        y = _step(generator, step, normals.astype(float), heat)
+        return (t + step.dt, generator.domain.fold(y)), (t, step.dt, _crossings(generator, step, y))
 
     end, record = jax.lax.scan(advance, (t, x), normals)
     return Stride(*end, *record)
 
 
 def normals_for(generator: Generator, seed: AnyArray, steps: int, paths: int) -> AnyArray:
-    """Draw the numbers that `drive` needs, in compiled code. The second axis runs over the paths."""
+    """Draw the normals that `drive` needs, in compiled code. The second axis runs over the paths."""
     sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
     return jax.random.normal(jax.random.key(seed), (steps, paths, 2, sources), jnp.float32)
 
 
-def _step(generator: Generator, step: Step, normals: AnyArray, heat: AnyArray) -> AnyArray:
-    """Advance one point by the ShARK scheme, with D multiplied by `heat`, and let the other terms act on it.
+def _step(generator: Generator, step: Step, normals: AnyArray, heat: float | AnyArray) -> AnyArray:
+    """Return where one step of the drift and the noise ends, after the other terms have acted on it.
 
-    The strong order is 1.5 for additive noise, 1 for commutative noise and 0.5 otherwise.
+    The scheme is ShARK for additive noise, with strong order 1.5. Otherwise it is GeneralShARK, with strong
+    order 1 for commutative noise and 0.5 for any other.
     """
-    terms, diffusion, dt = generator.terms(Term), generator.diffusion, step.dt
+    terms = generator.terms(Term)
+    diffusion, dt = generator.diffusion, step.dt
 
-    def inside(s: AnyArray, y: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """Return a time strictly inside the step, which may begin or end on a jump; and a valid place."""
+    def inside(s: float | AnyArray, y: jax.Array) -> _State:
+        """Return the time and place at which to read the coefficients, a share `s` through the step."""
         y = generator.domain.fold(y)
         for term in terms:
             y = term.hold(step, y)
+        # The time stays strictly inside the step, which may begin or end on a jump.
         return step.t + jnp.clip(s, 1e-6, 1 - 1e-6) * dt, y
 
-    def drift(s: AnyArray, y: AnyArray, _: None) -> AnyArray:
+    def drift(s: float | AnyArray, y: jax.Array, _: None) -> AnyArray:
         # diffrax's schemes are Stratonovich. The step is scaled to unit time, so that any units are safe.
-        now, y = inside(s, y)
-        return dt * (
-            generator.drift(now, y) + (diffusion.stratonovich - heat) * diffusion.induced_drift(now, y)
-        )
+        now, x = inside(s, y)
+        correction = (diffusion.stratonovich - heat) * diffusion.induced_drift(now, x)
+        return dt * (generator.drift(now, x) + correction)
 
-    def noise(s: AnyArray, y: AnyArray, _: None) -> AnyArray:
+    def noise(s: float | AnyArray, y: jax.Array, _: None) -> AnyArray:
         return diffusion.noise(*inside(s, y))
 
     # The scale goes with the path, so that paths can share one noise matrix.

@@ -1,4 +1,4 @@
-"""Sample paths at even times, for `SDE.simulate`."""
+"""Sample paths at evenly spaced times, for `SDE.simulate`."""
 
 from numbers import Integral
 from typing import NamedTuple
@@ -16,12 +16,15 @@ from probflux.model.stop_times import StopTimes
 from probflux.numerics.arrays import Array
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
+from probflux.simulation.history import MOST_NUMBERS
 
-MOST_NUMBERS = 10**8
-MOST_STRIDES = 10**6
+MOST_STRIDES = 10**6  # ends a run that would otherwise seem to hang
+REFINEMENT = 4  # of the usual step, since these paths are the answer and not just a guide to a solver
 
 
 class Paths(NamedTuple):
+    """Sample paths: `t` has shape (times,), and `x` has shape (paths, times, d). An absorbed path is NaN."""
+
     t: Array
     x: Array
 
@@ -29,18 +32,23 @@ class Paths(NamedTuple):
 def sample_paths(
     generator: Generator, law: InitialLaw, t_end: float, paths: int, times: int, seed: int
 ) -> Paths:
+    """Check the user's arguments, and return paths from `law` at `times` times from 0 to `t_end`."""
     require_time(t_end)
     if not (isinstance(paths, Integral) and isinstance(times, Integral) and paths > 0 and times > 1):
         raise ModelError("paths must be a whole number from 1 up, and times one from 2 up")
     if paths * times * generator.dim > MOST_NUMBERS:
         raise ModelError(f"paths × times × variables may be at most {MOST_NUMBERS:,}")
-    rng, t = np.random.default_rng(require_seed(seed)), np.linspace(0, t_end, times)
+    rng = np.random.default_rng(require_seed(seed))
+    t = np.linspace(0, t_end, times)
     # The step is found from the cloud's spread, which takes a full ensemble.
     x = truncated(law, generator.domain).draw(max(paths, PATHS), rng)
     require_finite(generator, x)
-    generator, stops = with_sticky_walls(generator, x, t_end), StopTimes(generator, t_end)
-    ensemble, strides, rows = Ensemble.at(x, FIRST_SCALE, COURANT / 4), 0, [x[:paths]]
-    luck = rng.random(paths)
+    stops = StopTimes(generator, t_end)
+    generator = with_sticky_walls(generator, x, t_end)
+    ensemble = Ensemble.at(x, FIRST_SCALE, COURANT / REFINEMENT)
+    cutoffs = rng.random(paths)  # a path is absorbed once its chance of survival falls to its cutoff
+    rows = [x[:paths]]
+    strides = 0
     for until in t[1:]:
         while ensemble.clock.min() < until - 1e-9 * t[1]:
             longest = min(float(ensemble.shared_step), t[1] / STRIDE)
@@ -48,8 +56,9 @@ def sample_paths(
                 own_step=np.minimum(ensemble.own_step, longest), shared_step=np.asarray(longest)
             )
             stop = stops.next(ensemble.clock.min() + 1e-12 * t[1], until, ensemble.x)
-            ensemble, strides = ensemble.advance(generator, rng, until=stop), strides + 1
+            ensemble = ensemble.advance(generator, rng, until=stop)
+            strides += 1
             if strides > MOST_STRIDES or ensemble.own_step.min() < 1e-14 * ensemble.clock.min():
                 raise NotConverged(f"paths escape to infinity, or need too many steps, near t = {until:.3g}")
-        rows.append(np.where((ensemble.survival[:paths] > luck)[:, None], ensemble.x[:paths], np.nan))
+        rows.append(np.where((ensemble.survival[:paths] > cutoffs)[:, None], ensemble.x[:paths], np.nan))
     return Paths(t, np.stack(rows, 1))

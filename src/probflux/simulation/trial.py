@@ -1,4 +1,4 @@
-"""Trying a model out on a few short paths, for `probflux check`."""
+"""A short simulation that finds faults in a model without solving it, for `probflux check`."""
 
 import numpy as np
 
@@ -18,24 +18,25 @@ from probflux.simulation.burn_in import origin_of
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, Ensemble
 
-STRIDES = 80
+STRIDES = 80  # enough for the step to grow from FIRST_SCALE and for paths to spread, but quick
+OVERSHOOT = 0.3  # the share by which the cloud is widened, as paths turn back where the model is not finite
+BOXES = 16  # along each variable, in which jumps of the noise are sought
 
 
 @float64
 def try_out(generator: Generator, law: InitialLaw | None) -> None:
-    """Raise what a solve would raise about the model itself."""
+    """Raise what a solve would raise about the model itself, on paths from `law` or else the origin."""
     rng = np.random.default_rng(0)
     x = law.draw(PATHS, rng) if law else origin_of(generator)[0]
     x = generator.domain.fold(x + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim)))
     require_finite(generator, x)
     x = Ensemble.at(x, FIRST_SCALE, COURANT).advance(generator, rng, STRIDES).x
-    # Paths are turned back where the model is not finite, so look a little beyond them.
-    x = generator.domain.fold(x + 0.3 * (x - np.median(x, 0)))
+    x = generator.domain.fold(x + OVERSHOOT * (x - np.median(x, 0)))
     require_finite(generator, x)
     require_no_bounce(generator, x)
     if generator.dim > MOST_AXES:
         require_smooth(generator, x)
     else:  # the grid takes a drift that jumps
-        boxes = boxes_between(*np.linspace(x.min(0), x.max(0), 17).T, np.zeros(1))
+        boxes = boxes_between(*np.linspace(x.min(0), x.max(0), BOXES + 1).T, np.zeros(1))
         require_continuous_noise(generator, find_features(generator, *boxes, x.std(0) + FIRST_SCALE))
     require_precision(generator, x)

@@ -1,5 +1,10 @@
-"""Wells that paths don't cross between. Where the paths lie then says nothing of the wells' weights."""
+"""Wells that paths don't cross between, so that simulation says nothing of their weights.
 
+A mesh-free method can't weigh such wells. One with little mass is set aside as a Gaussian, and any other is
+refused.
+"""
+
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,40 +15,54 @@ from scipy.special import softmax
 from probflux.errors import NotConverged
 from probflux.model.coefficients import TRANSPORT
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.frame import Frame
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import Ensemble
 from probflux.simulation.stationary_paths import snapshots
 
-LIGHT = 2e-3  # the share of the mass under which a well that is cut off is not fitted
-CUT_OFF = 20.0  # kT: a barrier this high is not crossed by the hot paths either
-MOST_WEIGHED = 16
-NODES = 4096  # on the line between two wells
-SHALLOW = 2000  # snapshots, within which paths leave a shallow well
-STATIONS = 8  # on that line, at each of which some point must lie
+
+@dataclass(frozen=True)
+class WellSettings:
+    """When a well counts as light, cut off or shallow."""
+
+    light_share: float = 2e-3  # of the mass, under which a Gaussian is good enough for a well
+    cut_off_barrier: float = 20.0  # kT: a barrier this high is not crossed by the hot paths either
+    most_weighed: int = 16  # wells, since each costs several line integrals
+    nodes: int = 4096  # of the midpoint rule on a line between two wells
+    most_asymmetry: float = 1e-6  # of the Hessian of log p, relative: more shows that there is no potential
+    most_circulation: float = 0.05  # kT between two routes to a well: more shows the same
+    resettling_strides: int = 200  # after paths are moved, in which they find their step and spread again
+    bins: int = 8  # between two wells, which count as joined if each bin holds a point
+    thinning_wells: int = 8  # points are thinned once more for each this many wells, as pairs grow fast
+    shallow_courant: float = 0.3  # the step times the well's own rate. A longer one would throw paths out
+    shallow_snapshots: int = 2000  # within which most paths leave a shallow well
+
+
+WELLS = WellSettings()
 
 
 class LightWells(NamedTuple):
     """Wells that hold little mass, each as the Gaussian of Laplace's approximation."""
 
-    places: Array
-    shares: Array
+    places: Points
+    shares: Array  # of the whole mass
     covariances: Array
 
 
 def among_heavy_wells(
-    generator: Generator, ensemble: Ensemble, wells: Array, scale: Array, rng: np.random.Generator
-) -> tuple[Ensemble, Array, LightWells | None]:
-    """Take the paths out of wells that are cut off and hold little mass. Return the other wells, and those.
+    generator: Generator, ensemble: Ensemble, wells: Points, scale: Array, rng: np.random.Generator
+) -> tuple[Ensemble, Points, LightWells | None]:
+    """Move the paths out of light wells, which are cut off and hold little mass, into the heaviest one.
 
-    The wells can be weighed only where the drift has a potential. Elsewhere all of them stay.
+    Return the paths, the other wells, and the light ones if there are any. Wells can be weighed only where
+    the drift has a potential, and elsewhere all of them stay. `scale` is a width for each variable.
     """
-    if not 1 < len(wells) <= MOST_WEIGHED or (weighed := _weigh(generator, wells, scale)) is None:
+    if not 1 < len(wells) <= WELLS.most_weighed or (weighed := _weigh(generator, wells, scale)) is None:
         return ensemble, wells, None
     found, barriers = weighed
-    if not (light := (found.shares < LIGHT) & (barriers > CUT_OFF)).any():
+    if not (light := (found.shares < WELLS.light_share) & (barriers > WELLS.cut_off_barrier)).any():
         return ensemble, wells, None
     # A path's well is the one that it is fewest standard deviations from.
     offsets = ensemble.x[:, None] - wells
@@ -51,71 +70,74 @@ def among_heavy_wells(
     heaviest = found.shares.argmax()
     fresh = rng.multivariate_normal(wells[heaviest], found.covariances[heaviest], len(own), method="cholesky")
     moved = Ensemble.at(np.where(light[own, None], fresh, ensemble.x), FIRST_SCALE, float(ensemble.courant))
-    return moved.advance(generator, rng, 200), wells[~light], LightWells(*(part[light] for part in found))
+    moved = moved.advance(generator, rng, WELLS.resettling_strides)
+    return moved, wells[~light], LightWells(*(part[light] for part in found))
 
 
-def require_connected(generator: Generator, wells: Array, points: Array, hot: Array) -> None:
-    """Refuse if paths, `hot` ones too, don't join some attractor to the rest. Nothing fixes its weight."""
-    frame, everywhere = Frame.whiten(points), np.concatenate([points, hot])
-    z, places = frame.to_frame(everywhere), frame.to_frame(wells)
+def require_connected(generator: Generator, wells: Points, points: Points, hot: Points) -> None:
+    """Raise `NotConverged` if neither `points` nor the `hot` ones, with more noise, join up all the wells."""
+    frame = Frame.whiten(points)
+    z, places = frame.to_frame(np.concatenate([points, hot])), frame.to_frame(wells)
+    some = z[:: 1 + len(wells) // WELLS.thinning_wells]
     joined = np.eye(len(wells), dtype=bool)
     for i, j in zip(*np.triu_indices(len(wells), 1), strict=True):
         way = places[j] - places[i]
         if generator.domain.periodic.any():  # the way may lead round the back
             way = frame.to_frame(np.where(generator.domain.periodic, wells[i], wells[j])) - places[i]
-        rows = slice(None, None, 1 + len(wells) // 8)
-        joined[i, j] = (
-            not way.any()
-            or np.histogram((z[rows] - places[i]) @ way / (way @ way), STATIONS, (0, 1))[0].all()
-        )
+        if way.any():
+            joined[i, j] = np.histogram((some - places[i]) @ way / (way @ way), WELLS.bins, (0, 1))[0].all()
+        else:
+            joined[i, j] = True
     count, groups = connected_components(joined, directed=False)
     if count > 1:
         home = groups[np.linalg.norm(places - np.median(z, 0), axis=1).argmin()]
         raise NotConverged(
-            f"the well at {generator.describe(wells[groups != home][0])} is cut off by a barrier that paths never "
-            "cross. The weights of such wells can't be found"
+            f"the well at {generator.describe(wells[groups != home][0])} is cut off by a barrier "
+            "that paths never cross. The weights of such wells can't be found"
         )
 
 
 def is_shallow(generator: Generator, well: Array, frame: Frame, rng: np.random.Generator) -> bool:
     """Say whether most paths soon get half way from a well to the centre of the frame, where the mass is."""
     rate = np.abs(np.linalg.eigvals(generator.linearised(well[None], frame.scale)[0][0])).max()
-    way, left = frame.to_frame(well), np.zeros(CHUNK, bool)
-    # The step suits the well itself. A longer one would throw paths out of it.
-    for x in islice(snapshots(generator, np.tile(well, (CHUNK, 1)), 0.3 / rate, rng), SHALLOW):
-        if (left := left | (frame.to_frame(x) @ way < way @ way / 2)).mean() > 0.5:
+    way = frame.to_frame(well)
+    left = np.zeros(CHUNK, bool)
+    paths = snapshots(generator, np.tile(well, (CHUNK, 1)), WELLS.shallow_courant / rate, rng)
+    for x in islice(paths, WELLS.shallow_snapshots):
+        left |= frame.to_frame(x) @ way < way @ way / 2
+        if left.mean() > 0.5:
             return True
     return False
 
 
-def _weigh(generator: Generator, wells: Array, scale: Array) -> tuple[LightWells, Array] | None:
-    """Laplace's approximation of each well, and the barrier on the line to it from the heaviest.
+def _weigh(generator: Generator, wells: Points, scale: Array) -> tuple[LightWells, Array] | None:
+    """Return Laplace's approximation of each well, and the barrier on the line to it from the heaviest.
 
-    In detailed balance ∇log p = D⁻¹b, so log p differs between two places by its integral along any line.
+    In detailed balance ∇log p = D⁻¹(μ − ∇·D), so log p differs between two places by the integral of that
+    along any line. Return None if the model has bounds or a singular D, or is not in detailed balance.
     """
-    shares = (np.arange(NODES) + 0.5) / NODES
+    fractions = (np.arange(WELLS.nodes) + 0.5) / WELLS.nodes
 
     def rises(start: Array, end: Array) -> Array:
-        x = start + shares[:, None] * (end - start)
+        """Return the change in log p at each node along the line from `start` to `end`."""
+        x = start + fractions[:, None] * (end - start)
         score = np.linalg.solve(generator.diffusion_at(x), generator.values(TRANSPORT, x)[..., None])[..., 0]
-        return np.cumsum(score @ (end - start)) / NODES
+        return np.cumsum(score @ (end - start)) / WELLS.nodes
 
     diffusion = generator.diffusion_at(wells) / scale / scale[:, None]
     if generator.domain.bounded or not (np.linalg.cond(diffusion) < 1e12).all():
         return None
     hessians = -np.linalg.solve(diffusion, generator.linearised(wells, scale, TRANSPORT)[0])
     sizes = np.linalg.eigvalsh(hessians + hessians.mT) / 2
-    if not ((sizes > 0).all() and np.abs(hessians - hessians.mT).max() < 1e-6 * sizes.min()):
+    if not ((sizes > 0).all() and np.abs(hessians - hessians.mT).max() < WELLS.most_asymmetry * sizes.min()):
         return None
     heights = np.array([rises(wells[0], well)[-1] for well in wells])
+    aside = np.cos(np.arange(generator.dim))  # an arbitrary direction, which takes no random draw
     for well, height in zip(wells, heights, strict=True):  # a detour must give the same
-        corner = (wells[0] + well) / 2 + np.linalg.norm((well - wells[0]) / scale) * scale * np.cos(
-            np.arange(generator.dim)
-        ) / 4
-        if not abs(rises(wells[0], corner)[-1] + rises(corner, well)[-1] - height) < 0.05:
+        corner = (wells[0] + well) / 2 + np.linalg.norm((well - wells[0]) / scale) * scale * aside / 4
+        if not abs(rises(wells[0], corner)[-1] + rises(corner, well)[-1] - height) < WELLS.most_circulation:
             return None
-    found = softmax(heights - np.log(sizes).sum(1) / 2)
+    shares = softmax(heights - np.log(sizes).sum(1) / 2)
     covariances = np.linalg.inv(hessians) * scale * scale[:, None]
-    return LightWells(wells, found, covariances), np.array(
-        [-rises(wells[found.argmax()], well).min() for well in wells]
-    )
+    barriers = np.array([-rises(wells[shares.argmax()], well).min() for well in wells])
+    return LightWells(wells, shares, covariances), barriers
