@@ -1,4 +1,8 @@
-"""The questions that can be put to a generator. Each is plain data, which any solver may be given."""
+"""The questions that can be asked about an SDE: its steady state, its evolution, and its first passage.
+
+Each is plain data, which any solver may be given. Posing one refuses a model or start that it makes no sense
+for.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +22,22 @@ from probflux.model.start import OUTSIDE, share_outside, truncated
 from probflux.model.terms.target import Target
 from probflux.model.terms.term import Exit
 from probflux.model.terms.walls import AbsorbingWall
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Mask, Points
+
+
+@dataclass(frozen=True)
+class StartSettings:
+    """How a user's start is examined, and made into one that solvers can take."""
+
+    first_divisor: float = 100  # from a point, times before the end over this are too narrow to serve
+    tol_divisor: float = 20  # replacing a point by a Gaussian should cost under `tol` over this
+    wall_probes: int = 256  # points from which walls are tested for stickiness
+    region_probes: int = 4096  # points that measure the start's share in a region, which must be tiny
+    fewest_paths: int = 10  # a part of a mixture that expects fewer may get none
+    most_missed: float = 0.01  # the share of the start's cover that may then lie far from every path
+
+
+START = StartSettings()
 
 
 @dataclass(frozen=True)
@@ -37,7 +56,8 @@ class SteadyProblem(Problem):
             raise ModelError("the model depends on t, so it has no steady state. Remove t, or use evolve")
         for wall in self.generator.terms(AbsorbingWall):
             raise NoSteadyState(
-                f"there is no steady state: {wall} absorbs paths. Use evolve or first_passage, or let it reflect"
+                f"there is no steady state: {wall} absorbs paths. "
+                "Use evolve or first_passage, or let it reflect"
             )
 
 
@@ -58,27 +78,31 @@ class InitialValueProblem(Problem):
         law: InitialLaw,
         end: float,
         tol: float,
-        region: Callable[[Array], Array] | None = None,
+        region: Callable[[Points], Mask] | None = None,
     ) -> Self:
-        """Pose the problem for a user's start, which may be a point, or reach a little beyond the walls."""
+        """Pose the problem for a user's start, which may be a point, or reach a little beyond the walls.
+
+        A point is replaced by the Gaussian that it has become a moment later, and what lies beyond the walls
+        is cut off. Both count in `start_error`, as does any share in `region`, where paths end.
+        """
         begin = first = error = 0.0
         cut = share_outside(law, generator.domain, region)
         if isinstance(law, Gaussian) and law.singular:
-            first = end / 100
-            begin, law, error = spread_out(generator, law, first, tol / 20, region)
+            first = end / START.first_divisor
+            begin, law, error = spread_out(generator, law, first, tol / START.tol_divisor, region)
         law = truncated(law, generator.domain)
-        generator = with_sticky_walls(generator, law.draw(256, np.random.default_rng(0)), end)
+        generator = with_sticky_walls(generator, law.draw(START.wall_probes, np.random.default_rng(0)), end)
         return cls(generator, law, begin, first, end, error + 2 * cut)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
         """Draw the first points of a mesh-free method's paths. Refuse a start with a part that they miss."""
         x, cover = self.law.draw(count, rng), self.law.cover(count, rng)
-        room = np.ptp(x, axis=0)
-        missed = ((cover < x.min(0) - room) | (cover > x.max(0) + room)).any(1)
-        if self.law.rarest_share * count < 10 and missed.mean() > 0.01:
+        width = np.ptp(x, axis=0)
+        missed = ((cover < x.min(0) - width) | (cover > x.max(0) + width)).any(1)
+        if self.law.rarest_share * count < START.fewest_paths and missed.mean() > START.most_missed:
             raise NotConverged(
-                f"the part of the start near {self.generator.describe(cover[missed][0])} is too rare for the paths "
-                "to follow. Evolve it by itself, and add up the densities"
+                f"the part of the start near {self.generator.describe(cover[missed][0])} is too rare "
+                "for the paths to follow. Evolve it by itself, and add up the densities"
             )
         return x
 
@@ -92,7 +116,7 @@ class ExitProblem(Problem):
     """
 
     law: InitialLaw
-    region: Callable[[Array], Array] | None
+    region: Callable[[Points], Mask] | None
 
     @classmethod
     def of(cls, generator: Generator, law: InitialLaw, until: str | Callable[[Array], Any] | None) -> Self:
@@ -100,20 +124,21 @@ class ExitProblem(Problem):
         if until is None:
             if not generator.terms(Exit):
                 raise ModelError(
-                    f"nothing ends a path: make a wall absorbing, or give an until such as {generator.names[0]} > 1"
+                    "nothing ends a path: make a wall absorbing, "
+                    f"or give an until such as {generator.names[0]} > 1"
                 )
             return cls(generator, law, None)
-        x = truncated(law, generator.domain).draw(4096, np.random.default_rng(0))
+        x = truncated(law, generator.domain).draw(START.region_probes, np.random.default_rng(0))
         inside = observable(until, generator.names, generator, True, x[0])
 
-        def region(x: Array) -> Array:
+        def region(x: Points) -> Mask:
             return inside(generator.domain.wrap(x)) > 0
 
         if (share := region(x).mean()) > OUTSIDE:
             raise ModelError(f"{share:.1%} of the start lies in the region already. Move it outside")
-        return cls(
-            generator.plus(target_of(until, generator)) if isinstance(until, str) else generator, law, region
-        )
+        if isinstance(until, str):
+            return cls(generator.plus(target_of(until, generator)), law, region)
+        return cls(generator, law, region)
 
     @property
     def exits(self) -> tuple[str, ...]:
@@ -123,6 +148,7 @@ class ExitProblem(Problem):
 
     @property
     def can_be_simulated(self) -> bool:
+        """Whether paths can tell their distance from every exit. A region given as a function has none."""
         return self.region is None or bool(self.generator.terms(Target))
 
     @cached_property

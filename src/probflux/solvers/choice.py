@@ -1,7 +1,7 @@
 """Choosing the solvers for a problem, and running them until one is good enough."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from probflux.errors import ModelError, NotConverged, unknown
 from probflux.problems import Problem
@@ -10,6 +10,7 @@ from probflux.solvers.solver import HOPELESS, Context, NotApplicable, Solution, 
 from probflux.solvers.table import SOLVERS
 
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
+MOST_GAP = 2  # two answers conflict if they differ by over this many times the sum of their errors
 
 
 class Answer(NamedTuple):
@@ -19,7 +20,7 @@ class Answer(NamedTuple):
     solution: Solution
 
 
-def named(kind: type[Problem], method: Any, table: Sequence[Solver] = SOLVERS) -> list[Solver]:
+def named(kind: type[Problem], method: str, table: Sequence[Solver] = SOLVERS) -> list[Solver]:
     """Return the solvers for one kind of problem that `method` names: one of them, or all for "auto"."""
     solvers = {solver.name: solver for solver in table if kind in solver.methods}
     if not isinstance(method, str) or method not in ("auto", *solvers):
@@ -28,7 +29,7 @@ def named(kind: type[Problem], method: Any, table: Sequence[Solver] = SOLVERS) -
 
 
 def choose(problem: Problem, method: str, table: Sequence[Solver] = SOLVERS) -> list[Solver]:
-    """Return the solvers to try on a problem, in order. If none serves it, say why not."""
+    """Return the solvers to try on a problem, in order. If none serves it, a `ModelError` says why."""
     chosen, reasons = [], []
     for solver in named(type(problem), method, table):
         own = solver.methods[type(problem)]
@@ -42,11 +43,17 @@ def choose(problem: Problem, method: str, table: Sequence[Solver] = SOLVERS) -> 
 
 
 def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[Solver], Context]) -> Answer:
-    """Run the solvers in turn, until one is safely under `tol` or time is up, and return the best answer."""
-    best, misses = None, list[Exception]()
+    """Run the solvers in turn, until one is safely under `tol` or time is up, and return the best answer.
+
+    A `ModelError` from the first solver that applies is raised at once, since the model itself is at fault.
+    Other failures pass the problem on, and one is raised only if no solver gives an answer.
+    """
+    best: Answer | None = None
+    misses: list[Exception] = []
     for solver in solvers:
         method, context = solver.methods[type(problem)], context_for(solver)
-        budget, enough = context.budget, max(SAFE * context.tol, method.finest(problem))
+        budget = context.budget
+        enough = max(SAFE * context.tol, method.finest(problem))
         if best and best.solution.agrees and best.solution.error <= enough:
             continue
         try:
@@ -60,19 +67,19 @@ def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[So
             misses.append(miss)
         if not budget.on_time() and (best or not isinstance(misses[-1], NotApplicable)):
             break
-    if best is None:
+    if best is None:  # the first failure of a solver that applied says the most
         raise min(misses, key=lambda miss: isinstance(miss, NotApplicable))
     return best
 
 
 def _better(one: Answer, other: Answer) -> Answer:
-    """Choose between two answers. If both look sound but they differ, that counts as error."""
+    """Return the better of two answers. If both look sound and yet conflict, their gap counts as error."""
 
     def rank(answer: Answer) -> tuple[bool, bool, float]:
         return answer.solution.error >= HOPELESS, not answer.solution.agrees, answer.solution.error
 
     (solver, best), (_, rest) = sorted((one, other), key=rank)
     sound = rest.agrees and rest.error < BELIEVABLE
-    if sound and (gap := best.value.distance(rest.value)) > 2 * (best.error + rest.error):
+    if sound and (gap := best.value.distance(rest.value)) > MOST_GAP * (best.error + rest.error):
         best = best.with_errors(methods=gap)
     return Answer(solver, best)

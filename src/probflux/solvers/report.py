@@ -1,4 +1,4 @@
-"""What a solve did, and how good its result is."""
+"""The record that comes with every result: what the solve did, and how good the result is."""
 
 from dataclasses import dataclass, replace
 from math import inf
@@ -7,21 +7,25 @@ from probflux.model.terms.diffusion import CALCULI
 from probflux.numerics.error_budget import ErrorBudget
 
 BELIEVABLE = 0.1  # the largest error for which the estimates' linear theory is trusted, short of convergence
+MOMENT_ALLOWANCE = 3  # on `allowed`: a shift of one sd moves a distribution function by only about a third
 
 
 @dataclass(frozen=True)
 class Check:
-    """The largest differences between a result and fresh simulation, over the variables."""
+    """The differences between a result and fresh simulation. Each is the largest over the variables."""
 
     variable: str  # whose marginal differs most
     marginals: float  # between distribution functions
     means: float  # in standard deviations
     spreads: float  # the logarithm of the ratio of standard deviations
-    allowed: float  # for marginals; means and spreads may differ by three times as much
+    allowed: float  # for marginals; means and spreads may differ by MOMENT_ALLOWANCE times as much
 
     @property
     def passed(self) -> bool:
-        return max(self.marginals, self.means / 3, self.spreads / 3) <= self.allowed
+        return (
+            max(self.marginals, self.means / MOMENT_ALLOWANCE, self.spreads / MOMENT_ALLOWANCE)
+            <= self.allowed
+        )
 
     def __str__(self) -> str:
         return (
@@ -32,20 +36,25 @@ class Check:
 
 @dataclass(frozen=True)
 class Report:
-    method: str
+    """The record of a solve, which a result holds as `report`. Print it for a summary.
+
+    If `converged` is false, `failure` says why, and the largest of `error_parts` shows where the error lies.
+    """
+
+    method: str  # the one that gave the result
     calculus: str
-    converged: bool
+    converged: bool  # the error is within `tol`, and simulation does not contradict the result
     error: float  # estimated, in the sense of `tol`
     tol: float
-    error_parts: dict[str, float]
+    error_parts: dict[str, float]  # by source. They add in squares
     size: int
-    unit: str  # of `size`: parameters, cells or paths
+    unit: str  # of `size`, such as parameters, cells or paths
     steps: int  # of the optimiser, in time, or of refinement
     seconds: float
     seed: int
-    versions: dict[str, str]
+    versions: dict[str, str]  # of Python, probflux and JAX
     potential: float | None = None  # the flow method's self-consistency potential R, which is no bound
-    check: Check | None = None
+    check: Check | None = None  # against simulation, if one was made
     failure: str = ""  # why the solve did not converge, and what to try
 
     @property
@@ -60,7 +69,10 @@ class Report:
         return inf if self.unreliable else self.error
 
     def with_parts(self, sizes: dict[str, float]) -> "Report":
-        """The report on a result that has more sources of error. Those of one name add in squares."""
+        """Return the report of a derived result, such as a marginal, that has these further sources of error.
+
+        Parts of one name add in squares. The result is no longer converged if they take it over `tol`.
+        """
         parts = ErrorBudget(**self.error_parts).plus(**sizes)
         if self.converged and parts.total > self.tol:
             part = ErrorBudget(**sizes).largest
@@ -69,10 +81,10 @@ class Report:
         return replace(self, error=parts.total, error_parts=dict(parts))
 
     def __str__(self) -> str:
-        verdict = "converged" if self.converged else "NOT CONVERGED"
+        status = "converged" if self.converged else "NOT CONVERGED"
         parts = ", ".join(f"{name} {size:.2g}" for name, size in self.error_parts.items())
         lines = [
-            f"{verdict}: estimated error {self.error:.2g}, tol {self.tol:g} ({parts})",
+            f"{status}: estimated error {self.error:.2g}, tol {self.tol:g} ({parts})",
             f"{CALCULI[self.calculus]} calculus; method {self.method}, {self.size:,} {self.unit}, "
             f"{self.steps:,} steps, {self.seconds:.0f} s, seed {self.seed}",
         ]

@@ -1,4 +1,8 @@
-"""What a solver is: the problems that it serves, what it is given, and what it returns."""
+"""The interface of a solver.
+
+A `Solver` has a `Method` for each kind of problem that it answers. A method is given the problem and a
+`Context`, and returns a `Solution`.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -20,18 +24,22 @@ from probflux.problems import Problem
 from probflux.solvers.report import Check
 
 HOPELESS = 0.5  # an error at which a check against simulation has nothing to add
+# The usual sets of terms for a `Method` to serve.
 OPEN_SPACE = frozenset[type[Term]]({Drift, Diffusion})
 WITH_WALLS = OPEN_SPACE | {ReflectingWall, StickyWall, AbsorbingWall, PeriodicWall}
 
 
 @dataclass(frozen=True)
 class Solution:
-    """What a solver found. `value` is a `Distribution`, a `TransientSolution` or an `ExitSolution`."""
+    """A solver's answer, with its estimated error and what else the `Report` needs.
+
+    `value` is a `Distribution`, a `TransientSolution` or an `ExitSolution`, by the kind of problem.
+    """
 
     value: Any
     errors: ErrorBudget
     size: int  # in the solver's `unit`
-    steps: int
+    steps: int  # of the optimiser, in time, or of refinement
     potential: float | None = None  # the flow method's self-consistency potential
     check: Check | None = None
     unchecked: bool = False  # time ran out before the check
@@ -50,7 +58,7 @@ class Solution:
         return replace(self, errors=self.errors.replacing(**parts))
 
     def checked(self, check: Callable[[], Check | None], budget: Budget) -> "Solution":
-        """Add a check against simulation, unless the solution is too poor for one to say anything."""
+        """Return the solution with its check against simulation, unless it is too poor to be worth one."""
         budget.stage("checking against simulation")
         try:
             return replace(self, check=check() if self.error < HOPELESS else None)
@@ -60,7 +68,7 @@ class Solution:
 
 @dataclass(frozen=True)
 class Context:
-    """All that a solver is given besides its problem."""
+    """All that a solver is given besides its problem: the accuracy wanted, random numbers and the time."""
 
     tol: float
     rng: np.random.Generator
@@ -83,13 +91,13 @@ class Method:
     most_variables: int = MOST_VARIABLES
     terms: frozenset[type[Term]] = OPEN_SPACE  # a generator with any other kind of term is refused
     requirement: Callable[[Any], str | None] = lambda _: None  # says what else a problem lacks, if anything
-    # What method="auto" goes by.
+    # The rest matter only for method="auto".
     automatic: Callable[[Any], bool] = lambda _: True  # whether it may try this on a problem
     finest: Callable[[Any], float] = lambda _: 0.0  # an earlier error under which this is not worth trying
     share: float = 1.0  # of the time left, if another solver may follow
 
     def objection(self, problem: Problem) -> str | None:
-        """Say why this does not serve a problem, in words that follow the solver's name. None if it does."""
+        """Return why this does not serve a problem, in words that follow the solver's name, or None."""
         generator = problem.generator
         if generator.dim > self.most_variables:
             unit = "variable" + "s" * (self.most_variables > 1)
@@ -102,7 +110,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Solver:
-    """One line of the table of solvers. `name` is what users pass as `method`."""
+    """A numerical method, with a `Method` for each kind of problem. Users pass its `name` as `method`."""
 
     name: str
     unit: str  # in which the size of its solutions is counted
