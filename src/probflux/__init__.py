@@ -1,4 +1,14 @@
-"""Probability densities of stochastic differential equations, each with an estimate of its error."""
+"""Probability densities of stochastic differential equations, each with an estimate of its error.
+
+State a model as an `SDE`, and pass it to `steady`, `evolve`, `first_passage` or `sweep`:
+
+    import probflux as pf
+
+    p = pf.steady(pf.SDE.parse("dx = (x - x^3) dt + dW"))
+    print(p.probability("x > 1"), p.error)
+
+A result's `save` writes a file that `load` reads.
+"""
 
 from probflux.api.evolve import evolve
 from probflux.api.first_passage import first_passage

@@ -1,4 +1,4 @@
-"""The model, as users state it."""
+"""The public `SDE`, which checks a model given as text, a file or functions, and builds its generator."""
 
 import copy
 import html
@@ -25,17 +25,26 @@ from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
 from probflux.model.terms.fields import ConstantField, TextField
 from probflux.model.terms.traced_field import TracedField, require_range
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.calls import float64
 from probflux.numerics.pickling import Picklable
 from probflux.simulation.sample_paths import Paths, sample_paths
 
 
 class SDE(Picklable):
-    """dX = drift(t, X) dt + noise(t, X) dW, in Itô's calculus unless `calculus="stratonovich"`.
+    """A stochastic differential equation, dX = drift(t, X) dt + noise(t, X) dW, which is the model to solve.
+
+    Prefer `SDE.parse` or `SDE.from_file`, since text can be searched for narrow features and saved with a
+    result. This constructor takes functions, for a model that text can't express.
 
     `drift(t, x)` is a JAX function of one point, of shape (d,). `noise` is σ: a number (times the identity),
-    a (d, m) matrix, or a function `noise(t, x)` that returns such a matrix. The diffusion is D = σσᵀ/2.
+    a (d, m) matrix, or a function `noise(t, x)` that returns such a matrix. The diffusion is D = σσᵀ/2, and
+    the calculus is Itô's unless `calculus="stratonovich"`. Give the number of variables as `dim`, or their
+    `names`, which default to x1, x2, …
+
+    `domain` bounds variables, as in `{"x": {"lower": 0}}`. `initial` is the distribution at t = 0: a mapping
+    such as `{"x": 0.6}`, or a `Point`, `Gaussian`, `Mixture`, `Law` or `Density`. `title` and `labels` are
+    for summaries and pictures.
     """
 
     generator: Generator
@@ -50,7 +59,7 @@ class SDE(Picklable):
     @float64
     def __init__(
         self,
-        drift: Callable[[Array, Array], Array],
+        drift: Callable[[AnyArray, AnyArray], AnyArray],
         noise: Any,
         dim: int | None = None,
         names: Sequence[str] | None = None,
@@ -64,27 +73,29 @@ class SDE(Picklable):
         matrix = None if callable(noise) else _noise_matrix(noise)
         if dim is None and names is None and matrix is not None and matrix.ndim == 2:
             dim = len(matrix)
-        dim = len(names := _names(dim, names))
+        names = _names(dim, names)
+        dim = len(names)
         mu = TracedField.picklable(drift, dim, "drift")
         if mu.shape != (dim,):
             raise ModelError(f"drift(t, x) must return shape ({dim},), not {mu.shape}")
         sigma: ConstantField | TracedField
         if matrix is None:
             sigma = TracedField.picklable(noise, dim, "noise")
-            shape, additive, varies = sigma.shape, not sigma.depends_on(1), sigma.depends_on(0)
+            shape = sigma.shape
+            additive, time_dependent = not sigma.depends_on(1), sigma.depends_on(0)
         else:
             sigma = ConstantField(matrix * np.eye(dim) if matrix.ndim == 0 else matrix)
-            shape, additive, varies = sigma.value.shape, True, False
+            shape = sigma.value.shape
+            additive, time_dependent = True, False
         if len(shape) != 2 or shape[0] != dim or shape[1] == 0:
             raise ModelError(
                 f"the noise must be a matrix of shape ({dim}, m), not {shape}. A vector is ambiguous: "
                 "use diag(v) for independent noises, or v[:, None] for a shared one"
             )
         terms = Drift(mu), Diffusion(sigma, _is_stratonovich(calculus), additive)
-        self._finish(
-            Generator(names, *terms, Domain.unbounded(dim), varies or mu.depends_on(0)), domain, initial
-        )
-        self._entitle(title, labels)
+        generator = Generator(names, *terms, Domain.unbounded(dim), time_dependent or mu.depends_on(0))
+        self._finish(generator, domain, initial)
+        self._set_captions(title, labels)
 
     @classmethod
     def parse(
@@ -99,30 +110,34 @@ class SDE(Picklable):
         labels: Mapping[str, str] | None = None,
         first_line: int = 1,
     ) -> Self:
-        """Read equations such as `dx = -k*x dt + s dW`. Messages count lines from `first_line`."""
+        """Return the model that equations such as `dx = -k*x dt + s dW` state. Text is never run as Python.
+
+        `parameters` gives values to the names that the equations leave open. Messages count lines from
+        `first_line`. The other arguments are as for `SDE`.
+        """
         if not isinstance(text, str):
             raise ModelError(f"the equations must be text, not {type(text).__name__}")
         if not isinstance(first_line, int):
             raise ModelError(f"first_line must be a whole number, not {first_line!r:.80}")
         self = cls.__new__(cls)
-        self.text, parameters = text, numbers_in(parameters)
+        self.text = text
+        parameters = numbers_in(parameters)
         equations = Equations.parse(text, parameters, first_line)
-        names, in_noise = _names(None, equations.variables), equations.needs(*equations.noise_entries)
+        names = _names(None, equations.variables)
+        in_noise = equations.needs(*equations.noise_entries)
         time_dependent = "t" in (in_noise | equations.needs(*equations.drift)) - set(parameters)
         values = np.array(list(parameters.values()))
         drift = Drift(TextField(equations, False, values))
-        diffusion = Diffusion(
-            TextField(equations, True, values), _is_stratonovich(calculus), in_noise.isdisjoint(names)
-        )
-        self._finish(
-            Generator(names, drift, diffusion, Domain.unbounded(len(names)), time_dependent), domain, initial
-        )
-        self._entitle(title, labels)
+        additive = in_noise.isdisjoint(names)
+        diffusion = Diffusion(TextField(equations, True, values), _is_stratonovich(calculus), additive)
+        generator = Generator(names, drift, diffusion, Domain.unbounded(len(names)), time_dependent)
+        self._finish(generator, domain, initial)
+        self._set_captions(title, labels)
         return self
 
     @classmethod
     def from_file(cls, path: str | Path, parameters: Mapping[str, float] | None = None) -> Self:
-        """Read a TOML model file. `parameters` replace the values that it gives."""
+        """Return the model in a TOML file. `parameters` replace its values, or give those that it lacks."""
         path = as_path(path)
         try:
             entries, first_line = read_model(path)
@@ -141,8 +156,9 @@ class SDE(Picklable):
         return self
 
     def with_parameters(self, /, **changes: float) -> Self:
-        """A copy with some parameters changed. Solving it compiles nothing again."""
-        changed, parameters = copy.copy(self), self.parameters | numbers_in(changes)
+        """Return a copy of a text model with some parameters changed. Solving it compiles nothing again."""
+        changed = copy.copy(self)
+        parameters = self.parameters | numbers_in(changes)
         for name in parameters.keys() - self.parameters.keys():
             raise ModelError(unknown("parameter", name, self.parameters))
         if changes:
@@ -156,7 +172,7 @@ class SDE(Picklable):
         return changed
 
     def starting_from(self, initial: Any) -> Self:
-        """A copy with another start."""
+        """Return a copy whose distribution at t = 0 is `initial`."""
         changed = copy.copy(self)
         changed._finish(self.generator, self.stated_domain, initial)
         return changed
@@ -187,6 +203,7 @@ class SDE(Picklable):
 
     @property
     def equations(self) -> Equations | None:
+        """The parsed text, or None for a model made of functions."""
         return self.generator.equations
 
     @property
@@ -198,14 +215,11 @@ class SDE(Picklable):
         return "stratonovich" if self.generator.diffusion.stratonovich else "ito"
 
     def __repr__(self) -> str:
-        return (
-            f"SDE({', '.join(self.names)}; {self.calculus}"
-            + "".join(f"; {k} = {v:g}" for k, v in self.parameters.items())
-            + ")"
-        )
+        values = "".join(f"; {k} = {v:g}" for k, v in self.parameters.items())
+        return f"SDE({', '.join(self.names)}; {self.calculus}{values})"
 
     def __str__(self) -> str:
-        """The model, as it was understood."""
+        """Return the model as it was understood."""
         return "\n".join(filter(None, [printable(self.title), describe(self.generator, self.initial)]))
 
     def _repr_html_(self) -> str:
@@ -215,19 +229,24 @@ class SDE(Picklable):
     def simulate(
         self, t_end: float, paths: int = 100, initial: Any = None, times: int = 201, seed: int = 0
     ) -> Paths:
-        """Sample paths: `t` of shape (times,), and `x` of shape (paths, times, d). NaN once absorbed."""
+        """Return sample paths, at `times` evenly spaced times from 0 to `t_end`.
+
+        The result has `t`, of shape (times,), and `x`, of shape (paths, times, d). A path is NaN once it has
+        been absorbed. `initial` replaces the model's own start. The time step is chosen for you.
+        """
         return sample_paths(self.generator, self.start(initial), t_end, paths, times, seed)
 
     @float64
     def _finish(self, generator: Generator, domain: Mapping[str, Any] | None, initial: Any) -> None:
-        """Work out the domain and the start, which may name the generator's parameters."""
-        names, parameters, domain = generator.names, generator.parameters, {} if domain is None else domain
+        """Set the generator, with the domain and the start, which may name its parameters."""
+        names, parameters = generator.names, generator.parameters
+        domain = {} if domain is None else domain
         self.generator = replace(generator, domain=Domain.read(domain, names, parameters))
         self.initial = None if initial is None else as_law(initial, names, parameters)
         self.stated_domain = _copied(domain)
         self.stated_initial = _copied(initial) if isinstance(initial, Mapping) else initial
 
-    def _entitle(self, title: str, labels: Mapping[str, str] | None) -> None:
+    def _set_captions(self, title: str, labels: Mapping[str, str] | None) -> None:
         labels = {} if labels is None else labels
         if not (
             isinstance(labels, Mapping) and all(isinstance(text, str) for text in (title, *labels.values()))
@@ -250,6 +269,7 @@ def _copied(entry: Any) -> Any:
 
 
 def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
+    """Return the variables' checked names from the user's `dim` or `names`, or both."""
     names = names.replace(",", " ").split() if isinstance(names, str) else names
     if not isinstance(names, Iterable | None) or isinstance(names, set | frozenset):
         raise ModelError(f'names must be a list such as ["x", "v"], not {names!r:.80}')
@@ -264,6 +284,7 @@ def _names(dim: int | None, names: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _noise_matrix(noise: Any) -> Array:
+    """Return a constant noise as an array of floats, or refuse it. Its shape is not checked here."""
     require_real(noise, "the noise")
     try:
         matrix = np.array(noise, float)

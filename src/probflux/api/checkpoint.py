@@ -1,7 +1,7 @@
 """Saving the best result so far, so that a solve that is killed can resume."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,32 +13,36 @@ from probflux.io.files import require_writable
 from probflux.io.user_code import AnotherModel
 from probflux.model.initial import is_of_gaussians
 from probflux.numerics.budget import Budget
-from probflux.results.base import SolvedResult
+from probflux.results.base import Result, SolvedResult
 from probflux.results.evolution import Evolution
 from probflux.results.sweep import Sweep
 from probflux.sde import SDE
 
-INTERVAL = 20.0  # seconds
+R = TypeVar("R", bound=Result)
+
+INTERVAL = 20.0  # seconds between saves, which trades their cost against the work that a kill can lose
 
 
-class Checkpoint:
-    """A file that keeps the best result so far. `earlier` is what it held when the solve began, if anything."""
+class Checkpoint(Generic[R]):
+    """A file that keeps the best result so far. `earlier` is what it held when the solve began, or None."""
 
-    def __init__(self, path: str | Path, kind: type, sde: SDE) -> None:
-        self.path, self._saved = as_path(path), 0.0
+    def __init__(self, path: str | Path, kind: type[R], sde: SDE) -> None:
+        self.path = as_path(path)
+        self._saved_at = 0.0  # seconds into the solve
         self.earlier = earlier_result(self.path, kind, sde)
 
     def is_due(self, budget: Budget) -> bool:
-        return budget.elapsed - self._saved > INTERVAL
+        return budget.elapsed - self._saved_at > INTERVAL
 
     def save(self, result: SolvedResult) -> None:
         result.save(self.path)
-        self._saved = result.report.seconds
+        self._saved_at = result.report.seconds
 
 
-def earlier_result(path: Path, kind: type, sde: SDE, swept: str | None = None) -> Any:
-    """Return what an earlier solve of `sde` left at `path`, or None. Other work there is never overwritten.
+def earlier_result(path: Path, kind: type[R], sde: SDE, swept: str | None = None) -> R | None:
+    """Return what an earlier solve of `sde` left at `path`, or None.
 
+    Refuse a file that holds another `kind` of result or another model's, since it would be overwritten.
     `swept` names the parameter that a sweep varies.
     """
     require_writable(path, [".pflux"])
@@ -57,7 +61,7 @@ def earlier_result(path: Path, kind: type, sde: SDE, swept: str | None = None) -
 
 
 def _difference(path: Path, result: Any, sde: SDE, swept: str | None) -> str | None:
-    """Say how `sde` differs from the model that gave `result`. Titles, labels and comments don't count."""
+    """Say how `sde` differs from the model of `result`, or return None. Captions and comments don't count."""
     if result.names != sde.names:
         return f"its variables are {', '.join(result.names)}"
     if isinstance(result, Sweep):
@@ -78,7 +82,8 @@ def _difference(path: Path, result: Any, sde: SDE, swept: str | None) -> str | N
         return error.difference
 
 
-def _terms(sde: SDE) -> Any:
+def _terms(sde: SDE) -> object:
+    """Return a text model's expressions, in a form that can be compared."""
     return sde.equations and (dict(sde.equations.definitions), sde.equations.drift, sde.equations.noise)
 
 

@@ -1,11 +1,11 @@
-"""`evolve`: choose a method, solve, and report."""
+"""The public call `evolve`, which finds a model's density over time."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from probflux.api.checkpoint import Checkpoint
-from probflux.api.request import Request
+from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
 from probflux.arguments import require_time
 from probflux.distributions.transient import TransientSolution
 from probflux.errors import ModelError
@@ -23,32 +23,36 @@ def evolve(
     sde: SDE,
     t_end: float,
     initial: Any = None,
-    tol: float = 0.01,
+    tol: float = DEFAULT_TOL,
     method: str = "auto",
     seed: int = 0,
     *,
-    max_seconds: float = 600.0,
+    max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
     start: Evolution | None = None,
     checkpoint: str | Path | None = None,
     order: int | None = None,
     optimizer: Adam | None = None,
 ) -> Evolution:
-    """The density of `sde` at all times up to `t_end`, to a worst L1 error of `tol`.
+    """Return the density of `sde` at all times up to `t_end`, to an L1 error of `tol` at the worst time.
 
-    `initial` replaces the model's own start. From a point, the times from `t_end`/100 on are served.
-    `method` is "grid", "moments", "score" or "flow".
-    Raises `NotConverged`, with the best result, if `tol` is missed.
+    If `tol` is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best result.
 
-    `start` is an earlier result of the score method to refine. `checkpoint` is a file that keeps its
-    finished windows, and from which a solve resumes.
+    `initial` is the distribution at t = 0, in place of the model's own. From a point, the result covers the
+    times from `t_end`/100 on. `method` is "grid", "moments", "score" or "flow"; "auto" tries those of the
+    first three that suit the model. `seed` fixes the random numbers, and `progress` shows a bar on a
+    terminal.
 
-    The flow method takes the Sobolev `order` of its loss (0, 1 or 2), and an `Adam` as `optimizer`
-    to train by adjoint gradients in place of Gauss-Newton.
+    `start` is an earlier result of the score method to refine. `checkpoint` is a `.pflux` file that keeps
+    that method's finished windows of time, and from which the same call resumes.
+
+    `order` and `optimizer` select the flow method. `order` is the number of derivatives in its loss: 0 (the
+    default), 1 or 2. `optimizer` is an `Adam`, to train by adjoint gradients in place of Gauss-Newton.
     """
     request = Request(sde, tol, method, seed, max_seconds, progress)
     if initial is not None and checkpoint is not None:  # so that the file says whose work it holds
-        request = replace(request, sde=(sde := sde.starting_from(initial)))
+        sde = sde.starting_from(initial)
+        request = replace(request, sde=sde)
     require_time(t_end)
     if (
         order not in (None, 0, 1, 2)

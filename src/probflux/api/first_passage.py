@@ -1,9 +1,9 @@
-"""`first_passage`: choose a method, solve, and report."""
+"""The public call `first_passage`, which finds when and where a model's paths end."""
 
 from collections.abc import Callable
 from typing import Any
 
-from probflux.api.request import Request
+from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
 from probflux.distributions.exit_times import ExitSolution
 from probflux.numerics.arrays import Array
 from probflux.numerics.calls import float64
@@ -18,24 +18,27 @@ def first_passage(
     sde: SDE,
     initial: Any = None,
     until: str | Callable[[Array], Any] | None = None,
-    tol: float = 0.01,
+    tol: float = DEFAULT_TOL,
     seed: int = 0,
     *,
     method: str = "auto",
-    max_seconds: float = 600.0,
+    max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
 ) -> Passage:
-    """When paths first meet an absorbing wall, or a region such as `until="x^2 + y^2 > 1"`.
+    """Return when and where the paths of `sde` first meet an absorbing wall, or the region `until`.
 
-    `tol` bounds the mean time's relative error and the probabilities' absolute error. `method` is "grid"
-    or "paths". Raises `NotConverged`, with the best result, if `tol` is missed.
+    `until` is a condition such as "x^2 + y^2 > 1" or, for the grid only, a boolean function of one point.
+    `initial` is the distribution at t = 0, in place of the model's own.
+
+    `tol` bounds the mean time's relative error and the probabilities' absolute error. If it is missed, or
+    `max_seconds` runs out first, this raises `NotConverged` with the best result. `method` is "grid", "paths"
+    or "auto". `seed` fixes the random numbers, and `progress` shows a bar on a terminal.
     """
     request = Request(sde, tol, method, seed, max_seconds, progress)
     problem = ExitProblem.of(sde.generator, sde.start(initial), until)
 
     def passage(exits: ExitSolution, report: Report) -> Passage:
-        return Passage(
-            sde.names, report, problem.exits, exits, until if isinstance(until, str) else None, sde
-        )
+        condition = until if isinstance(until, str) else None
+        return Passage(sde.names, report, problem.exits, exits, condition, sde)
 
     return request.run(problem, passage)

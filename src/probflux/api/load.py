@@ -1,4 +1,4 @@
-"""Opening saved results."""
+"""The public call `load`, which opens a saved result."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,12 @@ RESULTS = (Density, Evolution, Passage, Sweep)
 
 @float64
 def load(path: str | Path, sde: SDE | None = None, network: Any = None, initial: Any = None) -> Any:
-    """Open a `.pflux` file. Python functions are never stored: pass them again for what needs them."""
+    """Return the `Density`, `Evolution`, `Passage` or `Sweep` that was saved in a `.pflux` file.
+
+    A result made from text needs nothing else. Python functions are never stored, so pass them again: `sde`
+    for currents and velocities, `network` if it was your own module, and `initial` if it held a `Law`. An
+    `sde` that is not the one solved is refused.
+    """
     if not isinstance(sde, SDE | None):
         raise ModelError(f"sde= takes the SDE that was solved, not {sde!r:.80}")
     if not (network is None or callable(network)):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,18 +13,26 @@ from probflux.api.checkpoint import Checkpoint
 from probflux.arguments import require_seed
 from probflux.errors import ModelError, NotConverged
 from probflux.numerics.budget import Budget
+from probflux.numerics.error_budget import WORST
 from probflux.problems import Problem
+from probflux.results.base import SolvedResult
 from probflux.sde import SDE
 from probflux.solvers.choice import SAFE, Answer, choose, solve
 from probflux.solvers.report import Report
 from probflux.solvers.solver import HOPELESS, Context, Solution, Solver
 
+R = TypeVar("R", bound=SolvedResult)
+
+DEFAULT_TOL = 0.01  # as an L1 error, this puts every probability within 0.005
+DEFAULT_SECONDS = 600.0  # leaves a mesh-free method time to converge, and still ends a hopeless solve
+MOST_USEFUL_ERROR = HOPELESS / 2  # a larger one is not worth suggesting as `tol`
+SUGGESTED_MARGIN = 1.4  # a suggested `tol` over the error: above 1/SAFE, so that a second solve converges
 OTHER_WAYS = "Try another seed or method, or take the statistics that you need from simulate"
 
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments that all solves share."""
+    """The arguments that all solves share. Making one checks them, and `run` solves a problem with them."""
 
     sde: SDE
     tol: float
@@ -36,7 +44,7 @@ class Request:
     def __post_init__(self) -> None:
         if not isinstance(self.sde, SDE):
             raise ModelError("the model must be an SDE: use SDE.parse(text), SDE.from_file(path) or SDE(...)")
-        if not (isinstance(self.tol, Real) and 0 < self.tol <= 2):
+        if not (isinstance(self.tol, Real) and 0 < self.tol <= WORST):
             raise ModelError(f"tol must be a positive number, up to 2, not {self.tol!r}")
         if not (isinstance(self.max_seconds, Real) and self.max_seconds > 0):
             raise ModelError(f"max_seconds must be a positive number, not {self.max_seconds!r}")
@@ -45,11 +53,11 @@ class Request:
     def run(
         self,
         problem: Problem,
-        wrap: Callable[[Any, Report], Any],
-        checkpoint: Checkpoint | None = None,
+        wrap: Callable[[Any, Report], R],
+        checkpoint: Checkpoint[R] | None = None,
         earlier: Any = None,
         options: Any = None,
-    ) -> Any:
+    ) -> R:
         """Solve a problem, and return the result that `wrap` makes of the solution's value and its report.
 
         A result that misses `tol` is raised inside a `NotConverged`. `earlier` and `options` are as in
@@ -57,7 +65,8 @@ class Request:
         """
         solvers = choose(problem, self.method)
 
-        def result_of(answer: Answer, failure: str) -> Any:
+        def result_of(answer: Answer, failure: str) -> R:
+            """Wrap an answer as a result, and save that to the checkpoint."""
             result = wrap(answer.solution.value, self._report(answer, budget, failure))
             if checkpoint:
                 checkpoint.save(result)
@@ -72,13 +81,14 @@ class Request:
 
         with Budget(self.max_seconds, self.tol, self.progress) as budget:
             answer = solve(problem, solvers, context_for)
-            result = result_of(answer, failure := self.failure(answer, budget))
+            failure = self.failure(answer, budget)
+            result = result_of(answer, failure)
             if failure or budget.interrupted:
                 raise NotConverged(failure or "the solve was interrupted", result, budget.interrupted)
             return result
 
     def failure(self, answer: Answer, budget: Budget) -> str:
-        """Say what keeps an answer from being called converged, and what to try. Empty if nothing does."""
+        """Return why an answer has not converged and what to try, or an empty string if it has."""
         solver, solution = answer
         if not solution.agrees:
             return f"the result disagrees with simulation: {solution.check}. {OTHER_WAYS}"
@@ -88,8 +98,8 @@ class Request:
         if budget.interrupted:
             return missed + "the solve was interrupted. Run it again, from its checkpoint if it has one"
         remedy = OTHER_WAYS
-        if solution.error < HOPELESS / 2:
-            remedy = f"Ask for tol = {1.4 * solution.error:.2g}, if that will do"
+        if solution.error < MOST_USEFUL_ERROR:
+            remedy = f"Ask for tol = {SUGGESTED_MARGIN * solution.error:.2g}, if that will do"
         if budget.ran_out or solution.unchecked:
             return missed + f"max_seconds = {self.max_seconds:g} ran out. Allow more time. {remedy}"
         part = solution.errors.largest

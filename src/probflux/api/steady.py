@@ -1,11 +1,11 @@
-"""`steady`: choose a method, solve, and report."""
+"""The public call `steady`, which finds a model's steady density."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from probflux.api.checkpoint import Checkpoint
-from probflux.api.request import Request
+from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
 from probflux.distributions.distribution import Distribution
 from probflux.errors import ModelError
 from probflux.numerics.adam import Adam
@@ -20,11 +20,11 @@ from probflux.solvers.score.recipe import PaperRecipe
 @float64
 def steady(
     sde: SDE,
-    tol: float = 0.01,
+    tol: float = DEFAULT_TOL,
     method: str = "auto",
     seed: int = 0,
     *,
-    max_seconds: float = 600.0,
+    max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
     start: Density | None = None,
     checkpoint: str | Path | None = None,
@@ -33,17 +33,21 @@ def steady(
     constant: str = "importance",
     constant_points: int = 20_000,
 ) -> Density:
-    """The steady density of `sde`, to an L1 error of `tol`, by "quadrature", "grid", "score" or "paths".
+    """Return the steady density of `sde`, to an L1 error of `tol`.
 
-    Raises `NotConverged`, with the best result, if `tol` is missed, and `NoSteadyState` if there is none.
+    If `tol` is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best result. If
+    the model has no steady density, it raises `NoSteadyState`.
 
-    `start` is an earlier result to refine, of this model or one like it. `checkpoint` is a file that
-    keeps the best result so far, and from which a solve resumes.
+    `method` is "quadrature", "grid", "score" or "paths"; "auto" tries those that suit the model in turn.
+    `seed` fixes the random numbers, and `progress` shows a bar on a terminal. `start` is an earlier result of
+    the score method to refine, of this model or one like it. `checkpoint` is a `.pflux` file that keeps the
+    best result so far, and from which the same call resumes.
 
     The last four options give the score-loss paper's recipe. `network` is a `TensorNetwork`, a
     `SoftplusNetwork`, or an equinox module from a standardised point to a log-density. `optimizer` is an
-    `Adam`; left out, it is Gauss-Newton. `constant` is "importance" (over the whole space) or, over the
-    simulated points' box, "quadrature" (for a tensor network) or "uniform" (on `constant_points` points).
+    `Adam`; left out, it is Gauss-Newton, or `Adam()` for a large network. `constant` says how to normalise:
+    by "importance" sampling over the whole space or, over the simulated points' box, by "quadrature" (for a
+    tensor network) or "uniform" sampling (on `constant_points` points).
     """
     request = Request(sde, tol, method, seed, max_seconds, progress)
     recipe = PaperRecipe(network, optimizer, constant, constant_points)

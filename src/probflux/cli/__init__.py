@@ -1,4 +1,4 @@
-"""The command line: it reads arguments, calls the library and prints."""
+"""The `probflux` command, which reads arguments, calls the library and prints."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ def main() -> None:
 
     Exit status: 0 done, 2 bad input, 3 not converged, 4 no steady state.
     """
-    os.environ["MPLBACKEND"] = "agg"
+    os.environ["MPLBACKEND"] = "agg"  # pictures go to files, so no display is needed
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     use_compilation_cache()
 

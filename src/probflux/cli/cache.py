@@ -1,4 +1,4 @@
-"""Compiled code, kept on disk between commands."""
+"""A cache of compiled code on disk, which makes later commands start sooner."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-SHORTEST_COMPILE = 0.1  # seconds. JAX's own limit, 1 s, would leave out most of our kernels
+SHORTEST_COMPILE = 0.1  # seconds, for a kernel to be kept. JAX's own limit, 1 s, would leave out most of ours
 _UNREADABLE = r"Error reading persistent compilation cache entry for '(\w+)'"
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import probflux as pf
+from probflux.results.base import Result
 
 BAD_INPUT, NOT_CONVERGED, NO_STEADY_STATE = 2, 3, 4
 
@@ -22,29 +23,28 @@ Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
+    """Turn the library's exceptions into a message on standard error and an exit status."""
     try:
         yield
     except (pf.ModelError, OSError, pf.NotConverged, pf.NoSteadyState) as error:
         typer.echo(f"probflux: {error}", err=True)
-        statuses = [
-            (pf.NotConverged, NOT_CONVERGED),
-            (pf.NoSteadyState, NO_STEADY_STATE),
-            (Exception, BAD_INPUT),
-        ]
-        raise typer.Exit(next(status for kind, status in statuses if isinstance(error, kind))) from None
+        if isinstance(error, pf.NotConverged):
+            raise typer.Exit(NOT_CONVERGED) from None
+        raise typer.Exit(NO_STEADY_STATE if isinstance(error, pf.NoSteadyState) else BAD_INPUT) from None
 
 
-def pairs(option: str, settings: list[str] | None) -> dict[str, Any]:
+def parse_pairs(option: str, settings: list[str] | None) -> dict[str, Any]:
+    """Return the NAME=VALUE settings of a repeated option as a mapping. The values stay text."""
     for setting in settings or []:
         if "=" not in setting:
             raise pf.ModelError(f"{option} takes NAME=VALUE, not {setting!r}")
     return {name.strip(): value for name, _, value in (setting.partition("=") for setting in settings or [])}
 
 
-def read(model: Path, settings: list[str] | None) -> pf.SDE:
-    return pf.SDE.from_file(model, pairs("--set", settings))
+def read_sde(model: Path, settings: list[str] | None) -> pf.SDE:
+    return pf.SDE.from_file(model, parse_pairs("--set", settings))
 
 
-def tell(result: Any, as_json: bool) -> None:
+def print_summary(result: Result, as_json: bool) -> None:
     summary = result.summary()
     typer.echo(json.dumps(summary.facts()) if as_json else summary)

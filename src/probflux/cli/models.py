@@ -1,4 +1,4 @@
-"""The commands about model files."""
+"""The commands that check a model file, and that give the bundled examples."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import probflux as pf
-from probflux.cli.common import Model, Settings, exit_statuses, read
+from probflux.cli.common import Model, Settings, exit_statuses, read_sde
 from probflux.errors import unknown
 from probflux.io.files import replacing, require_writable
 from probflux.simulation.trial import try_out
@@ -19,7 +19,7 @@ def check(model: Model, settings: Settings = None) -> None:
     Example: probflux check duffing.toml
     """
     with exit_statuses():
-        sde = read(model, settings)
+        sde = read_sde(model, settings)
         try_out(sde.generator, sde.initial and sde.start())
         typer.echo(f"{sde}\n\nNo fault was found.")
 

@@ -8,9 +8,12 @@ import numpy as np
 import typer
 
 import probflux as pf
+from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL
 from probflux.api.sweep import MOST_POINTS
-from probflux.cli.common import Json, Model, Seed, Settings, exit_statuses, read, tell
+from probflux.cli.common import Json, Model, Seed, Settings, exit_statuses, print_summary, read_sde
 from probflux.io.files import require_writable
+from probflux.numerics.arrays import Array
+from probflux.results.base import Result
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the result, as FILE.pflux.")]
 Tol = Annotated[float, typer.Option(help="The error wanted.")]
@@ -23,19 +26,22 @@ def steady(
     model: Model,
     output: Output = None,
     settings: Settings = None,
-    tol: Tol = 0.01,
+    tol: Tol = DEFAULT_TOL,
     method: Method = "auto",
     seed: Seed = 0,
-    max_seconds: MaxSeconds = 600.0,
+    max_seconds: MaxSeconds = DEFAULT_SECONDS,
     start: Start = None,
     as_json: Json = False,
 ) -> None:
-    """Find a model's steady density, by quadrature, grid, score or paths.
+    """Find a model's steady density.
+
+    The methods are quadrature, grid, score and paths.
 
     Example: probflux steady duffing.toml --set c=0.2 -o duffing.pflux
     """
     with exit_statuses():
-        sde, earlier = read(model, settings), pf.load(start) if start else None
+        sde = read_sde(model, settings)
+        earlier = pf.load(start) if start else None
         options: dict[str, Any] = {"max_seconds": max_seconds, "start": earlier}
         _solve(lambda path: pf.steady(sde, tol, method, seed, checkpoint=path, **options), output, as_json)
 
@@ -45,21 +51,23 @@ def evolve(
     until: Annotated[float, typer.Option(help="The last time.", metavar="T")],
     output: Output = None,
     settings: Settings = None,
-    tol: Tol = 0.01,
+    tol: Tol = DEFAULT_TOL,
     method: Method = "auto",
     seed: Seed = 0,
-    max_seconds: MaxSeconds = 600.0,
+    max_seconds: MaxSeconds = DEFAULT_SECONDS,
     start: Start = None,
     as_json: Json = False,
 ) -> None:
-    """Find the density up to time T, by grid, moments, score or flow, from the file's [initial].
+    """Find a model's density at all times up to T.
 
-    The summary is of time T.
+    It starts from the file's [initial], and the summary is of time T. The methods are grid, moments, score
+    and flow.
 
     Example: probflux evolve optical-trap.toml --until 1e-4 -o trap.pflux
     """
     with exit_statuses():
-        sde, earlier = read(model, settings), pf.load(start) if start else None
+        sde = read_sde(model, settings)
+        earlier = pf.load(start) if start else None
         options: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
         _solve(lambda path: pf.evolve(sde, until, start=earlier, checkpoint=path, **options), output, as_json)
 
@@ -69,22 +77,22 @@ def passage(
     until: Annotated[str | None, typer.Option(metavar="CONDITION", help="A region that ends paths.")] = None,
     output: Output = None,
     settings: Settings = None,
-    tol: Tol = 0.01,
+    tol: Tol = DEFAULT_TOL,
     method: Method = "auto",
     seed: Seed = 0,
-    max_seconds: MaxSeconds = 600.0,
+    max_seconds: MaxSeconds = DEFAULT_SECONDS,
     as_json: Json = False,
 ) -> None:
-    """Find when paths first meet an absorbing wall or a region, by grid or paths.
+    """Find when paths first meet an absorbing wall or a region.
+
+    They start from the file's [initial]. The methods are grid and paths.
 
     Example: probflux passage double-well.toml --until "x > 1" -o escape.pflux
     """
     with exit_statuses():
-        sde = read(model, settings)
-        options: dict[str, Any] = {"method": method, "max_seconds": max_seconds}
-        _solve(
-            lambda _: pf.first_passage(sde, None, until, tol, seed, **options), output, as_json, resumes=False
-        )
+        sde = read_sde(model, settings)
+        options: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
+        _solve(lambda _: pf.first_passage(sde, until=until, **options), output, as_json, resumes=False)
 
 
 def sweep(
@@ -92,13 +100,15 @@ def sweep(
     over: Annotated[str, typer.Option(metavar="NAME=FROM:TO:COUNT", help="Or a list: NAME=1,2,5.")],
     output: Output = None,
     settings: Settings = None,
-    tol: Tol = 0.01,
+    tol: Tol = DEFAULT_TOL,
     method: Method = "auto",
     seed: Seed = 0,
-    max_seconds: MaxSeconds = 600.0,
+    max_seconds: MaxSeconds = DEFAULT_SECONDS,
     as_json: Json = False,
 ) -> None:
-    """Find the steady density over a range of one parameter. The time limit is for each point.
+    """Find the steady density over a range of one parameter.
+
+    The methods are those of steady. The time limit is for each point.
 
     Example: probflux sweep genetic-model.toml --over s=1:3:11 -o sweep.pflux
     """
@@ -106,17 +116,18 @@ def sweep(
     def solver(path: Path | None) -> pf.Sweep:
         result = pf.sweep(sde, name, values, tol, method, seed, max_seconds=max_seconds, checkpoint=path)
         if not result.trusted:
-            raise pf.NotConverged(
-                f"{(~result.converged).sum()} of {len(result)} points did not converge", result
-            )
+            missed = (~result.converged).sum()
+            raise pf.NotConverged(f"{missed} of {len(result)} points did not converge", result)
         return result
 
     with exit_statuses():
-        sde, (name, values) = read(model, settings), _range(over)
+        sde = read_sde(model, settings)
+        name, values = _range(over)
         _solve(solver, output, as_json)
 
 
-def _range(text: str) -> tuple[str, Any]:
+def _range(text: str) -> tuple[str, list[float] | Array]:
+    """Return the parameter and values that --over gives. A count is cut to one that `sweep` still refuses."""
     name, _, values = text.partition("=")
     try:
         if ":" not in values:
@@ -128,9 +139,13 @@ def _range(text: str) -> tuple[str, Any]:
 
 
 def _solve(
-    solver: Callable[[Path | None], Any], output: Path | None, as_json: bool, resumes: bool = True
+    solver: Callable[[Path | None], Result], output: Path | None, as_json: bool, resumes: bool = True
 ) -> None:
-    """The output is replaced only at the end. Until then the work is kept beside it, to resume from."""
+    """Run a solve, then save and print its result, even one that has not converged.
+
+    The output is replaced only at the end. Until the solve has converged, its work is kept in a checkpoint
+    beside the output, whose path `solver` is given. There is none if `resumes` is false.
+    """
     if output:
         require_writable(output, [".pflux"])
     checkpoint = output.with_suffix(".checkpoint.pflux") if output and resumes else None
@@ -144,6 +159,6 @@ def _solve(
             result.save(output)
         if checkpoint and not miss:
             checkpoint.unlink(missing_ok=True)
-        tell(result, as_json)
+        print_summary(result, as_json)
     if miss:
         raise miss
