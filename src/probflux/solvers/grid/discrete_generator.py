@@ -1,17 +1,23 @@
-"""What a discretisation makes of a generator. Each question is written once against this.
+"""The interface between a discretisation of the generator and the algorithms that use it.
 
-`wells.py` finds steady states and mean exit times from it, and `stepper.py` follows a density through time.
+`wells.py` finds steady states and mean exit times through it, and `stepper.py` follows a density in time.
 """
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TypeVar
 
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Mask, Points
 from probflux.numerics.deadline import check_deadline
+
+Columns = TypeVar("Columns", Array, sparse.sparray)
+
+COST_POWER = 1.35  # a factorisation's time is taken to grow as this power of the matrix's entries
+LEAST_TIMED = 10**5  # entries: the time of a smaller factorisation is no guide to that of a large one
 
 
 class DiscreteGenerator(ABC):
@@ -21,34 +27,38 @@ class DiscreteGenerator(ABC):
     each axis, and then the region that ends paths.
     """
 
-    mass: Array  # a sparse matrix
-    absorbed: Array  # which nodes lie in the region that ends paths
+    mass: sparse.sparray  # turns values at the nodes into masses
+    absorbed: Mask  # which nodes lie in the region that ends paths
     time_dependent: bool
 
     @abstractmethod
-    def apply(self, t: float, p: Array) -> tuple[Array, Array]:
+    def apply(self, t: float, p: Columns) -> tuple[Columns, Columns]:
         """Return A(t) p, and the rate of loss at each exit, for each column of `p`."""
 
     @abstractmethod
-    def nodes_at(self, x: Array) -> Array:
+    def nodes_at(self, x: Points) -> Array:
         """Return the index of the node that is nearest to each point."""
 
-    def matrices(self, t: float) -> tuple[Array, Array]:
+    def matrices(self, t: float) -> tuple[sparse.sparray, sparse.sparray]:
         """Return the two results of `apply` as sparse matrices."""
         return self.apply(t, sparse.diags_array(1.0 - self.absorbed).tocsr())
 
-    def shifted_solver(self, matrix: Array, shift: float) -> Callable[[Array], Array]:
+    def shifted_solver(self, matrix: sparse.sparray, shift: float) -> Callable[[Array], Array]:
         """Return a function that solves (mass − shift × matrix) p = b, as an implicit step must."""
         return factorise(self.mass + sparse.diags_array(1.0 * self.absorbed) - shift * matrix).solve
 
 
-_pace = [0.0]  # the seconds that the last large factorisation took, for its size. One can't be stopped
+_pace = [0.0]  # the seconds that the last large factorisation took, for each unit of work
 
 
-def factorise(matrix: Array) -> Array:
-    """Sparse LU. Pivoting off the diagonal would fill it in, and swamp the small values in the tails."""
-    check_deadline(_pace[0] * (work := matrix.nnz**1.35))
+def factorise(matrix: sparse.sparray) -> SuperLU:
+    """Return the sparse LU factors, or raise `OutOfTime` at once if they would come after the deadline.
+
+    Pivots stay on the diagonal, since others would fill the factors in and swamp the small values in the
+    tails.
+    """
+    check_deadline(_pace[0] * (work := matrix.nnz**COST_POWER))
     began = time.monotonic()
     factors = splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-    _pace[0] = (time.monotonic() - began) / work if matrix.nnz > 10**5 else _pace[0]
+    _pace[0] = (time.monotonic() - began) / work if matrix.nnz > LEAST_TIMED else _pace[0]
     return factors

@@ -1,8 +1,8 @@
-"""An evolution from a grid: its values at every step, and polynomials in time between them."""
+"""The grid's solution over time, as it is kept in a result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,31 +14,34 @@ from probflux.solvers.mesh.atoms import DensityWithAtoms
 from probflux.solvers.mesh.axis import Axis, Mesh, lagrange, transfer
 from probflux.solvers.mesh.spline import SplineDensity
 
-NODES = 5
+TIME_NODES = 5  # steps through which a polynomial in time is drawn, to match the stepper's fourth order
 AMPLIFICATION = 6.0  # the most by which interpolating in time may magnify the errors of the steps
 
 
 class GridEvolution(TransientSolution):
+    """The density at every step of a march, with polynomials in time between the steps."""
+
     domain: Domain
     times: Array
-    masses: Array
+    masses: Array  # that have not been absorbed
     values: tuple[Array, ...]  # in float32, as shares of the peak
-    log_peaks: Array
+    log_peaks: Array  # of the normalised densities
     faces: tuple[tuple[Array, ...], ...]  # of each mesh
     meshes: Array  # which one each time has
-    coarse: "GridEvolution | None" = None
+    coarse: "GridEvolution | None" = None  # the solution at the resolution before, for local errors
 
     @classmethod
-    def of(cls, domain: Domain, moments: Sequence[GridState]) -> Self:
-        meshes = {mesh: i for i, mesh in enumerate(dict.fromkeys(moment.mesh for moment in moments))}
+    def of(cls, domain: Domain, states: Sequence[GridState]) -> Self:
+        """Build the solution from the states of a march."""
+        meshes = {mesh: i for i, mesh in enumerate(dict.fromkeys(state.mesh for state in states))}
         return cls(
             domain,
-            np.array([moment.t for moment in moments]),
-            np.array([moment.mass for moment in moments]),
-            tuple((moment.p / moment.p.max()).astype(np.float32) for moment in moments),
-            np.log([moment.p.max() / moment.mass for moment in moments]),
+            np.array([state.t for state in states]),
+            np.array([state.mass for state in states]),
+            tuple((state.p / state.p.max()).astype(np.float32) for state in states),
+            np.log([state.p.max() / state.mass for state in states]),
             tuple(tuple(axis.faces for axis in mesh) for mesh in meshes),
-            np.array([meshes[moment.mesh] for moment in moments]),
+            np.array([meshes[state.mesh] for state in states]),
         )
 
     @property
@@ -46,19 +49,19 @@ class GridEvolution(TransientSolution):
         return float(self.times[-1])
 
     def at(self, t: float, tol: float, rng: np.random.Generator) -> TimeSlice:
-        shape, mass = self.table(t)
-        coarse: Any = self.coarse.table(t)[0] if self.coarse else None
-        return TimeSlice(replace(shape, coarse=coarse), mass, {})
+        density, mass = self.density_at(t)
+        coarse = self.coarse.density_at(t)[0] if self.coarse else None
+        return TimeSlice(replace(density, coarse=coarse), mass, {})
 
-    def table(self, t: float) -> tuple[SplineDensity | DensityWithAtoms, float]:
+    def density_at(self, t: float) -> tuple[SplineDensity | DensityWithAtoms, float]:
         """Return the density at one time, and the mass that has not been absorbed."""
         after = min(int(np.searchsorted(self.times, t)), len(self.times) - 1)
         near, weights = self._stencil(t, after)
-        mesh, heights = self._mesh(after), weights * np.exp(self.log_peaks[near] - self.log_peaks[after])
-        p = sum(
-            h * transfer(self.values[k].astype(float), self._mesh(k), mesh)
-            for h, k in zip(heights, near, strict=True)
-        )
+        mesh = self._mesh(after)
+        heights = weights * np.exp(self.log_peaks[near] - self.log_peaks[after])
+        p = np.zeros(self.values[after].shape)
+        for height, k in zip(heights, near, strict=True):
+            p += height * transfer(self.values[k].astype(float), self._mesh(k), mesh)
         mass = np.exp(weights @ np.log(self.masses[near])) if self.domain.faces(ABSORBING) else 1.0
         kind = DensityWithAtoms if self.domain.faces(STICKY) else SplineDensity
         return kind.of(self.domain, mesh, p), float(min(mass, 1))
@@ -69,12 +72,10 @@ class GridEvolution(TransientSolution):
         They lie on both sides of `t`, unless the steps shrink sharply on one, as they do at a pulse.
         """
         # A time that stands twice is a jump in the model.
-        seams = np.flatnonzero(np.diff(self.times) == 0) + 1
-        lowest, highest = (
-            seams[seams <= after].max(initial=0),
-            seams[seams > after].min(initial=len(self.times)),
-        )
-        for size, shift in ((n, k) for n in range(NODES, 1, -1) for k in (n // 2, *range(1, n))):
+        jumps = np.flatnonzero(np.diff(self.times) == 0) + 1
+        lowest = jumps[jumps <= after].max(initial=0)
+        highest = jumps[jumps > after].min(initial=len(self.times))
+        for size, shift in ((n, k) for n in range(TIME_NODES, 1, -1) for k in (n // 2, *range(1, n))):
             first = max(lowest, min(after - shift, highest - size))
             near = np.arange(first, min(first + size, highest))
             if np.abs(weights := lagrange(self.times[near][None] - t)[0]).sum() < AMPLIFICATION:
@@ -82,16 +83,9 @@ class GridEvolution(TransientSolution):
         return near, weights
 
     def _mesh(self, k: int) -> Mesh:
-        """An end is sticky only where the range has reached the wall."""
-        return tuple(
-            Axis(
-                faces,
-                tuple(
-                    OPEN if end == STICKY and at != wall else end
-                    for end, at, wall in zip(ends, faces[[0, -1]], walls, strict=True)
-                ),
-            )
-            for faces, ends, walls in zip(
-                self.faces[self.meshes[k]], self.domain.ends, self.domain.bounds, strict=True
-            )
-        )
+        """Return the mesh of step `k`. An end is sticky only where the range has reached the wall."""
+        axes = []
+        for i, faces in enumerate(self.faces[self.meshes[k]]):
+            ends = zip(self.domain.ends[i], faces[[0, -1]] != self.domain.bounds[i], strict=True)
+            axes.append(Axis(faces, tuple(OPEN if end == STICKY and cut else end for end, cut in ends)))
+        return tuple(axes)

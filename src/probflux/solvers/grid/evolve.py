@@ -1,68 +1,80 @@
-"""An evolution on a grid."""
+"""The grid's answer to an initial value problem."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from probflux.errors import NotConverged
+from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
 from probflux.solvers.grid.evolution import GridEvolution
 from probflux.solvers.grid.march import GridState, march
-from probflux.solvers.grid.richardson import REFINEMENT, refine_mesh, share_left
+from probflux.solvers.grid.richardson import MARCHES, REFINEMENT, error_share, refine_mesh
+from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_evolution, if_resolved
 
-MOST_NUMBERS = 10**8
-COMPARISONS = 24
-LEFT = 0.33  # the share of the change on refining that is taken to be left: a quarter, at fourth order
+MOST_NUMBERS = 10**8  # in all the steps of one march, which bounds the memory
+FEWEST_STEPS = 100  # that a march may take even when time is short
+LEAD_IN = 4  # steps that are kept from before the first time served, for interpolation
+COMPARISONS = 24  # times at which two marches are compared
+ERROR_SHARE = 0.33  # of the change on refining. At fourth order a quarter would be left
 
 
 class Run(NamedTuple):
-    snapshots: GridEvolution
+    """One march: its solution, and its state at the end."""
+
+    evolution: GridEvolution
     last: GridState
 
 
 def solve(problem: InitialValueProblem, context: Context) -> Solution:
-    tol, rng, budget = context.tol, context.rng, context.budget
-    lasts: list[GridState] = []
+    """March on finer and finer meshes until two answers agree, and check the last by simulation."""
+    dim, budget = problem.generator.dim, context.budget
+    featureless = True
 
     def run(resolution: float) -> Run:
-        moments, numbers = [], 0
-        for moment in march(problem.generator, problem.law, problem.begin, problem.end, resolution):
-            budget.stage(f"t = {moment.t:.3g}")
-            moments.append(moment)
-            moments = moments[-4:] if moment.t < problem.first else moments
-            numbers += moment.p.size
-            if numbers > MOST_NUMBERS or (len(moments) > 100 and not budget.on_time()):
-                cause = "time" if numbers <= MOST_NUMBERS else "memory"
-                raise NotConverged(
-                    f"the grid ran out of {cause} at t = {moment.t:.3g}. Ask for a shorter time"
-                )
-        lasts.append(moment)
-        return Run(GridEvolution.of(problem.generator.domain, moments), moment)
+        nonlocal featureless
+        found = _run(problem, resolution, budget)
+        featureless = found.last.featureless
+        return found
 
-    def judge(finer: Run, before: Run) -> Solution:
-        (fine, last), coarse = finer, before.snapshots
-        between = (fine.times[1:] + fine.times[:-1]) / 2
-        served = np.r_[problem.first, between[between > problem.first], problem.end]
-        worst = 0.0
-        for t in served[np.unique(np.linspace(0, len(served) - 1, COMPARISONS).round().astype(int))]:
-            (table, mass), (other, other_mass) = fine.table(t), coarse.table(t)
-            worst = max(worst, table.distance(other, mass, other_mass))
-        cells = np.hypot(share_left(last.order, LEFT) * worst, 2 * abs(last.lost - last.leaked))
-        errors = ErrorBudget(cells=cells, range=2 * last.leaked, start=problem.start_error)
-        return Solution(
-            replace(fine, coarse=coarse), errors, max(p.size for p in fine.values), len(fine.times)
-        )
+    def check() -> Check | None:
+        found = check_evolution(problem, solution.value, solution.error, context.rng)
+        return if_resolved(found, not featureless)
 
-    solution = refine_mesh(
-        run, judge, REFINEMENT ** (1 - problem.generator.dim), tol, budget, 4 - problem.generator.dim
-    )
-    return solution.checked(
-        lambda: if_resolved(
-            check_evolution(problem, solution.value, solution.error, rng), not lasts[-1].featureless
-        ),
-        budget,
-    )
+    compare = partial(_compare, problem)
+    solution = refine_mesh(run, compare, REFINEMENT ** (1 - dim), context.tol, budget, MARCHES[dim - 1])
+    return solution.checked(check, budget)
+
+
+def _run(problem: InitialValueProblem, resolution: float, budget: Budget) -> Run:
+    """March to the end at one resolution, and keep the steps that the result needs."""
+    states, numbers = [], 0
+    for state in march(problem.generator, problem.law, problem.begin, problem.end, resolution):
+        budget.stage(f"t = {state.t:.3g}")
+        states.append(state)
+        if state.t < problem.first:
+            states = states[-LEAD_IN:]
+        numbers += state.p.size
+        if numbers > MOST_NUMBERS or (len(states) > FEWEST_STEPS and not budget.on_time()):
+            cause = "time" if numbers <= MOST_NUMBERS else "memory"
+            raise NotConverged(f"the grid ran out of {cause} at t = {state.t:.3g}. Ask for a shorter time")
+    return Run(GridEvolution.of(problem.generator.domain, states), state)
+
+
+def _compare(problem: InitialValueProblem, finer: Run, coarser: Run) -> Solution:
+    """Estimate a march's error from its largest distance to the one before, and the mass that it lost."""
+    fine, coarse, last = finer.evolution, coarser.evolution, finer.last
+    between = (fine.times[1:] + fine.times[:-1]) / 2  # where interpolation in time is worst
+    served = np.r_[problem.first, between[between > problem.first], problem.end]
+    worst = 0.0
+    for t in served[np.unique(np.linspace(0, len(served) - 1, COMPARISONS).round().astype(int))]:
+        (density, mass), (other, other_mass) = fine.density_at(t), coarse.density_at(t)
+        worst = max(worst, density.distance(other, mass, other_mass))
+    cells = np.hypot(error_share(last.order, ERROR_SHARE) * worst, 2 * abs(last.lost - last.leaked))
+    errors = ErrorBudget(cells=cells, range=2 * last.leaked, start=problem.start_error)
+    return Solution(replace(fine, coarse=coarse), errors, max(p.size for p in fine.values), len(fine.times))

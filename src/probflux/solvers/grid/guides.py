@@ -1,4 +1,6 @@
-"""What a moving mesh must resolve, besides the density that it holds: the start, the exits and the target."""
+"""The things that a mesh must resolve besides the present density: the start, the exits and the target."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.interpolate import RegularGridInterpolator
@@ -6,44 +8,65 @@ from scipy.interpolate import RegularGridInterpolator
 from probflux.errors import ModelError
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, log_densities
-from probflux.numerics.arrays import Array, lattice
+from probflux.numerics.arrays import Array, Points, lattice
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.mesh_plan import MeshPlan
 from probflux.solvers.grid.spacing import MeshSettings
 from probflux.solvers.mesh.axis import Mesh, Region
 
+REGION_PROBES = (2**15, 2**8)  # along each axis, by dimension: more would find smaller regions
 
-def ways_out(operator: FiniteVolumeOperator, losses: Array, plan: MeshPlan) -> list[Array]:
-    """On each axis, the places at which mass is absorbed: the tails that lead there must be right."""
+
+@dataclass(frozen=True)
+class StartSettings:
+    """How the first mesh is fitted to the start, and how well it must hold that."""
+
+    samples: int = 4096  # that give the first range, and show what the mesh has missed
+    most_adaptations: int = 8  # after which the mesh is used as it is
+    slack: float = 1.2  # the factor by which cells may be wider than wanted
+    missed_factor: float = 2  # a sample is missed if the mesh's value there is too low by this factor
+    highest_log: float = 9  # of a sample's density over the mesh's peak, so that its exponential is finite
+    least_share: float = 0.01  # is kept, so that there is a density to follow even if all samples are missed
+
+
+START = StartSettings()
+
+
+def exit_places(operator: FiniteVolumeOperator, losses: Array, plan: MeshPlan) -> list[Array]:
+    """Return the places on each axis at which mass is absorbed, since the tails that lead there matter.
+
+    `losses` is the mass that leaves at each exit. Those under the plan's floor are ignored.
+    """
     places = []
     for i, axis in enumerate(operator.mesh):
-        own = [axis.faces[-side] for side in (0, 1) if losses[2 * i + side] > plan.style.floor]
+        own = [axis.faces[-side] for side in (0, 1) if losses[2 * i + side] > plan.settings.floor]
         absorbed = np.moveaxis(operator.absorbed.reshape(operator.shape), i, 0).reshape(len(axis), -1)
-        if losses[-1] > plan.style.floor:
+        if losses[-1] > plan.settings.floor:
             own += list(axis.faces[1:-1][np.diff(absorbed.all(1))])
         places.append(np.array(own))
     return places
 
 
-def found_in(region: Region, mesh: Mesh, known: Array) -> Array:
-    """The corners of the box round the region's points, which are sought between the cells' centres too."""
-    lines = [
-        np.interp(np.linspace(0, len(a), 2**15 // 128 ** (len(mesh) - 1)), np.arange(len(a) + 1), a.faces)
-        for a in mesh
-    ]
-    x = np.concatenate([known, (x := lattice(lines))[region(x)]])
+def region_box(region: Region, mesh: Mesh, known: Points) -> Points:
+    """Return the corners of a box round the `known` points and those of a fine lattice in the region."""
+    probes = lattice([axis.subdivided(REGION_PROBES[len(mesh) - 1]) for axis in mesh])
+    x = np.concatenate([known, probes[region(probes)]])
     return np.stack([x.min(0), x.max(0)]) if len(x) else x
 
 
 def first_mesh(
-    law: InitialLaw, generator: Generator, style: MeshSettings, t: float, resolution: float
+    law: InitialLaw, generator: Generator, settings: MeshSettings, t: float, resolution: float
 ) -> tuple[MeshPlan, Mesh, Array, float]:
-    """A mesh for the law, its values there, and the share of its samples that those account for."""
+    """Fit a mesh to the start, and return its plan, the mesh, the density on it and the share that it holds.
+
+    The density is not normalised. The share is that of the law's samples which the cells account for.
+    """
     rng = np.random.default_rng(0)
-    x, cover = law.draw(4096, rng), law.cover(4096, rng)
-    plan = MeshPlan.around(generator, cover, style, t)
-    for _ in range(8):
-        mesh = (plan := plan.searching(t, t)).mesh(resolution)
+    x, cover = law.draw(START.samples, rng), law.cover(START.samples, rng)
+    plan = MeshPlan.around(generator, cover, settings, t)
+    for _ in range(START.most_adaptations):
+        plan = plan.searching(t, t)
+        mesh = plan.mesh(resolution)
         lines = [axis.centres for axis in mesh]
         logs = log_densities(law, lattice(lines))
         if not np.isfinite(logs.max()):
@@ -52,8 +75,9 @@ def first_mesh(
             )
         p = np.exp(logs - logs.max()).reshape(list(map(len, mesh)))
         plan = plan.adapted(mesh, [p], [np.zeros(0)] * len(mesh))
-        if plan.suits(mesh, resolution, 1.2):
+        if plan.suits(mesh, resolution, START.slack):
             break
     tabulated = RegularGridInterpolator(lines, p, bounds_error=False, fill_value=None)(x)
-    missed = tabulated < np.exp(np.minimum(log_densities(law, x) - logs.max(), 9)) / 2
-    return plan, mesh, p, max(1 - missed.mean(), 0.01)
+    exact = np.exp(np.minimum(log_densities(law, x) - logs.max(), START.highest_log))
+    missed = tabulated < exact / START.missed_factor
+    return plan, mesh, p, max(1 - missed.mean(), START.least_share)

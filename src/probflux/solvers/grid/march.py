@@ -1,7 +1,7 @@
-"""Following a density through time, on a mesh that follows it."""
+"""Time marching: following a density with adaptive implicit steps, on a mesh that moves with it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,28 +12,64 @@ from probflux.model.domain import ABSORBING
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.model.stop_times import StopTimes
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
-from probflux.solvers.grid.guides import first_mesh, found_in, ways_out
+from probflux.solvers.grid.guides import exit_places, first_mesh, region_box
 from probflux.solvers.grid.mesh_plan import MeshPlan
-from probflux.solvers.grid.spacing import MeshSettings
-from probflux.solvers.grid.stepper import SDIRKStepper
+from probflux.solvers.grid.spacing import COARSENING, FINEST, FINEST_WITH_REGION, MeshSettings
+from probflux.solvers.grid.stepper import SDIRKStepper, TimeStep
 from probflux.solvers.mesh.axis import Mesh, Region, transfer
 
-STEP_ERROR = 1e-3  # at resolution 1
-LEAK = 2e-6  # the share of the mass that one step may lose off the range
-LOOKS = 100  # at least, over the time, at a model that depends on it
-AFTER_JUMP = 0.02  # the first step after a jump in time, beside the longest that might be taken
-MOST_REJECTIONS = 60  # in a row
+
+@dataclass(frozen=True)
+class StepSettings:
+    """How the length of the time steps is controlled."""
+
+    error: float = 1e-3  # that a step aims at, in L1 at resolution 1. It falls at the scheme's fourth order
+    rejected_excess: float = 2  # a step whose error passes the aim by this factor is taken again
+    most_rejections: int = 60  # in a row, after which the density is given up
+    retry_safety: float = 0.7  # the factor on the ideal step after a rejection, so that the retry passes
+    least_shrink: float = 0.2  # the least factor on a rejected step, whose error may be a poor guide
+    safety: float = 0.85  # the factor on the ideal step otherwise
+    most_growth: float = 3  # from one step to the next
+    kept_between: tuple[float, float] = (0.7, 1.5)  # factors that are not worth a new factorisation
+    first_divisor: int = 20  # the first step is the start's time scale over this
+    most_of_age: float = 0.4  # the longest step, as a share of the density's age, so the mesh can keep up
+    fewest: int = 100  # steps over the whole time for a model that depends on it, lest a change be missed
+    after_jump: float = 0.02  # the first step after a jump in time, as a share of the one that was due
+    stretch_to_end: float = 1.2  # a step may be this much longer, so as not to leave a sliver at the end
+
+
+@dataclass(frozen=True)
+class MovingMeshSettings:
+    """How the mesh follows the density. Errors in the tails stay there, unless they are the way out."""
+
+    floors: tuple[float, float] = (1e-14, 1e-8)  # `MeshSettings.floor`, by dimension
+    coarsenings: tuple[float, float] = (COARSENING, 8.0)  # `MeshSettings.coarsening`, by dimension
+    floor_under_rarest: float = 1e-5  # times the start's lightest part, so that the range holds that too
+    margin: float = 1.35  # a wider range takes more cells, but is outgrown less often
+    slack: float = 1.6  # the factor by which cells may be wider than wanted, before they are made anew
+    leak: float = 2e-6  # the share of the mass that one step may lose off the range
+    floor_divisor: float = 10  # lowers the floor when even a new mesh leaks
+    lowest_floor: float = 1e-6  # of the first floor: from here on a leak is accepted, and counts as error
+    draining_growth: float = 1.3  # exits count once their rate grows by less than this in a step
+    region_interval: int = 16  # steps between searches for the region that ends paths
+    samples: int = 256  # of the density, at which the model is probed
+
+
+STEP = StepSettings()
+MOVING = MovingMeshSettings()
 
 
 class GridState(NamedTuple):
+    """The density `p` on its mesh at one time of a march, and an account of the mass that has left."""
+
     t: float
     mesh: Mesh
     p: Array
     mass: float
     exits: Array  # so far, at each wall (lower, then upper, by axis) and to the region
-    rates: Array
+    rates: Array  # of those exits, at present
     lifetime: float  # the integral of the mass so far
     leaked: float  # off the ends of the range, so far
     order: int  # the lowest that the scheme has had so far
@@ -53,96 +89,165 @@ def march(
     resolution: float,
     region: Region | None = None,
 ) -> Iterator[GridState]:
-    """Every step from `t` to `end`, the start included. A time at which the model jumps comes twice."""
-    # Errors in the tails stay there, unless they are the way out. At a region's edge the density has a kink.
-    floor, tolerance = (1e-14, 20.0) if generator.dim == 1 else (1e-8, 8.0)
-    floor = min(floor, 1e-5 * law.rarest_share)
-    style = MeshSettings(floor, tolerance, 1.35, ABSORBING, 0.03 if region else 1e-4)
-    plan, mesh, p, share = first_mesh(law, generator, style, t, resolution)
-    operator, stepper, p, x = _prepared(plan, mesh, region, p, t)
-    p *= share / (stepper.weights @ p.ravel())
-    scale = x.std(0) + [axis.widths.min() for axis in mesh]
-    pace = ((generator.noise_at(x, t) / scale[:, None]) ** 2).sum((1, 2)) + np.abs(
-        generator.drift_at(x, t) / scale
-    ).sum(1)
-    age = 1 / (np.median(pace) + 1 / end)
-    now = GridState(
-        t, mesh, p, share, none := np.zeros(2 * generator.dim + 1), none, t, 0.0, plan.order, plan.featureless
-    )
+    """Yield the state after each step from `t` to `end`, beginning with the start `law` itself.
+
+    A higher `resolution` gives finer cells and shorter steps. A time at which the model jumps comes twice,
+    so that no polynomial in time is drawn across it.
+    """
+    grid = _MovingMesh(generator, law, t, resolution, region)
+    now = grid.start
+    age = _time_scale(generator, grid.samples, now, end)
     yield now
 
-    stops, draining, leaking, rejections = StopTimes(generator, end), False, False, 0
-    dt, allowed, steps = age / 20, STEP_ERROR / resolution**4, 0
+    stops = StopTimes(generator, end)
+    dt = age / STEP.first_divisor
+    allowed = STEP.error / resolution**4
+    longest_ever = end / STEP.fewest if generator.time_dependent else np.inf
+    leaking, attempts = False, 0
     while now.t < end:
-        wanted = end if now.t + 1.2 * dt > end else now.t + dt
-        until = stops.next(now.t, wanted, x)
-        before, plan = plan.features, plan.searching(now.t, until)
-        if plan.features and plan.features is not before:
-            stops.add(plan.features, now.t)
-            until = stops.next(now.t, wanted, x)
-        if leaking or not plan.suits(mesh, resolution, 1.6) or plan.rough != operator.rough:
-            old, mesh, steps = mesh, plan.mesh(resolution), 0
-            operator, stepper, p, x = _prepared(plan, mesh, region, transfer(now.p, old, mesh), now.t)
-            now = now._replace(mesh=mesh, p=p)
+        until = grid.next_stop(stops, now.t, end if now.t + STEP.stretch_to_end * dt > end else now.t + dt)
+        if leaking or grid.is_stale():
+            now = grid.remeshed(now)
         span = dt if until == now.t + dt else until - now.t
-        step = stepper.step(now.t, now.p.ravel(), span)
-        walls = np.r_[np.ravel([axis.faces[[0, -1]] for axis in mesh] == generator.domain.bounds), True]
-        leak = np.abs(step.exits[~walls]).sum()
-        if (rejections := rejections + 1) > MOST_REJECTIONS or until == now.t:
+        step = grid.stepper.step(now.t, now.p.ravel(), span)
+        attempts += 1
+        if attempts > STEP.most_rejections or until == now.t:
             raise NotConverged(
                 f"the grid could not follow the density past t = {now.t:.3g}: it runs off to infinity, or "
                 "the model is singular there"
             )
-        leaking = step.error <= 2 * allowed and leak >= LEAK * now.mass and plan.style.floor > 1e-6 * floor
-        if step.error > 2 * allowed:
-            dt = span * max(0.2, 0.7 * (allowed / step.error) ** 0.25)
+        if step.error > STEP.rejected_excess * allowed:
+            dt = span * max(STEP.least_shrink, STEP.retry_safety * (allowed / step.error) ** 0.25)
+            leaking = False
             continue
-        if not leaking:
-            # While the first exits still shoot up, they are too few to matter beside those to come.
-            draining |= 0 < (walls * step.rates).sum() < 1.3 * now.rates.sum()
-            now = GridState(
-                until,
-                mesh,
-                step.p.reshape(now.p.shape),
-                stepper.weights @ step.p,
-                now.exits + walls * step.exits,
-                walls * step.rates,
-                now.lifetime + step.lifetime,
-                now.leaked + leak,
-                min(now.order, plan.order),
-                now.featureless and plan.featureless,
-            )
-            yield now
-            steps, rejections = steps + 1, 0
-            longest = (
-                min(0.4 * (now.t - t + age), end / LOOKS if generator.time_dependent else np.inf) / resolution
-            )
-            growth = (
-                min(0.85 * (allowed / (step.error + TINY)) ** 0.25, 3 * dt / span, longest / span) * span / dt
-            )
-            # A new step size costs a factorisation.
-            dt *= growth if growth > 1.5 or growth < 0.7 else 1
-            if stops.is_jump(now.t) and now.t < end:
-                yield now  # twice, so that no polynomial in time is drawn across it
-                dt = AFTER_JUMP * (stops.next(now.t, now.t + dt, x) - now.t)
-        else:  # a new mesh may mend it, or else a wider range
+        if leaking := grid.leaks(now, step):
             dt = span / 2
-            plan = plan if steps else replace(plan, style=plan.style._replace(floor=plan.style.floor / 10))
+            grid.widen()
+        else:
+            now, attempts = grid.advanced(now, step, until), 0
+            yield now
+            longest = min(STEP.most_of_age * (now.t - t + age), longest_ever) / resolution
+            dt = _next_step(dt, span, allowed / (step.error + TINY), longest)
+            if stops.is_jump(now.t) and now.t < end:
+                yield now
+                dt = STEP.after_jump * (stops.next(now.t, now.t + dt, grid.samples) - now.t)
+        grid.adapt(now)
 
-        plan = plan.adapted(mesh, [now.p], ways_out(operator, now.rates * (now.t - t) * draining, plan))
-        if region and steps % 16 == 1:
-            plan = replace(plan, targets=found_in(region, mesh, plan.targets))
+
+def _time_scale(generator: Generator, x: Points, start: GridState, end: float) -> float:
+    """Return the time in which the start, whose samples are `x`, moves or spreads by its own width."""
+    scale = x.std(0) + [axis.widths.min() for axis in start.mesh]
+    spreading = ((generator.noise_at(x, start.t) / scale[:, None]) ** 2).sum((1, 2))
+    moving = np.abs(generator.drift_at(x, start.t) / scale).sum(1)
+    return 1 / (np.median(spreading + moving) + 1 / end)
 
 
-def _prepared(
-    plan: MeshPlan, mesh: Mesh, region: Region | None, p: Array, t: float
-) -> tuple[FiniteVolumeOperator, SDIRKStepper, Array, Array]:
-    """Return the operator and stepper for a mesh, the density outside the region, and some points that follow it."""
-    stepper = SDIRKStepper(operator := FiniteVolumeOperator(plan.generator, mesh, region, plan.rough))
-    p = np.where(operator.absorbed, 0, p.ravel())
-    likely = np.abs(p) * np.abs(stepper.weights)
-    if not 0 < likely.sum() < np.inf:
-        raise NotConverged(f"the grid lost the density near t = {t:.3g}")
-    x = np.random.default_rng(0).choice(operator.centres, 256, p=likely / likely.sum())
-    require_no_bounce(plan.generator, x, t)
-    return operator, stepper, p.reshape(operator.shape), x
+def _next_step(dt: float, span: float, headroom: float, longest: float) -> float:
+    """Return the next step's length, after one that was meant to be `dt` and was `span`.
+
+    `headroom` is the allowed error over that step's error.
+    """
+    growth = min(STEP.safety * headroom**0.25, STEP.most_growth * dt / span, longest / span) * span / dt
+    low, high = STEP.kept_between
+    return dt * growth if growth > high or growth < low else dt
+
+
+class _MovingMesh:
+    """The mesh of a march, with the stepper on it, and the plan that says when and how to replace it."""
+
+    def __init__(
+        self, generator: Generator, law: InitialLaw, t: float, resolution: float, region: Region | None
+    ) -> None:
+        self._resolution, self._region = resolution, region
+        floor = min(MOVING.floors[generator.dim - 1], MOVING.floor_under_rarest * law.rarest_share)
+        self._lowest_floor = MOVING.lowest_floor * floor
+        self._draining = False
+        finest = FINEST_WITH_REGION if region else FINEST
+        settings = MeshSettings(
+            floor, MOVING.coarsenings[generator.dim - 1], MOVING.margin, ABSORBING, finest
+        )
+        plan, mesh, p, share = first_mesh(law, generator, settings, t, resolution)
+        self._plan: MeshPlan = plan
+        p = self._move_to(mesh, p, t)
+        p *= share / (self.stepper.weights @ p.ravel())
+        none = np.zeros(2 * generator.dim + 1)
+        self.start = GridState(t, mesh, p, share, none, none, t, 0.0, plan.order, plan.featureless)
+
+    def next_stop(self, stops: StopTimes, t: float, wanted: float) -> float:
+        """Search a step from `t` to `wanted` for sudden changes in the model, and return where it ends."""
+        until = stops.next(t, wanted, self.samples)
+        known = self._plan.features
+        self._plan = self._plan.searching(t, until)
+        if self._plan.features and self._plan.features is not known:
+            stops.add(self._plan.features, t)
+            until = stops.next(t, wanted, self.samples)
+        return until
+
+    def is_stale(self) -> bool:
+        """Say whether the plan calls for a new mesh."""
+        plan, operator = self._plan, self._operator
+        return not plan.suits(operator.mesh, self._resolution, MOVING.slack) or plan.rough != operator.rough
+
+    def remeshed(self, now: GridState) -> GridState:
+        """Make the plan's mesh, and return the state on it."""
+        mesh = self._plan.mesh(self._resolution)
+        return now._replace(mesh=mesh, p=self._move_to(mesh, transfer(now.p, now.mesh, mesh), now.t))
+
+    def leaks(self, now: GridState, step: TimeStep) -> bool:
+        """Say whether a step lost too much off the range, while a wider one may still be had."""
+        return self._leak(step) >= MOVING.leak * now.mass and self._plan.settings.floor > self._lowest_floor
+
+    def widen(self) -> None:
+        """Plan a wider range after a leak, if the mesh was new. Otherwise a new mesh may be enough."""
+        if not self._steps:
+            settings = self._plan.settings
+            settings = settings._replace(floor=settings.floor / MOVING.floor_divisor)
+            self._plan = replace(self._plan, settings=settings)
+
+    def advanced(self, now: GridState, step: TimeStep, until: float) -> GridState:
+        """Accept a step, and return the state at its end."""
+        rates = self._true_exits * step.rates
+        # While the first exits still shoot up, they are too few to matter beside those to come.
+        self._draining |= 0 < rates.sum() < MOVING.draining_growth * now.rates.sum()
+        self._steps += 1
+        return GridState(
+            until,
+            now.mesh,
+            step.p.reshape(now.p.shape),
+            self.stepper.weights @ step.p,
+            now.exits + self._true_exits * step.exits,
+            rates,
+            now.lifetime + step.lifetime,
+            now.leaked + self._leak(step),
+            min(now.order, self._plan.order),
+            now.featureless and self._plan.featureless,
+        )
+
+    def adapt(self, now: GridState) -> None:
+        """Fit the plan to the present density, to the exits that drain it, and to the region."""
+        losses = now.rates * (now.t - self.start.t) * self._draining
+        plan = self._plan.adapted(now.mesh, [now.p], exit_places(self._operator, losses, self._plan))
+        if self._region and self._steps % MOVING.region_interval == 1:
+            plan = replace(plan, targets=region_box(self._region, now.mesh, plan.targets))
+        self._plan = plan
+
+    def _leak(self, step: TimeStep) -> float:
+        return np.abs(step.exits[~self._true_exits]).sum()
+
+    def _move_to(self, mesh: Mesh, p: Array, t: float) -> Array:
+        """Set up the stepper on a mesh, draw `samples` of `p`, and return `p` with the region emptied."""
+        generator = self._plan.generator
+        self._operator = operator = FiniteVolumeOperator(generator, mesh, self._region, self._plan.rough)
+        self.stepper = SDIRKStepper(operator)
+        self._steps = 0  # taken on this mesh
+        # The walls and the region are true exits. The other ends only cut the range.
+        at_walls = np.ravel([axis.faces[[0, -1]] for axis in mesh] == generator.domain.bounds)
+        self._true_exits = np.r_[at_walls, True]
+        p = np.where(operator.absorbed, 0, p.ravel())
+        masses = np.abs(p) * np.abs(self.stepper.weights)
+        if not 0 < masses.sum() < np.inf:
+            raise NotConverged(f"the grid lost the density near t = {t:.3g}")
+        rng = np.random.default_rng(0)
+        self.samples = rng.choice(operator.centres, MOVING.samples, p=masses / masses.sum())
+        require_no_bounce(generator, self.samples, t)
+        return p.reshape(operator.shape)

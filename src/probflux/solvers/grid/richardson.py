@@ -1,6 +1,7 @@
-"""Solving again on finer cells, until two answers agree."""
+"""Mesh refinement: solving on ever finer cells, and taking the error from the change in the answer."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import count
 from typing import TypeVar
 
@@ -8,43 +9,64 @@ from probflux.numerics.budget import Budget
 from probflux.numerics.refinement import Round, refine
 from probflux.solvers.solver import Solution
 
-REFINEMENT = 1.5
-AIM = 0.3  # the share of `tol` at which the cells' error is aimed
-FASTEST = REFINEMENT**5  # the most by which one refinement is believed to lower the error
-USELESS = 0.5  # a change that shows the coarser answer to be none at all, and says little of the finer
+REFINEMENT = 1.5  # the factor on the number of cells along each axis, from one solve to the next
+MARCHES = (3, 2)  # the fewest resolutions for a solve over time, by dimension. Each costs much more in two
+
+
+@dataclass(frozen=True)
+class StoppingSettings:
+    """When the change between two meshes is small enough, and how far it is believed."""
+
+    aim: float = (
+        0.3  # the share of `tol` at which the cells' error is aimed. Twice this will do for the total
+    )
+    minor_share: float = 0.25  # of the total error: finer cells would hardly help once theirs is under this
+    fastest_fall: float = REFINEMENT**5  # the most by which one refinement is believed to lower the error
+    useless_change: float = 0.5  # shows the coarser answer to be none at all, and says little of the finer
+    after_useless: float = 0.01  # stands for such a change, when the next one is compared with it
+
+
+STOPPING = StoppingSettings()
 
 T = TypeVar("T")
 
 
 def refine_mesh(
     run: Callable[[float], T],
-    judge: Callable[[T, T], Solution],
+    compare: Callable[[T, T], Solution],
     resolution: float,
     tol: float,
     budget: Budget,
     fewest: int = 3,
 ) -> Solution:
-    """Solve at `fewest` or more resolutions. `run` solves at one, and `judge` compares it with the last.
+    """Solve at rising resolutions until the error meets `tol` or time is up, and return the last solution.
 
-    Two answers can agree by chance. So their difference counts as no less than the last one, scaled down.
+    `run` solves at one resolution. `compare` makes a solution from a finer and a coarser result, with an
+    error named "cells". Two answers can agree by chance, so at least `fewest` are wanted, and their
+    difference counts as no less than the one before it, scaled down.
     """
 
     def rounds(resolution: float) -> Iterator[Round[Solution]]:
         coarse, before = run(resolution), 0.0
         for levels in count(2):
             resolution *= REFINEMENT
-            began, fine = budget.elapsed, run(resolution)
-            found, coarse = judge(fine, coarse), fine
-            change = found.errors["cells"]
-            found = found.with_errors(cells=max(change, before / FASTEST))
-            enough = found.errors["cells"] < max(AIM * tol, found.error / 4) or found.error < 2 * AIM * tol
+            began = budget.elapsed
+            fine = run(resolution)
+            solution = compare(fine, coarse)
+            coarse, change = fine, solution.errors["cells"]
+            solution = solution.with_errors(cells=max(change, before / STOPPING.fastest_fall))
+            error, aim = solution.error, STOPPING.aim * tol
+            enough = solution.errors["cells"] < max(aim, STOPPING.minor_share * error) or error < 2 * aim
             seconds = REFINEMENT * (budget.elapsed - began)
-            yield Round(found, found.error, enough and levels >= fewest, seconds, supersedes=True)
-            before = change if change < USELESS else USELESS / 50
+            yield Round(solution, error, enough and levels >= fewest, seconds, supersedes=True)
+            before = change if change < STOPPING.useless_change else STOPPING.after_useless
 
     return refine(rounds(resolution), budget)
 
 
-def share_left(order: int, usual: float) -> float:
-    """Return the share of the change on refining that is left: `usual`, or more at a low order."""
+def error_share(order: int, usual: float) -> float:
+    """Return the finer answer's error as a share of the change on refining, for a scheme of this order.
+
+    It is Richardson's estimate, but at least `usual`: 0.8 at second order, and 2 at first.
+    """
     return max(usual, 1 / (REFINEMENT**order - 1))

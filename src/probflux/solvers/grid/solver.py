@@ -1,4 +1,4 @@
-"""The grid method's line in the table of solvers: what it serves, and how its solutions are saved."""
+"""The grid method's entry in the table of solvers: what it serves, and how its solutions are saved."""
 
 from probflux.model.checks import MOST_AXES
 from probflux.model.terms.target import Target
@@ -8,8 +8,8 @@ from probflux.solvers.grid import evolve, passage, steady
 from probflux.solvers.grid.evolution import GridEvolution
 from probflux.solvers.solver import WITH_WALLS, Method, Solver
 
-SHARE = 0.5  # of the time, since a mesh-free method may succeed where the cells run out
-FINEST = 2e-3  # the grid seldom improves on quadrature's error in one variable, once that is under this
+TIME_SHARE = 0.5  # the rest is kept back, since a mesh-free method may succeed where the cells run out
+GOOD_QUADRATURE = 2e-3  # in one variable, the grid seldom improves on an error that is under this
 
 GRID = Solver(
     "grid",
@@ -19,11 +19,11 @@ GRID = Solver(
             steady.solve,
             MOST_AXES,
             WITH_WALLS,
-            finest=lambda problem: FINEST * (problem.generator.dim == 1),
-            share=SHARE,
+            finest=lambda problem: GOOD_QUADRATURE * (problem.generator.dim == 1),
+            share=TIME_SHARE,
         ),
-        InitialValueProblem: Method(evolve.solve, MOST_AXES, WITH_WALLS, share=SHARE),
-        ExitProblem: Method(passage.solve, MOST_AXES, WITH_WALLS | {Target}, share=SHARE),
+        InitialValueProblem: Method(evolve.solve, MOST_AXES, WITH_WALLS, share=TIME_SHARE),
+        ExitProblem: Method(passage.solve, MOST_AXES, WITH_WALLS | {Target}, share=TIME_SHARE),
     },
     (
         Codec(

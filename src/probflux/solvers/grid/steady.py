@@ -1,6 +1,6 @@
-"""A steady state on a grid."""
+"""The grid's answer to a steady problem."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from probflux.model.checks import require_precision
 from probflux.model.domain import REFLECTING
 from probflux.model.generator import Generator
 from probflux.model.tails import require_held
-from probflux.numerics.arrays import TINY
+from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.numerics.frame import Frame
@@ -22,31 +22,59 @@ from probflux.simulation.burn_in import Unsettled, burn_in
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.mesh_plan import MOST_CELLS, MeshPlan
 from probflux.solvers.grid.profile import AxisProfile
-from probflux.solvers.grid.richardson import REFINEMENT, refine_mesh, share_left
-from probflux.solvers.grid.spacing import MeshSettings
+from probflux.solvers.grid.richardson import REFINEMENT, error_share, refine_mesh
+from probflux.solvers.grid.spacing import COARSENING, STEADY_FLOORS, MeshSettings
 from probflux.solvers.grid.truncation import truncation
-from probflux.solvers.grid.wells import SEPARATE, UNLINKED, MarkovChain, WellReduction
+from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, MarkovChain, WellReduction
 from probflux.solvers.mesh.axis import Mesh
-from probflux.solvers.mesh.spline import RICHARDSON, SplineDensity
+from probflux.solvers.mesh.spline import ERROR_SHARE, SplineDensity
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_steady, if_resolved
 
-ADAPTATIONS = 14  # of the first mesh, at most
-COARSEST = 0.4  # the resolution that may stand for 1, if a density needs more cells than there are
-PATIENCE = 3.0  # the resolution up to which finer cells may yet link the wells
-NEAR = 3.0  # standard deviations: paths that lie further than this from every attractor get a pin too
-DEEP = 1e-3  # the level of a pass, beside the peaks, from which on it needs care
-DEEPER = 1e-5  # how far under the lowest pass the range must reach
-ASIDE = 0.1  # of the mass at the ends of the range. The rest is ripples, or goes back to its own well
-LIGHTEST = 1e-3  # of the wells that matter
-BRIEF = 1e3  # of the time in which the fastest pin is left
+
+@dataclass(frozen=True)
+class AdaptationSettings:
+    """How the mesh is fitted to a steady density."""
+
+    most_rounds: int = 14  # for the first mesh
+    slack: float = 1.35  # the factor by which cells may be wider than wanted
+    floor_slack: int = 30  # the factor by which the floor may be higher than wanted
+    room: float = 0.9  # the share of MOST_CELLS that the first refinement may fill
+    coarsest: float = 0.4  # the resolution that may stand for 1, if a density needs more cells than there are
+    guiding_resolution: float = 0.9  # a coarser solve is no guide to the cells
+    # Ripples in a steep tail can ask for far more cells than they deserve. So their number may grow by only:
+    settled_growth: float = 2  # this factor, once the answer has stopped changing
+    refining_growth: float = 1.5  # and this one, between refinements
+    settled_divisor: int = 5  # of `tol`: answers that are nearer than that have stopped changing
+
+
+@dataclass(frozen=True)
+class LinkSettings:
+    """How wells are pinned, and how well the fluxes that link them must be known."""
+
+    neighbours: int = 16  # the densest of the paths is the one with this many nearest to it
+    pin_distance: float = 3.0  # standard deviations from every attractor, beyond which that path gets a pin
+    deep_pass: float = 1e-3  # the level of a pass, as a share of the peaks, from which on it needs care
+    depth: float = 1e-5  # how far under the lowest pass the range must reach
+    diverted: float = 0.1  # of the mass at the range's ends. The rest is ripples, or returns to its own well
+    lightest: float = 1e-3  # the weight of the lightest well that matters
+    brief_stay: float = 1e3  # times that in which the fastest pin is left: a shorter stay is not compared
+    stay_factor: float = 2  # within which two meshes must agree on a stay
+    broken: float = 0.5  # the error from which the wells count as not linked
+    patience: float = 3.0  # the resolution up to which finer cells may yet link them
+
+
+ADAPTATION = AdaptationSettings()
+LINKS = LinkSettings()
 
 
 class Run(NamedTuple):
-    table: SplineDensity
+    """The steady density on one mesh, with what is needed to estimate its error."""
+
+    spline: SplineDensity
     cut: float  # the mass beyond the range
-    doubt: float  # of the links between the wells
+    link_error: float  # of the fluxes between the wells
     chain: MarkovChain
     resolution: float
     mesh: Mesh
@@ -57,20 +85,19 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
     grid = SteadyGrid(generator, rng, budget)
     grid.adapt(tol)
-    solution = refine_mesh(grid.run, grid.judge, REFINEMENT ** (1 - generator.dim), tol, budget)
-    if solution.errors["links"] > 0.5:
+    solution = refine_mesh(grid.run, grid.compare, REFINEMENT ** (1 - generator.dim), tol, budget)
+    if solution.errors["links"] > LINKS.broken:
         raise NotConverged(UNLINKED)
 
     def check() -> Check | None:
-        return if_resolved(
-            check_steady(generator, solution.value, solution.error, rng), not grid.plan.featureless
-        )
+        found = check_steady(generator, solution.value, solution.error, rng)
+        return if_resolved(found, not grid.plan.featureless)
 
     return solution.checked(check, budget)
 
 
 class SteadyGrid:
-    """Solves one steady problem on ever better meshes. Simulated paths give the first range, and the wells."""
+    """Solves one steady problem on ever better meshes. Simulated paths give the first range and the wells."""
 
     def __init__(self, generator: Generator, rng: np.random.Generator, budget: Budget) -> None:
         budget.stage("simulating")
@@ -82,79 +109,84 @@ class SteadyGrid:
         require_precision(generator, ensemble.x)
         require_held(generator, frame.centre[0], frame.scale[0])
         z, pins = frame.to_frame(ensemble.x), found.points
-        densest = KDTree(z).query(z, [16])[0].argmin()
-        if np.linalg.norm(frame.to_frame(found.orbits) - z[densest], axis=1).min(initial=np.inf) > NEAR:
+        densest = KDTree(z).query(z, [LINKS.neighbours])[0].argmin()
+        distances = np.linalg.norm(frame.to_frame(found.orbits) - z[densest], axis=1)
+        if distances.min(initial=np.inf) > LINKS.pin_distance:
             pins = np.vstack([pins, ensemble.x[densest]])
         # Without noise in every direction, what flows from a pin is a thin streak, and no guide to the cells.
         noises = np.linalg.eigvalsh(generator.diffusion_at(pins) / frame.scale / frame.scale[:, None])
         self._diffusive = (noises[:, 0] > 0).all()
         self._generator, self._budget, self._scale = generator, budget, frame.scale
         self._pins, self._held = pins, list(np.vstack([found.orbits, pins]).T)
-        self._solves, self._thrift = count(1), 1.0
-        style = MeshSettings(
-            floor=(1e-14, 1e-11)[generator.dim - 1], tolerance=20.0, margin=1.0, cut_end=REFLECTING
-        )
-        self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), style).searching()
+        self._solves = count(1)
+        self._scaling = 1.0  # the factor on every resolution, which is under 1 if cells are short
+        settings = MeshSettings(STEADY_FLOORS[generator.dim - 1], COARSENING, margin=1.0, cut_end=REFLECTING)
+        self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
 
     def adapt(self, tol: float) -> None:
         """Solve at resolution 1 and fit the plan to the answer, until the mesh suits the density on it."""
         before = None
-        for _ in range(ADAPTATIONS):
+        for _ in range(ADAPTATION.most_rounds):
             # Leave room for one refinement.
-            room = 0.9 * MOST_CELLS / self.plan.cells(REFINEMENT)
-            self._thrift = np.clip(room ** (1 / self._generator.dim), COARSEST, 1)
+            room = ADAPTATION.room * MOST_CELLS / self.plan.cells(REFINEMENT)
+            self._scaling = np.clip(room ** (1 / self._generator.dim), ADAPTATION.coarsest, 1)
             self._adapted = found, fitted = self._solved(1.0)
-            if (
-                fitted.suits(found.mesh, self._thrift, 1.35)
-                and fitted.style.floor > self.plan.style.floor / 30
-            ):
+            deep_enough = fitted.settings.floor > self.plan.settings.floor / ADAPTATION.floor_slack
+            if deep_enough and fitted.suits(found.mesh, self._scaling, ADAPTATION.slack):
                 break
-            # Once the answer has stopped changing, only ripples in a steep tail ask for many more cells.
-            if before and fitted.cells(1) > 2 * self.plan.cells(1) and _agree(found, before, tol / 5):
+            greedy = fitted.cells(1) > ADAPTATION.settled_growth * self.plan.cells(1)
+            if before and greedy and _agree(found, before, tol / ADAPTATION.settled_divisor):
                 break
             self.plan, before = fitted, found
 
     def run(self, resolution: float) -> Run:
         """Solve at one resolution, and fit the plan to the answer if that is affordable."""
         found, fitted = self._adapted if np.isclose(resolution, 1) else self._solved(resolution)
-        # Ripples in a steep tail can ask for far more cells than they deserve.
-        finer = self._thrift * resolution * REFINEMENT
-        if resolution > 0.9 and fitted.cells(finer) < min(MOST_CELLS, 1.5 * self.plan.cells(finer)):
+        finer = self._scaling * resolution * REFINEMENT
+        affordable = min(MOST_CELLS, ADAPTATION.refining_growth * self.plan.cells(finer))
+        if resolution > ADAPTATION.guiding_resolution and fitted.cells(finer) < affordable:
             self.plan = fitted
         return found
 
-    def judge(self, fine: Run, coarse: Run) -> Solution:
+    def compare(self, fine: Run, coarse: Run) -> Solution:
         """Estimate the error of an answer, from the one before it."""
-        change = share_left(self.plan.order, RICHARDSON) * fine.table.distance(coarse.table)
-        doubt = fine.doubt if _hold_alike(fine.chain, coarse.chain) else WORST
-        hopeful = doubt > 0.5 and fine.resolution < PATIENCE
-        errors = ErrorBudget(cells=WORST if hopeful else change, range=fine.cut, links=doubt)
-        return Solution(
-            replace(fine.table, coarse=coarse.table), errors, fine.table.cells, next(self._solves)
-        )
+        change = error_share(self.plan.order, ERROR_SHARE) * fine.spline.distance(coarse.spline)
+        link_error = fine.link_error if _stays_agree(fine.chain, coarse.chain) else WORST
+        # While finer cells may yet link the wells, a large error in the cells keeps the refinement going.
+        hopeful = link_error > LINKS.broken and fine.resolution < LINKS.patience
+        errors = ErrorBudget(cells=WORST if hopeful else change, range=fine.cut, links=link_error)
+        spline = replace(fine.spline, coarse=coarse.spline)
+        return Solution(spline, errors, spline.cells, next(self._solves))
 
     def _solved(self, resolution: float) -> tuple[Run, MeshPlan]:
         """Solve on the present plan, and return with the answer a plan that is fitted to it."""
         self._budget.stage(f"grid {next(self._solves)}")
         generator, plan, pins = self._generator, self.plan, self._pins
-        mesh = plan.mesh(self._thrift * resolution)
-        wells = WellReduction(operator := FiniteVolumeOperator(generator, mesh, rough=plan.rough), pins)
-        density, even = (p.reshape(operator.shape) for p in (wells.steady(), wells.parts.sum(1)))
+        mesh = plan.mesh(self._scaling * resolution)
+        operator = FiniteVolumeOperator(generator, mesh, rough=plan.rough)
+        wells = WellReduction(operator, pins)
+        density = wells.steady().reshape(operator.shape)
+        # With equal mass in each well, the lightest gets cells as fine as the heaviest.
+        even = wells.parts.sum(1).reshape(operator.shape)
         cut = truncation(generator, mesh, density, self._scale, np.isfinite(plan.singular))
         linked = all(AxisProfile(mesh, even, i).resolves(x.min(), x.max()) for i, x in enumerate(pins.T))
-        link, guides = _weakest_link(wells), [even]
-        # With equal mass in each well, the lightest gets cells as fine as the heaviest. And the rim of each
-        # must be resolved even where another's tail lies over it, or it would leak, and only seem light.
-        if separate := self._diffusive and link < DEEP and len(wells.parts.T) <= SEPARATE[generator.dim - 1]:
-            guides = [part.reshape(even.shape) + DEEPER * link * even for part in wells.parts.T]
+        link = _weakest_link(wells)
         # Where the range cuts a current, mass is turned aside. That must be less than passes between wells.
-        fitted = plan.reaching(DEEPER * link if generator.dim > 1 else 1.0, link / DEEP if separate else 1.0)
-        aside = max(plan.style.floor, ASIDE * cut.beyond * (link < DEEP))
-        doubt = wells.doubt + (generator.dim > 1) * aside / link if linked else WORST
-        found = Run(
-            SplineDensity.of(generator.domain, mesh, density), sum(cut), doubt, wells.chain, resolution, mesh
-        )
-        return found, fitted.adapted(mesh, guides, self._held).searching()
+        diverted = max(plan.settings.floor, LINKS.diverted * cut.beyond * (link < LINKS.deep_pass))
+        link_error = wells.link_error + (generator.dim > 1) * diverted / link if linked else WORST
+        spline = SplineDensity.of(generator.domain, mesh, density)
+        found = Run(spline, sum(cut), link_error, wells.chain, resolution, mesh)
+        return found, self._fitted(mesh, wells, even, link)
+
+    def _fitted(self, mesh: Mesh, wells: WellReduction, even: Array, link: float) -> MeshPlan:
+        """Return the plan fitted to `even`, the sum of the wells' densities, and to the weakest `link`."""
+        dim, guides, pass_level = self._generator.dim, [even], 1.0
+        if self._diffusive and link < LINKS.deep_pass and len(wells.parts.T) <= MOST_SEPARATE_WELLS[dim - 1]:
+            # Each well's rim must be resolved even under another's tail, or it would leak and seem light.
+            guides = [part.reshape(even.shape) + LINKS.depth * link * even for part in wells.parts.T]
+            pass_level = link / LINKS.deep_pass
+        plan = self.plan.reaching(LINKS.depth * link if dim > 1 else 1.0, pass_level)
+        return plan.adapted(mesh, guides, self._held).searching()
 
 
 def _weakest_link(wells: WellReduction) -> float:
@@ -164,20 +196,20 @@ def _weakest_link(wells: WellReduction) -> float:
     """
     weights = wells.chain.weights[wells.chain.states]
     stays = wells.chain.stays(weights.argmax()) / wells.settling_time(0 * wells.volumes)
-    return float(np.fmin(np.maximum(weights, LIGHTEST) / (np.abs(stays) + TINY), 1).min())
+    return float(np.fmin(np.maximum(weights, LINKS.lightest) / (np.abs(stays) + TINY), 1).min())
 
 
 def _agree(one: Run, other: Run, within: float) -> bool:
-    return one.table.distance(other.table) + one.doubt + one.cut < within and _hold_alike(
-        one.chain, other.chain
-    )
+    """Say whether two answers are `within` an L1 distance, errors included, and agree on the wells."""
+    gap = one.spline.distance(other.spline) + one.link_error + one.cut
+    return gap < within and _stays_agree(one.chain, other.chain)
 
 
-def _hold_alike(fine: MarkovChain, coarse: MarkovChain) -> bool:
+def _stays_agree(fine: MarkovChain, coarse: MarkovChain) -> bool:
     """Say whether two meshes agree on how long each well holds paths, even one that both take to be empty."""
     heaviest = fine.weights[fine.states].argmax()
     with np.errstate(all="ignore"):
         own, other = (chain.stays(heaviest) for chain in (fine, coarse))
         # A pin in the heaviest well itself is left at once, after a time that depends on the cells.
-        brief = np.maximum(np.abs(own), np.abs(other)) * np.abs(fine.rates).max() < BRIEF
-        return bool((brief | (np.abs(np.log(own / other)) < np.log(2))).all())
+        brief = np.maximum(np.abs(own), np.abs(other)) * np.abs(fine.rates).max() < LINKS.brief_stay
+        return bool((brief | (np.abs(np.log(own / other)) < np.log(LINKS.stay_factor))).all())

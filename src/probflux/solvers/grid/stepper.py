@@ -20,8 +20,15 @@ WEIGHTS = np.array([*TABLEAU[-1], GAMMA])
 EMBEDDED = np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])
 BEFORE_END = 1 - 1e-7  # a step may end on a jump, and must see the side that it came from
 
+# A model that depends on time is solved at each stage by iterating with the factors of an earlier matrix.
+MOST_ITERATIONS = 8
+STAGE_TOLERANCE = 1e-8  # of the mass: a smaller correction ends the iteration
+LEAST_CONTRACTION = 4  # if a correction shrinks by less than this factor, the matrix is factorised anew
+
 
 class TimeStep(NamedTuple):
+    """The density after one step, the step's estimated error, and the mass that left during it."""
+
     p: Array
     error: float  # in L1, relative to the mass
     exits: Array  # the mass lost at each end and to the region
@@ -30,7 +37,10 @@ class TimeStep(NamedTuple):
 
 
 class SDIRKStepper:
-    """Keeps its factors while the step is the same, and while they serve a model that changes in time."""
+    """Steps a discrete generator's density through time.
+
+    It keeps its LU factors while the step is the same, and while they serve a model that changes in time.
+    """
 
     def __init__(self, operator: DiscreteGenerator) -> None:
         self.operator, self.weights = operator, operator.mass.sum(0)
@@ -38,33 +48,36 @@ class SDIRKStepper:
         self._dt = 0.0
 
     def step(self, t: float, p: Array, dt: float) -> TimeStep:
+        """Take one step from `t`. The caller decides from its error whether to accept it."""
         check_deadline()
         if dt != self._dt:
             self._factorise(t + dt / 2, dt)
-        mass, slopes, rates, masses = self.operator.mass, list[Array](), list[Array](), list[Array]()
+        mass = self.operator.mass
+        slopes, rates, masses = list[Array](), list[Array](), list[Array]()
         start = mass @ p
         for row in TABLEAU:
-            known = start + sum(a * slope for a, slope in zip(row, slopes, strict=True))
-            p, rate = self._solve(t + dt * min(sum(row) + GAMMA, BEFORE_END), known, p)
-            slopes = [*slopes, (mass @ p - known) / GAMMA]
-            rates = [*rates, rate]
-            masses = [*masses, self.weights @ p]
+            right_side = start + sum(a * slope for a, slope in zip(row, slopes, strict=True))
+            p, rate = self._solve(t + dt * min(sum(row) + GAMMA, BEFORE_END), right_side, p)
+            slopes.append((mass @ p - right_side) / GAMMA)
+            rates.append(rate)
+            masses.append(self.weights @ p)
         error = self.weights @ np.abs(self._inverse((WEIGHTS - EMBEDDED) @ slopes)) / abs(start.sum())
         return TimeStep(
             p, float(np.nan_to_num(error, nan=1.0)), dt * WEIGHTS @ rates, rate, dt * WEIGHTS @ masses
         )
 
-    def _solve(self, t: float, known: Array, p: Array) -> tuple[Array, Array]:
+    def _solve(self, t: float, right_side: Array, p: Array) -> tuple[Array, Array]:
+        """Solve one implicit stage from the guess `p`, and return its density and rates of exit."""
         if self._fixed:
-            return (p := self._inverse(known)), self._fixed[1] @ p
+            return (p := self._inverse(right_side)), self._fixed[1] @ p
         last = np.inf
-        for _ in range(8):
+        for _ in range(MOST_ITERATIONS):
             gains, exits = self.operator.apply(t, p[:, None])
-            move = self._inverse(known + GAMMA * self._dt * gains[:, 0] - self.operator.mass @ p)
+            move = self._inverse(right_side + GAMMA * self._dt * gains[:, 0] - self.operator.mass @ p)
             size = self.weights @ np.abs(move)
-            if size < 1e-8 * abs(known.sum()):
+            if size < STAGE_TOLERANCE * abs(right_side.sum()):
                 break
-            if size > last / 4:
+            if size > last / LEAST_CONTRACTION:
                 self._factorise(t, self._dt)
                 size = np.inf
             else:

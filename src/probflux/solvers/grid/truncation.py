@@ -1,4 +1,4 @@
-"""What a mesh's range leaves out, and the signs that this has no bound."""
+"""Estimating the mass that a mesh's range leaves out, and refusing a density whose tail has no bound."""
 
 from typing import NamedTuple
 
@@ -9,16 +9,20 @@ from probflux.numerics.arrays import Array
 from probflux.solvers.grid.profile import AxisProfile
 from probflux.solvers.mesh.axis import Mesh
 
+# Only a mesh that has followed a tail very far can prove that it has no bound.
+PROVING_WIDTH = 1e-8  # of the cell at a wall, as a share of the widest cell
+PROVING_RANGE = 1e12  # in widths of the density's bulk
+
 
 class Truncation(NamedTuple):
     """The shares of a density that a mesh does not hold."""
 
-    beyond: float  # the ends of the range
+    beyond: float  # past the ends of the range
     at_walls: float  # hidden in the cells at singular walls
 
 
 def truncation(generator: Generator, mesh: Mesh, density: Array, scale: Array, singular: Array) -> Truncation:
-    """Extrapolate the density's tails, and raise `NoSteadyState` if one of them has no bound.
+    """Return the mass in the density's extrapolated tails, or raise `NoSteadyState` if one has no bound.
 
     `scale` is the width of the density's bulk, and `singular` marks the walls to look at, in shape (d, 2).
     """
@@ -29,11 +33,10 @@ def truncation(generator: Generator, mesh: Mesh, density: Array, scale: Array, s
             at_wall = bool(axis.faces[-side] == generator.domain.bounds[i, side])
             if at_wall and not singular[i, side]:
                 continue
-            # Only a mesh that has followed the tail very far can prove that it has no bound.
             if at_wall:
-                extreme = axis.widths[-side] < 1e-8 * axis.widths.max()
+                extreme = axis.widths[-side] < PROVING_WIDTH * axis.widths.max()
             else:
-                extreme = np.ptp(axis.faces) > 1e12 * scale[i]
+                extreme = np.ptp(axis.faces) > PROVING_RANGE * scale[i]
             if (tail := profile.end_tail(side, at_wall)).diverges and extreme:
                 raise tail.refusal(generator, (i, side))
             shares[at_wall] += tail.beyond

@@ -1,4 +1,4 @@
-"""Steady states and times to exit, with the right weight in each well however high the barriers.
+"""Steady states and times to exit that give each well its right weight, behind barriers up to about 500 kT.
 
 A single linear solve would lose a flux of e⁻⁴⁰ in the rounding of fluxes of size 1. So one cell in each well
 is pinned, the rest are solved for, and the wells are weighed by the fluxes between the pins. None of those is
@@ -11,16 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.errors import NotConverged
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 from probflux.numerics.deadline import OutOfTime
+from probflux.numerics.error_budget import WORST
 from probflux.solvers.grid.discrete_generator import DiscreteGenerator, factorise
 
 UNLINKED = (
     "some parts of the space are not linked by any flux that can be computed, so their weights are "
     "unknown. The model has several steady states, or a barrier of hundreds of kT"
 )
-SEPARATE = (64, 4)  # wells that may each get cells of their own, by dimension
-DOUBLING = 8  # times at which the wells' chain is seen, each time that t doubles
+MOST_SEPARATE_WELLS = (64, 4)  # wells that may each get cells of their own, by dimension
+STEPS_PER_DOUBLING = 8  # of the chain's decay, before the step doubles: more give smoother curves
+FIRST_STEP = 1e-4  # of the time in which the fastest well is left, so that one Euler step is accurate
 
 
 class MarkovChain(NamedTuple):
@@ -31,9 +33,10 @@ class MarkovChain(NamedTuple):
 
     @property
     def weights(self) -> Array:
+        """The steady probability of each state."""
         return _steady_weights(self.rates)
 
-    def stays(self, home: int) -> Array:
+    def stays(self, home: int | np.integer) -> Array:
         """Return the time spent in each place's well, on the way from all of them to the place `home`."""
         rates, own = self.rates.copy(), self.states[home]
         rates[own] = 1
@@ -43,9 +46,13 @@ class MarkovChain(NamedTuple):
 
 
 class WellReduction:
-    """A balance, reduced to a Markov chain whose states are the wells round the given places."""
+    """A discrete generator, reduced to a Markov chain whose states are the wells round the given places.
 
-    def __init__(self, operator: DiscreteGenerator, places: Array) -> None:
+    `parts` has each well's own density as a column, and `link_error` says how far rounding has spoilt the
+    rates between the wells.
+    """
+
+    def __init__(self, operator: DiscreteGenerator, places: Points) -> None:
         pins, free = operator.nodes_at(places), np.flatnonzero(~operator.absorbed)
         self.operator, self.volumes = operator, operator.mass.sum(0)
         self._pins, self._rest = np.intersect1d(pins, free), np.setdiff1d(free, pins)
@@ -63,9 +70,9 @@ class WellReduction:
         self.parts /= np.abs(self.volumes) @ np.abs(self.parts)
         self._rates = self._outflows(self.parts)
         self.chain = MarkovChain(self._rates[:, : len(self._pins)], np.searchsorted(self._pins, pins))
-        # From every cell, the chance of reaching some pin or exit must be 1.
+        # From every cell, the chance of reaching some pin or exit must be 1. Rounding shows as a gap.
         reached = -self._factors.solve((self._into_pins.sum(0) + exits.sum(0))[self._rest], "T")
-        self.doubt = float(np.fmin(np.abs(reached - 1).max(), 2.0))  # how far rounding has broken the links
+        self.link_error = float(np.fmin(np.abs(reached - 1).max(), WORST))
 
     @property
     def slowest_rate(self) -> float:
@@ -110,12 +117,12 @@ class WellReduction:
         rates = np.zeros((len(state), len(state)))
         rates[:count] = np.maximum(self._rates, 0)
         np.fill_diagonal(rates, 0)
-        step, t = 1e-4 / (rates.sum(1).max() + 1e-280), 0.0
+        step, t = FIRST_STEP / (rates.sum(1).max() + 1e-280), 0.0
         moves = step * rates
         while t < 1e290:
             np.fill_diagonal(moves, 0)
             np.fill_diagonal(moves, np.maximum(1 - moves.sum(1), 0))
-            for _ in range(DOUBLING):
+            for _ in range(STEPS_PER_DOUBLING):
                 t, state = t + step, state @ moves
                 yield t, state[:count].sum(), state[count:], (state @ rates)[count:]
             step, moves = 2 * step, moves @ moves
@@ -127,10 +134,11 @@ class WellReduction:
         return values
 
     def _outflows(self, densities: Array) -> Array:
-        """For each column, the fluxes into the pins and then through the exits."""
+        """Return, for each column, the fluxes into the pins and then through the exits."""
         return np.concatenate([self._into_pins @ densities, self._exits @ densities]).T
 
     def _arrivals(self, masses: Array) -> tuple[Array, Array]:
+        """Return the occupation density up to the first pin or exit, and the share that arrives at each."""
         own = self._spread(masses)
         first = self._outflows(own)
         first[: len(self._pins)] += masses[self._pins]
@@ -138,7 +146,10 @@ class WellReduction:
 
 
 def _steady_weights(rates: Array) -> Array:
-    """The steady state of a chain with `rates[from, to]`, by Grassmann, Taksar and Heyman's elimination."""
+    """Return the steady state of a chain with `rates[from, to]`.
+
+    This is Grassmann, Taksar and Heyman's elimination, which never subtracts.
+    """
     rates, order = rates * (1 - np.eye(len(rates))), np.arange(len(rates))
     weights = np.ones(len(rates))
     with np.errstate(all="ignore"):

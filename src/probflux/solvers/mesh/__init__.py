@@ -1,1 +1,1 @@
-"""What the quadrature and grid solvers share: cells, and densities that are splines on them."""
+"""The parts that the quadrature and grid solvers share: cells, and densities that are splines on them."""

@@ -1,4 +1,4 @@
-"""Cells along one axis, and the polynomial stencils that turn values at their centres into others."""
+"""Cells along one axis, and the stencils that interpolate, differentiate and integrate values on them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,16 +8,20 @@ import numpy as np
 from scipy import sparse
 
 from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, STICKY
-from probflux.numerics.arrays import TINY, Array, lattice
+from probflux.numerics.arrays import TINY, Array, Mask, Numbers, Points, lattice
 
-REACH = 3  # nodes on each side of a face: fifth order upwind, and sixth for derivatives
+# Nodes on each side of a face. Derivatives are then of sixth order, and upwind values of fifth, which adds
+# little numerical diffusion.
+REACH = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """Stencils shrink towards the ends and stay centred, since one-sided ones can be unstable.
+    """The cells of one variable, given by their `faces` and the kinds of their two `ends`.
 
-    The cell at a sticky end holds the paths that have died out. Its neighbours see it as an absorbing wall.
+    Values are held at the cells' centres, and stencils are sparse matrices that act on them. Stencils shrink
+    towards the ends and stay centred, since one-sided ones can be unstable. The cell at a sticky end holds
+    the paths that have died out, and its neighbours see it as an absorbing wall.
     """
 
     faces: Array
@@ -46,17 +50,24 @@ class Axis:
         return Axis(self.faces[self.living.start : self.living.stop + 1], ends)
 
     def padded(self, count: int) -> tuple[Array, Array]:
-        """The centres and their cells, with `count` more at each end of a periodic axis."""
+        """Return the centres and their cells' indices, with `count` more at each end of a periodic axis."""
         count *= self.ends[0] == PERIODIC
         turns, cells = np.divmod(np.arange(-count, len(self) + count), len(self))
         return self.centres[cells] + turns * np.ptp(self.faces), cells
 
-    def cells_of(self, x: Array) -> Array:
-        """The nearest to each value."""
+    def cells_of(self, x: Numbers) -> Array:
+        """Return the index of the cell that holds each value, or else of the nearest."""
         return np.clip(np.searchsorted(self.faces, x) - 1, 0, len(self) - 1)
 
-    def at_faces(self, reach: int) -> tuple[Array, Array, Array]:
-        """Matrices for the value seen from the left, the value seen from the right, and the slope."""
+    def subdivided(self, count: int) -> Array:
+        """Return `count` places from end to end, which are as crowded as the cells."""
+        return np.interp(np.linspace(0, len(self), count), np.arange(len(self) + 1), self.faces)
+
+    def at_faces(self, reach: int) -> tuple[sparse.sparray, sparse.sparray, sparse.sparray]:
+        """Return the matrices for the left-biased value, the right-biased value and the slope at each face.
+
+        Each uses up to `reach` nodes on either side of the face.
+        """
         nodes, _, offset = self._nodes
         after = np.arange(len(self) + 1) + offset
         half = np.minimum(reach, np.minimum(after, len(nodes) - after))
@@ -68,23 +79,23 @@ class Axis:
         )
 
     @cached_property
-    def slope(self) -> Array:
-        """At the centres."""
+    def slope(self) -> sparse.sparray:
+        """The matrix that gives the derivative at each centre."""
         nodes, _, offset = self._nodes
         own = np.arange(len(self)) + offset
         half = np.clip(np.minimum(own, len(nodes) - 1 - own), 1, 2)
         return self._stencil(self.centres, np.clip(own - half, 0, len(nodes) - 3), 2 * half + 1, 1)
 
     @cached_property
-    def integral(self) -> Array:
-        """Over each cell."""
+    def integral(self) -> sparse.sparray:
+        """The matrix that gives the integral over each cell: the midpoint rule, corrected for curvature."""
         own, half = np.arange(len(self)), np.ones(len(self), int)
         half[[0, self.living.start, self.living.stop - 1, -1]] = self.ends[0] == PERIODIC
-        bend = self._stencil(self.centres, own + self._nodes[2] - half, 2 * half + 1, 2)
-        return sparse.diags_array(self.widths) + sparse.diags_array(self.widths**3 / 24) @ bend
+        curvature = self._stencil(self.centres, own + self._nodes[2] - half, 2 * half + 1, 2)
+        return sparse.diags_array(self.widths) + sparse.diags_array(self.widths**3 / 24) @ curvature
 
-    def interpolation(self, x: Array) -> Array:
-        """To any points. Those beyond the ends get zero."""
+    def interpolation(self, x: Array) -> sparse.sparray:
+        """Return the matrix that interpolates to the points `x`. Those beyond the ends get zero."""
         nodes = self._nodes[0]
         inside = (self.faces[0] <= x) & (x <= self.faces[-1])
         x = np.clip(x, nodes[0], nodes[-1])
@@ -92,8 +103,8 @@ class Axis:
         half = np.minimum(REACH, np.minimum(after, len(nodes) - after))
         return self._stencil(x, after - half, 2 * half * inside, 0)
 
-    def onto(self, other: "Axis") -> Array:
-        """The matrix that takes values to another axis's cells. What has died out keeps its mass."""
+    def onto(self, other: "Axis") -> sparse.sparray:
+        """Return the matrix that takes values to another axis's cells. What has died out keeps its mass."""
         if STICKY not in (*self.ends, *other.ends):
             return self.interpolation(other.centres)
         matrix, x = sparse.lil_array((len(other), len(self))), other.interior.centres
@@ -107,7 +118,7 @@ class Axis:
 
     @cached_property
     def _nodes(self) -> tuple[Array, Array, int]:
-        """Where values are known, the cell of each (−1 for a wall's zero), and the place of cell 0."""
+        """The places where values are known, the cell of each (−1 for a wall's zero), and cell 0's index."""
         if self.ends[0] == PERIODIC:
             return *self.padded(REACH), REACH
         kept = slice(int(self.ends[0] != ABSORBING), len(self) + 1 + (self.ends[1] == ABSORBING))
@@ -117,7 +128,8 @@ class Axis:
                 nodes[cell], cells[cell] = nodes[wall], -1
         return nodes[kept], cells[kept], 1 - kept.start
 
-    def _stencil(self, x: Array, first: Array, count: Array, derivative: int) -> Array:
+    def _stencil(self, x: Array, first: Array, count: Array, derivative: int) -> sparse.sparray:
+        """Return the matrix for a derivative at each `x`, from the `count` nodes that begin at `first`."""
         nodes, cells, _ = self._nodes
         entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
         for size in np.unique(count[count > derivative]):
@@ -130,31 +142,33 @@ class Axis:
 
 
 def lagrange(offsets: Array, derivative: int = 0) -> Array:
-    """For each row of nodes, the weights that give a derivative (up to the second) at 0."""
+    """Return the Lagrange weights that give a derivative (up to the second) at 0, for each row of nodes."""
     scale, size = np.abs(offsets).max(1, keepdims=True) + TINY, offsets.shape[1]
     powers = (offsets / scale)[:, None, :] ** np.arange(size)[:, None]
     return np.linalg.solve(powers, max(1, derivative) * np.eye(size)[derivative]) / scale**derivative
 
 
 def halved(faces: Array) -> Array:
-    """The faces, with another in the middle of each cell."""
+    """Return the faces, with another in the middle of each cell."""
     return np.interp(np.arange(2 * len(faces) - 1) / 2, np.arange(len(faces)), faces)
 
 
-def along(matrices: list[Array], values: Array) -> Array:
-    """Apply one matrix along each axis of `values`."""
+def along(matrices: list[Array | sparse.sparray], values: Array) -> Array:
+    """Apply one matrix along each axis of `values`, which has one or two."""
     for matrix in matrices:
         values = (matrix @ values).T
     return values
 
 
 Mesh = tuple[Axis, ...]
-Region = Callable[[Array], Array]  # whether each of some points lies in it
+Region = Callable[[Points], Mask]  # says which points lie in the region that ends paths
 
 
 def volumes(mesh: Mesh) -> Array:
+    """Return the volume of each cell, in the mesh's shape."""
     return lattice([axis.widths for axis in mesh]).prod(1).reshape(list(map(len, mesh)))
 
 
 def transfer(values: Array, old: Mesh, new: Mesh) -> Array:
+    """Interpolate values from one mesh to another."""
     return along([a.onto(b) for a, b in zip(old, new, strict=True)], values)

@@ -1,7 +1,7 @@
-"""A density from a grid: a cubic spline of its logarithm."""
+"""Densities from a mesh, held as cubic splines of their logarithm."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import equinox as eqx
@@ -12,17 +12,35 @@ from scipy.interpolate import NdBSpline, PchipInterpolator, make_interp_spline
 
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import ABSORBING, Domain
-from probflux.numerics.arrays import TINY, AnyArray, Array, lattice
+from probflux.numerics.arrays import TINY, AnyArray, Array, Mask, Points, lattice
 from probflux.solvers.mesh.axis import Mesh, volumes
 
-RICHARDSON = 0.6  # the share of the change on refining by 1.5 that is taken to be left
-STEEPEST = 4.0  # e-folds in a cell
-SINGULAR = 1e-9  # of the range: only a singular wall draws cells this near
-PADDING = 8  # cells, round a periodic axis
+ERROR_SHARE = 0.6  # a steady density's error, as a share of its change on the last refinement
+LARGEST_LOG_RATIO = 2  # of the coarse density to the fine one, so that a local error stays finite
+
+
+@dataclass(frozen=True)
+class SplineSettings:
+    """How a spline is fitted to values on a mesh, and how far it is trusted."""
+
+    padding: int = 8  # cells repeated at each end of a periodic axis, so that the spline joins up
+    steepest: float = 4.0  # e-folds in a cell: a steeper fall would make the spline ring
+    underflow: float = 1e-290  # a value under this is too near underflow to be trusted
+    ragged_curvature: float = 1.5  # a larger second difference of log p is taken for the scheme's ripples
+    ragged_mass: float = 1e-5  # of the heaviest cell's mass: only lighter cells are smoothed over
+    rim_cells: int = 4  # at a cut end or a singular wall, in which the density counts as a guess
+    singular_rim: float = 1e-9  # of the range: only a singular wall draws its rim cells this near
+    least_cover_weight: float = 1e-12  # points of less importance weight are not worth covering
+
+
+SPLINE = SplineSettings()
 
 
 class MeshDensity(Distribution):
-    """A density from a mesh. Its difference from the `coarse` one before it gives the error at each point."""
+    """A density that was solved on a mesh.
+
+    Its difference from `coarse`, the solution on the mesh before, gives its error at each point.
+    """
 
     space: Domain
     coarse: "MeshDensity | None" = eqx.field(default=None, kw_only=True)
@@ -35,80 +53,88 @@ class MeshDensity(Distribution):
     def on_mesh(self) -> bool:
         return True
 
-    def local_error(self, x: Array) -> Array | None:
+    def local_error(self, x: Points) -> Array | None:
         if self.coarse is None:
             return None
         own, other = (np.maximum(density.log_weights(x), -1e300) for density in (self, self.coarse))
-        return RICHARDSON * np.abs(np.expm1(np.minimum(other - own, 2)))
+        return ERROR_SHARE * np.abs(np.expm1(np.minimum(other - own, LARGEST_LOG_RATIO)))
 
-    def log_weights(self, x: Array) -> Array:
+    def log_weights(self, x: Points) -> Array:
         """Return the log-density of points drawn from this distribution, which may lie on a wall."""
         return self.logpdf(x)
 
 
 class SplineDensity(MeshDensity):
+    """A density whose logarithm is a tensor-product cubic spline on the cells between `faces`.
+
+    Beyond that range it falls as a Gaussian, on the scale of the last cell.
+    """
+
     faces: tuple[Array, ...]
     knots: tuple[Array, ...]
     coefficients: Array
-    levels: tuple[Array, ...]  # the proposal's distribution function, at the faces
+    levels: tuple[Array, ...]  # for each axis, the sampling proposal's distribution function at the faces
 
     @classmethod
     def of(cls, domain: Domain, mesh: Mesh, p: Array) -> Self:
-        """Make a table from a scheme's values at the cells' centres. Cells at sticky ends are left out."""
+        """Build the density from a scheme's values at the centres, leaving out the cells at sticky ends."""
         living = tuple(axis.living for axis in mesh)
-        return cls.of_logs(domain, mesh, _trusted_logs(p[living], volumes(mesh)[living]))
+        return cls.of_logs(domain, mesh, _smoothed_logs(p[living], volumes(mesh)[living]))
 
     @classmethod
     def of_logs(cls, domain: Domain, mesh: Mesh, logs: Array) -> Self:
-        """Make a table from log p, up to a constant, at the centres of the living cells."""
-        knots, faces = (
-            list[Array](),
-            tuple(np.r_[a.faces[0], a.interior.faces[1:-1], a.faces[-1]] for a in mesh),
-        )
-        for axis in (mesh := tuple(axis.interior for axis in mesh)):
-            centres, cells = axis.padded(PADDING)
+        """Build the density from log p, up to a constant, at the centres of the living cells."""
+        faces = tuple(np.r_[a.faces[0], a.interior.faces[1:-1], a.faces[-1]] for a in mesh)
+        mesh = tuple(axis.interior for axis in mesh)
+        knots = []
+        for axis in mesh:
+            centres, cells = axis.padded(SPLINE.padding)
             spline = make_interp_spline(centres, logs[cells])
-            logs, knots = spline.c.T, [*knots, spline.t]
-        table = cls(domain, faces, tuple(knots), logs, ())
-        x, weights = table.quadrature()
-        masses = (weights * np.exp(table.logpdf(x))).reshape([n for axis in mesh for n in (len(axis), 2)])
+            logs = spline.c.T  # the next axis comes first
+            knots.append(spline.t)
+        density = cls(domain, faces, tuple(knots), logs, ())
+        x, weights = density.quadrature()
+        masses = (weights * np.exp(density.logpdf(x))).reshape([n for axis in mesh for n in (len(axis), 2)])
         levels = []
         for i, axis in enumerate(mesh):  # half by mass, and half by cells, which reach into the tails
             own = np.moveaxis(masses, 2 * i, 0).reshape(len(axis), -1).sum(1) / masses.sum()
             levels.append(np.r_[0, (own + 1 / len(axis)).cumsum() / 2])
-        return replace(table, coefficients=logs - np.log(masses.sum()), levels=tuple(levels))
+        return replace(density, coefficients=logs - np.log(masses.sum()), levels=tuple(levels))
 
     @property
     def cells(self) -> int:
         return int(np.prod([len(faces) - 1 for faces in self.faces]))
 
-    def quadrature(self) -> tuple[Array, Array]:
-        """Two Gauss-Legendre nodes along each axis of each cell, and their weights."""
+    def quadrature(self) -> tuple[Points, Array]:
+        """Return two Gauss–Legendre nodes along each axis of each cell, and their weights."""
         offsets = (1 + np.array([-1, 1]) / np.sqrt(3)) / 2
         lines = [(faces[:-1, None] + np.diff(faces)[:, None] * offsets).ravel() for faces in self.faces]
         return lattice(lines), lattice([np.diff(faces).repeat(2) / 2 for faces in self.faces]).prod(1)
 
     def distance(self, other: Distribution, mass: float = 1.0, other_mass: float = 1.0) -> float:
-        """In L1. The last term is what the other holds outside this range."""
+        """Return the L1 distance between two densities of the given masses.
+
+        What the other holds outside this one's range counts in full.
+        """
         x, weights = self.quadrature()
         own, theirs = mass * np.exp(self.logpdf(x)), other_mass * np.exp(other.logpdf(x))
         return float(weights @ np.abs(own - theirs) + abs(other_mass - weights @ theirs))
 
-    def logpdf(self, x: Array) -> Array:
+    def logpdf(self, x: Points) -> Array:
         inner, excess, _ = self._clipped(x)
         inside = self.domain.contains(x)
         for axis, side in self.domain.faces(ABSORBING):
             inside &= x[:, axis] != self.domain.bounds[axis, side]
         return np.where(inside, self._spline(inner) - (excess**2).sum(1), -np.inf)
 
-    def score(self, x: Array) -> Array:
+    def score(self, x: Points) -> Array:
         inner, excess, width = self._clipped(x)
         slopes = np.column_stack([self._spline(inner, nu=nu) for nu in np.eye(x.shape[1], dtype=int)])
         return np.where(excess == 0, slopes, -2 * excess / width)
 
     def log_density(self, x: AnyArray) -> AnyArray:
         inner, excess, _ = self._clipped(self.domain.wrap(x))
-        value = self.coefficients
+        value: AnyArray = self.coefficients
         for knots, at in zip(self.knots, inner, strict=True):
             first, basis = _basis(jnp.asarray(knots), at)
             value = basis @ jax.lax.dynamic_slice_in_dim(value, first, 4)
@@ -122,47 +148,50 @@ class SplineDensity(MeshDensity):
             x[..., i], logs = quantile(column), logs + np.log(quantile(column, 1) + TINY)
         return x, self.logpdf(x.reshape(-1, len(self.faces))).reshape(x.shape[:2]) + logs
 
-    def cover(self, count: int, rng: np.random.Generator) -> Array:
+    def cover(self, count: int, rng: np.random.Generator) -> Points:
         [x], [logs] = self.complete([], np.zeros((1, 0)), rng.random((2 * count, len(self.faces))))
-        return x[logs > np.log(1e-12)]
+        return x[logs > np.log(SPLINE.least_cover_weight)]
 
-    def beyond(self, x: Array) -> Array:
-        """The last cells before a cut end or a singular wall stand in for what could not be resolved."""
-        rims = np.array([faces[[4, -5]] for faces in self.faces])
+    def beyond(self, x: Points) -> Mask:
+        """Mark the points outside the range, or in the last cells before a cut end or a singular wall."""
+        rims = np.array([faces[[SPLINE.rim_cells, -1 - SPLINE.rim_cells]] for faces in self.faces])
         ends = np.array([faces[[0, -1]] for faces in self.faces])
-        regular = (ends == self.domain.bounds) & (np.abs(rims - ends) > SINGULAR * np.diff(ends))
+        regular = (ends == self.domain.bounds) & (np.abs(rims - ends) > SPLINE.singular_rim * np.diff(ends))
         rims = np.where(regular, [-np.inf, np.inf], rims)
-        return ((x < rims[:, 0]) | (x > rims[:, 1])).any(1)
+        return np.any((x < rims[:, 0]) | (x > rims[:, 1]), axis=1)
 
     @property
     def _spline(self) -> NdBSpline:
         return NdBSpline(self.knots, self.coefficients, 3)
 
-    def _clipped(self, x: Array) -> tuple[Array, Array, Array]:
-        """The nearest points in range, how many end cells away they are, and those cells' widths."""
+    def _clipped(self, x: AnyArray) -> tuple[Array, Array, Array]:
+        """Return the nearest points in range, how many end cells away they are, and those cells' widths."""
         xp = x.__array_namespace__()
         lower, above, below, upper = (xp.stack([faces[k] for faces in self.faces]) for k in (0, 1, -2, -1))
         inner, width = xp.clip(x, lower, upper), xp.where(x < lower, above - lower, upper - below)
         return inner, xp.clip((x - inner) / width, -1e60, 1e60), width
 
 
-def _trusted_logs(p: Array, volume: Array) -> Array:
-    """log p, continued downhill where the scheme's far tails are ragged or negative."""
+def _smoothed_logs(p: Array, volume: Array) -> Array:
+    """Return log p, continued downhill where the scheme's far tails are ragged or negative."""
     logs, masses = np.log(np.maximum(p, TINY)), p * volume
-    ragged = p <= 1e-290
+    ragged = p <= SPLINE.underflow
     for i in range(p.ndim):
-        bend = np.abs(np.diff(logs, 2, i)) > 1.5
+        bend = np.abs(np.diff(logs, 2, i)) > SPLINE.ragged_curvature
         ragged |= np.pad(bend, [(int(i == j),) * 2 for j in range(p.ndim)])
-    logs = np.where(ragged & (masses < 1e-5 * masses.max()), -np.inf, logs)
-    for _ in range(p.ndim):  # a steeper fall would make the spline ring
-        ramp = STEEPEST * np.arange(logs.shape[-1])
+    logs = np.where(ragged & (masses < SPLINE.ragged_mass * masses.max()), -np.inf, logs)
+    for _ in range(p.ndim):
+        ramp = SPLINE.steepest * np.arange(logs.shape[-1])
         falling = np.maximum.accumulate(logs + ramp, -1) - ramp
         logs = np.maximum(falling, np.maximum.accumulate((logs - ramp)[..., ::-1], -1)[..., ::-1] + ramp).T
     return logs
 
 
 def _basis(knots: AnyArray, x: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """The first of the four cubic B-splines that are not zero at `x`, and their values (de Boor)."""
+    """Return the index of the first of the four cubic B-splines that are not zero at `x`, and their values.
+
+    This is de Boor's recurrence, written so that JAX can compile it.
+    """
     last = jnp.clip(jnp.searchsorted(knots, x, "right") - 1, 3, len(knots) - 5)
     basis = jnp.ones(1)
     for degree in (1, 2, 3):

@@ -1,4 +1,4 @@
-"""The quadrature method's line in the table of solvers: what it serves, and how its solutions are saved."""
+"""The quadrature method's entry in the table of solvers, which says what it serves."""
 
 from probflux.model.terms.walls import ReflectingWall
 from probflux.problems import SteadyProblem

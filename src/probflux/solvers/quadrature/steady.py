@@ -1,20 +1,20 @@
-"""A steady state in one variable, which is a formula: p = exp(∫μ/D)/D, up to its constant.
+"""The steady density of one variable, from the formula p ∝ exp(∫μ/D)/D.
 
 The integral is taken over the whole domain, so no well is too far or too deep to be weighed.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from probflux.distributions.distribution import Distribution
 from probflux.model.boundaries import require_no_extinction
 from probflux.model.checks import require_continuous_noise, require_finite, require_precision
 from probflux.model.domain import STICKY
-from probflux.model.features import boxes_between, find_features
+from probflux.model.features import Features, boxes_between, find_features
+from probflux.model.generator import Generator
 from probflux.model.tails import PowerTail, require_held
-from probflux.numerics.arrays import Array, valley_levels
+from probflux.numerics.arrays import Array, Mask, valley_levels
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import SteadyProblem
@@ -22,14 +22,14 @@ from probflux.simulation.burn_in import origin_of
 from probflux.simulation.degeneracy import refuse_repeating
 from probflux.solvers.mesh.atoms import FREE, DensityWithAtoms
 from probflux.solvers.mesh.axis import Axis, halved
-from probflux.solvers.mesh.spline import RICHARDSON, SplineDensity
+from probflux.solvers.mesh.spline import ERROR_SHARE, MeshDensity, SplineDensity
 from probflux.solvers.quadrature.potential import (
-    DECADES,
     DEPTH,
+    LINE,
+    MOST_HALVINGS,
     MOST_PANELS,
     NO_NOISE,
     ROUNDING,
-    ROUNDS,
     STEEPEST,
     Potential,
     adaptive_potential,
@@ -41,26 +41,68 @@ from probflux.solvers.quadrature.potential import (
 from probflux.solvers.solver import Context, NotApplicable, Solution
 from probflux.solvers.verification import check_steady, if_resolved
 
-BULK = 30.0  # the same, for all that an L1 error can show
-FINEST = 1e-4  # the error of log p that is aimed at, unless `tol` asks for less
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """How exactly the potential is integrated, and where the model is inspected."""
+
+    tol_divisor: int = 30  # the error of log p is aimed this far under `tol`, since that costs little
+    loosest_aim: float = 1e-4  # whatever `tol` is
+    tightest_aim: float = 1000 * ROUNDING  # since rounding would defeat a smaller one
+    rough_aim: float = 0.1  # for the first pass, which only finds where the mass lies
+    rough_feature_edges: int = MOST_PANELS // 40  # that narrow features may add in the first pass
+    feature_edges: int = MOST_PANELS // 4  # and in the second
+    bulk: float = 30.0  # e-folds under the heaviest place, which hold all that an L1 error can show
+    bulk_edges: int = 65  # of the even boxes in which the bulk is searched for jumps in the noise
+    noise_dip: float = 35  # e-folds: the noise counts as vanishing where the diffusion dips by more
+    rise_rounding: float = 1e-15  # the relative error of each panel's integral, which adds up over barriers
+    samples: int = 512  # of the result, from which its width is found
+    narrow_divisor: int = 20  # of that width: simulated paths would step over a narrower feature
+
+
+@dataclass(frozen=True)
+class TailSettings:
+    """How the mass beyond the last panels is found, from a power law."""
+
+    wall_gap: float = 1e-9  # of the range: panels that end this near to a wall have reached it
+    at_wall: tuple[float, float] = (
+        1,
+        4,
+    )  # the places of the fit, in distances of the last edge from the wall
+    in_open: tuple[float, float] = (1, 0.9)  # and without a wall, in lengths of the range
+    explosive: float = 1e100  # e-folds for each e-fold of x: a line that ends so steeply ended by overflow
+    period_probes: int = 64  # at which a model whose tail has no bound is tried for a period
+    atom_divisor: int = 8  # of `tol`: any more mass between the last edge and a wall becomes an atom there
+    atom_rim: int = 11  # cells from the wall, which is clear of those that rounding has touched
+    atom_places: tuple[int, ...] = (1, 30, 900)  # in distances of that rim: three show if the power drifts
+
+
+@dataclass(frozen=True)
+class CellSettings:
+    """How the spline's cells are chosen."""
+
+    first_variation: float = 0.5  # of log p, across one of the first cells
+    first_even: int = 8  # faces that are added evenly, so that a flat density has enough for a spline
+    free_depth: float = 4  # e-folds by which a cell's mass may be under 1, before it may be less exact
+    fall_factor: int = 1000  # the fourth power of log p's fall across a cell may be this times the aim
+    grading: float = 3  # the most by which a cell may be wider than its neighbour
+    narrowest: float = 10 * ROUNDING  # of its place: a narrower cell is not split
+    end_clearance: int = 16  # times the gap between the last edge and a wall: likewise, for the cell there
+
+
+SEARCH = SearchSettings()
+TAILS = TailSettings()
+CELLS = CellSettings()
 
 
 def solve(problem: SteadyProblem, context: Context) -> Solution:
+    """Integrate the formula, hold it in a spline, and check that by simulation."""
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
     require_no_extinction(generator, origin_of(generator)[0][None])
     budget.stage("integrating")
-    aim = float(np.clip(tol / 30, 1000 * ROUNDING, FINEST))
+    aim = float(np.clip(tol / SEARCH.tol_divisor, SEARCH.tightest_aim, SEARCH.loosest_aim))
     with np.errstate(all="ignore"):
-        # The whole line is searched roughly, and then the stretch that has any mass with care.
-        edges, _ = with_features(generator, whole_line(generator), aim, MOST_PANELS // 40)
-        ends = adaptive_potential(generator, edges, 0.1).above(-DEPTH).edges[[0, -1]]
-        edges = np.union1d(edges[(ends[0] < edges) & (edges < ends[1])], ends)
-        edges, features = with_features(generator, edges, aim, MOST_PANELS // 4)
-        potential = adaptive_potential(generator, edges, aim)
-        # Even boxes, since a jump in the noise would look harmless between the crowded edges at the origin.
-        bulk = np.linspace((heavy := potential.above(-BULK).edges)[0], heavy[-1], 65)
-        for found in (features, find_features(generator, *boxes_between(bulk, np.zeros(1)), np.ones(1))):
-            require_continuous_noise(generator, found)
+        potential, features = _integrate(generator, aim)
         beyond = [_beyond(potential, side) for side in (0, 1)]
         _require_one_piece(potential)
         faces, rounds = _faces(potential, aim, budget)
@@ -68,119 +110,143 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
             SplineDensity.of_logs(generator.domain, (axis,), potential.at(axis.centres))
             for axis in (Axis(line, generator.domain.ends[0]) for line in (faces, halved(faces)))
         )
-    shape: Distribution = replace(fine, coarse=coarse)
-    if crowded := [side for side in (0, 1) if beyond[side] > tol / 8 and _reaches_wall(potential, side)]:
-        (own, doubts), (other, _) = (_with_atoms(potential, table, crowded) for table in (fine, coarse))
-        shape = replace(own, coarse=other)
-        beyond = [doubts.get(side, beyond[side]) for side in (0, 1)]
+    density: MeshDensity = fine
+    other: MeshDensity = coarse
+    if sides := [s for s in (0, 1) if beyond[s] > tol / TAILS.atom_divisor and _reaches_wall(potential, s)]:
+        density, atom_errors = _with_atoms(potential, fine, sides)
+        other, _ = _with_atoms(potential, coarse, sides)
+        beyond = [atom_errors.get(side, beyond[side]) for side in (0, 1)]
+    density = replace(density, coarse=other)
     errors = ErrorBudget(
-        cells=RICHARDSON * shape.distance(other if crowded else coarse),
+        cells=ERROR_SHARE * density.distance(other),
         range=2 * sum(beyond),
-        links=1e-15 * np.abs(potential.above(np.log(aim)).rises).sum(),  # rounding on the barriers
+        links=SEARCH.rise_rounding * np.abs(potential.above(np.log(aim)).rises).sum(),
     )
-    solution = Solution(shape, errors, fine.cells, rounds)
-    require_precision(generator, x := fine.draw(512, rng))
+    solution = Solution(density, errors, fine.cells, rounds)
+    x = fine.draw(SEARCH.samples, rng)
+    require_precision(generator, x)
     require_held(generator, np.median(x), np.ptp(np.quantile(x, [0.16, 0.84])))
-    rough = features.discontinuous or bool((features.details[0][:, 2] < x.std() / 20).any())
+    narrow = features.details[0][:, 2] < x.std() / SEARCH.narrow_divisor
+    rough = features.discontinuous or bool(narrow.any())
     return solution.checked(
-        lambda: if_resolved(check_steady(generator, shape, solution.error, rng), rough), budget
+        lambda: if_resolved(check_steady(generator, density, solution.error, rng), rough), budget
     )
+
+
+def _integrate(generator: Generator, aim: float) -> tuple[Potential, Features]:
+    """Return the potential where there is mass, and the model's features there. Refuse noise that jumps."""
+    # The whole line is searched roughly, and then the stretch that has any mass with care.
+    edges, _ = with_features(generator, whole_line(generator), aim, SEARCH.rough_feature_edges)
+    ends = adaptive_potential(generator, edges, SEARCH.rough_aim).above(-DEPTH).edges[[0, -1]]
+    edges = np.union1d(edges[(ends[0] < edges) & (edges < ends[1])], ends)
+    edges, features = with_features(generator, edges, aim, SEARCH.feature_edges)
+    potential = adaptive_potential(generator, edges, aim)
+    # Even boxes, since a jump in the noise would look harmless between the crowded edges at the origin.
+    heavy = potential.above(-SEARCH.bulk).edges
+    boxes = boxes_between(np.linspace(heavy[0], heavy[-1], SEARCH.bulk_edges), np.zeros(1))
+    for found in (features, find_features(generator, *boxes, np.ones(1))):
+        require_continuous_noise(generator, found)
+    return potential, features
 
 
 def _beyond(potential: Potential, side: int) -> float:
     """Return the share that lies beyond the last edge on one side. Refuse if it has no bound."""
-    generator, (end, other), wall = (
-        potential.generator,
-        potential.edges[[-side, side - 1]],
-        potential.generator.domain.bounds[0, side],
-    )
+    generator = potential.generator
+    end, other = potential.edges[[-side, side - 1]]
     at_wall = _reaches_wall(potential, side)
-    distances = (end - wall) * np.array([1, 4]) if at_wall else (end - other) * np.array([1, 0.9])
-    logs = potential.at((wall if at_wall else other) + distances)
-    if (tail := PowerTail.through(np.abs(distances), logs, at_wall)).diverges:
-        if not at_wall:
-            if (
-                abs(end) < 10.0 ** (DECADES - 1)
-                and abs(potential_slope(generator, np.array([end]))[0] * end) < 1e100
-            ):
-                require_finite(
-                    generator, end * np.array([[2], [0.5]])
-                )  # a gap in the model cut the line short
-                raise NotApplicable(NO_NOISE)
-            refuse_repeating(generator, np.linspace(-1, 1, 64)[:, None], 0)
-        raise tail.refusal(generator, (0, side))
-    return tail.beyond
+    anchor = generator.domain.bounds[0, side] if at_wall else other
+    distances = (end - anchor) * np.array(TAILS.at_wall if at_wall else TAILS.in_open)
+    tail = PowerTail.through(np.abs(distances), potential.at(anchor + distances), at_wall)
+    if not tail.diverges:
+        return tail.beyond
+    if not at_wall:
+        short = abs(end) < 10.0 ** (LINE.decades - 1)
+        if short and abs(potential_slope(generator, np.array([end]))[0] * end) < TAILS.explosive:
+            # A gap in the model cut the line short.
+            require_finite(generator, end * np.array([[2], [0.5]]))
+            raise NotApplicable(NO_NOISE)
+        refuse_repeating(generator, np.linspace(-1, 1, TAILS.period_probes)[:, None], 0)
+    raise tail.refusal(generator, (0, side))
 
 
 def _with_atoms(
-    potential: Potential, table: SplineDensity, sides: list[int]
+    potential: Potential, spline: SplineDensity, sides: list[int]
 ) -> tuple[DensityWithAtoms, dict[int, float]]:
-    """Put on each of these walls the mass that lies nearer to it than numbers can tell, and say its doubt.
+    """Return the density with an atom on each of these walls, and the error of each atom's mass.
 
-    The density follows a power law there, so that mass is a formula.
+    An atom holds the mass that lies nearer to its wall than numbers can tell. The density follows a power law
+    there, so that mass is a formula.
     """
-    (x, weights), [faces], walls = table.quadrature(), table.faces, table.domain.bounds[0]
-    masses, shares, doubts = weights * np.exp(table.logpdf(x)), [1.0], {}
+    x, weights = spline.quadrature()
+    [faces], [walls] = spline.faces, spline.domain.bounds
+    masses = weights * np.exp(spline.logpdf(x))
+    shares, errors = [1.0], {}
     for side in sides:
-        rim = faces[-12 if side else 11]  # clear of the cells that rounding has touched
-        places = walls[side] + (rim - walls[side]) * np.array([1, 30, 900])
+        rim = faces[-1 - TAILS.atom_rim if side else TAILS.atom_rim]
+        places = walls[side] + (rim - walls[side]) * np.array(TAILS.atom_places)
         distances = np.abs(places - walls[side])
         logs = potential.at(places)
         powers = np.array([PowerTail.through(distances[k:], logs[k:], True).power for k in (0, 1)])
-        within = np.exp(table.logpdf(places[:1, None]))[0] * distances[0] / powers
+        within = np.exp(spline.logpdf(places[:1, None]))[0] * distances[0] / powers
         shares.append(max(within[0] - masses[np.abs(x[:, 0] - walls[side]) < distances[0]].sum(), 0))
         # A power that drifts will go on drifting, over all the e-folds that hold the mass.
-        doubts[side] = abs(powers[1] / powers[0] - 1) / abs(powers[0]) * abs(within[0])
-    shape = DensityWithAtoms(
-        table.domain.with_ends(STICKY, [(0, side) for side in sides]),
+        errors[side] = abs(powers[1] / powers[0] - 1) / abs(powers[0]) * abs(within[0])
+    density = DensityWithAtoms(
+        spline.domain.with_ends(STICKY, [(0, side) for side in sides]),
         np.array([FREE, *sides])[:, None],
         np.array(shares) / sum(shares),
-        (table, *[None] * len(sides)),
+        (spline, *[None] * len(sides)),
     )
-    return shape, {side: doubt / sum(shares) for side, doubt in doubts.items()}
+    return density, {side: error / sum(shares) for side, error in errors.items()}
 
 
 def _reaches_wall(potential: Potential, side: int) -> bool:
+    """Say whether the panels reach the wall on one side, as nearly as matters or as rounding allows."""
     end, wall = potential.edges[-side], potential.generator.domain.bounds[0, side]
-    return bool(abs(wall - end) < 1e-9 * np.ptp(potential.edges) + 10 * ROUNDING * abs(end))
+    return bool(abs(wall - end) < TAILS.wall_gap * np.ptp(potential.edges) + CELLS.narrowest * abs(end))
 
 
 def _require_one_piece(potential: Potential) -> None:
-    """Paths don't cross a place where the noise vanishes, so the formula does not weigh its two sides."""
-    logs = log_diffusion_at(potential.generator, potential.above(-BULK).edges)
-    if (valley_levels(logs) - logs).max() > 35:
+    """Refuse noise that vanishes within the bulk. Paths don't cross there, so the formula does not hold."""
+    logs = log_diffusion_at(potential.generator, potential.above(-SEARCH.bulk).edges)
+    if (valley_levels(logs) - logs).max() > SEARCH.noise_dip:
         raise NotApplicable(NO_NOISE)
 
 
 def _faces(potential: Potential, aim: float, budget: Budget) -> tuple[Array, int]:
     """Choose cells on which a spline holds log p, and count the rounds that this took."""
     edges, logs = potential.edges, potential.at(potential.edges)
-    ends = [
-        potential.generator.domain.bounds[0, s] if _reaches_wall(potential, s) else edges[-s] for s in (0, 1)
-    ]
+    [walls] = potential.generator.domain.bounds
+    ends = [walls[side] if _reaches_wall(potential, side) else edges[-side] for side in (0, 1)]
     # Start from the edges between which log p changes noticeably.
     variation = np.r_[0, np.minimum(np.abs(np.diff(logs)), 1).cumsum()]
-    faces = np.union1d(
-        edges[np.unique(variation // 0.5, return_index=True)[1]][1:-1], np.linspace(ends[0], ends[1], 8)
-    )
-    for rounds in range(1, ROUNDS + 1):  # noqa: B007
+    marks = edges[np.unique(variation // CELLS.first_variation, return_index=True)[1]]
+    faces = np.union1d(marks[1:-1], np.linspace(ends[0], ends[1], CELLS.first_even))
+    for rounds in range(1, MOST_HALVINGS + 1):  # noqa: B007
         axis = Axis(faces, ())
-        centres, widths, inner = potential.at(axis.centres), axis.widths, np.clip(faces, *edges[[0, -1]])
-        spline, at_faces = make_interp_spline(axis.centres, centres), potential.at(inner)
-        gaps = np.abs(spline(inner) - at_faces)
-        gaps = np.maximum(gaps[1:], gaps[:-1])
-        np.maximum.at(gaps, axis.cells_of(edges), np.abs(spline(edges) - logs))
-        # The rarer a cell is, the less exact it need be.
-        depths = np.maximum(-np.max([at_faces[1:], at_faces[:-1], centres], 0) - np.log(widths) - 4, 0)
-        falls = np.abs(at_faces[1:] - centres) + np.abs(at_faces[:-1] - centres)
-        split = (gaps > aim * (1 + depths)) | (
-            falls > np.minimum((1000 * aim) ** 0.25 * (1 + depths / 2), STEEPEST)
-        )
-        split &= (depths < DEPTH) | (gaps > 1)
-        split |= widths > 3 * np.minimum(np.r_[widths[1:], np.inf], np.r_[np.inf, widths[:-1]])
-        split &= widths > 10 * ROUNDING * np.abs(faces[1:])
-        split[[0, -1]] &= widths[[0, -1]] > 16 * np.abs(edges[[0, -1]] - ends)
+        widths = axis.widths
+        split = _inexact_cells(potential, logs, axis, aim)
+        split |= widths > CELLS.grading * np.minimum(np.r_[widths[1:], np.inf], np.r_[np.inf, widths[:-1]])
+        split &= widths > CELLS.narrowest * np.abs(faces[1:])
+        split[[0, -1]] &= widths[[0, -1]] > CELLS.end_clearance * np.abs(edges[[0, -1]] - ends)
         if not split.any() or len(faces) > MOST_PANELS or not budget.on_time():
             break
         faces = np.union1d(faces, axis.centres[split])
     return faces, rounds
+
+
+def _inexact_cells(potential: Potential, at_edges: Array, axis: Axis, aim: float) -> Mask:
+    """Mark the cells that are steep, or in which a spline misses log p at a face or at a panel's edge."""
+    edges = potential.edges
+    faces = np.clip(axis.faces, *edges[[0, -1]])
+    at_centres, at_faces = potential.at(axis.centres), potential.at(faces)
+    spline = make_interp_spline(axis.centres, at_centres)
+    gaps = np.abs(spline(faces) - at_faces)
+    gaps = np.maximum(gaps[1:], gaps[:-1])
+    np.maximum.at(gaps, axis.cells_of(edges), np.abs(spline(edges) - at_edges))
+    # The rarer a cell is, the less exact it need be.
+    highest = np.max([at_faces[1:], at_faces[:-1], at_centres], 0)
+    depths = np.maximum(-highest - np.log(axis.widths) - CELLS.free_depth, 0)
+    falls = np.abs(at_faces[1:] - at_centres) + np.abs(at_faces[:-1] - at_centres)
+    steep = falls > np.minimum((CELLS.fall_factor * aim) ** 0.25 * (1 + depths / 2), STEEPEST)
+    return (steep | (gaps > aim * (1 + depths))) & ((depths < DEPTH) | (gaps > 1))
