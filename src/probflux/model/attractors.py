@@ -1,10 +1,11 @@
-"""Searching for the drift's attractors: the wells, cycles and walls at which mass can gather unseen.
+"""The search for the drift's attractors: the wells, cycles and walls at which mass can gather unseen.
 
 Paths from one place may never cross to them. So the noiseless flow is followed from seeds at every distance,
 and from the places where interval bounds allow the drift to vanish or show a narrow feature. The drift meant
-here is b = μ − ∇·D, which also has wells where the noise is weak.
+here is b = μ − ∇·D at t = 0, which also has wells where the noise is weak.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,287 +17,415 @@ from probflux.model.coefficients import TRANSPORT
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.model.terms.walls import AbsorbingWall
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, Mask, Points
 
-FARTHEST = 1e9  # in units of the scale: how far the seeds lie
-NEARBY = 1e3
-GONE = 1e25  # a flow that gets this far has escaped
-FLOWING = 10  # variables, up to which the flow is followed. Above, only fixed points are sought
-BOUNDED = 4  # variables, up to which interval bounds look for zeros of the drift
-WINDOW = 180  # steps, over which an orbit's size is measured. The flow is followed for three of these
-TURN = 0.25  # the angle between two steps, in radians, that is aimed at
-MOST_BOXES = 1024
-MOST_POINTS, MOST_CYCLES = 64, 8
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """How far the search goes, and how much it reports. Lengths are in widths of the density."""
+
+    farthest: float = 1e9  # the seeds lie out to this distance
+    nearby: float = 1e3  # only seeds this near say where paths linger or end
+    gone: float = 1e25  # a flow that gets this far has escaped
+    # So has one that passes (swing_factor × its seed's distance)^swing_power. A steep oscillator swings out
+    # to a power of the distance that it started from, and comes back.
+    swing_factor: float = 10
+    swing_power: int = 5
+    most_flow_variables: int = 10  # above this the flow is not followed, and only fixed points are sought
+    wall_inset: float = 1e-9  # the flow stops this short of a wall, since a model may be singular on it
+    exit_reach: float = 1e-4  # from this near to an exit, the least noise ends a path
+    # Solvers must account for all that is reported, so it is thinned to a few distinct places.
+    most_points: int = 64
+    same_point: float = 1e-4  # fixed points this close together count as one
+    most_orbits: int = 8  # cycles, escapes or lingering places
+    same_orbit: float = 0.1  # two cycles or lingering places this close together count as one
+
+
+@dataclass(frozen=True)
+class SeedSettings:
+    """Where the search starts from. Boxes are measured in asinh(distance / width)."""
+
+    counts: tuple[int, ...] = (384, 192, 64)  # random seeds; fewer in many variables, as each costs solves
+    count_limits: tuple[int, ...] = (3, 30)  # the most variables that get each count but the last
+    same_seed: float = 1e-7  # seeds this close together count as one
+    # Boxes multiply with each variable, so the two searches that use them are for few.
+    most_interval_variables: int = 4
+    most_feature_variables: int = 2
+    zero_box: float = 0.2  # the first boxes of the search for zeros have this side, times d^zero_box_power
+    zero_box_power: float = 2.5  # gives about as many first boxes in any dimension
+    halvings: int = 32  # along each axis, which decides how closely a zero is located
+    most_boxes: int = 1024  # kept after a halving, which bounds the cost where the bounds are loose
+    most_zeros: int = 256  # seeds from that search
+    feature_box: float = 0.7  # the side of the first boxes of the search for features
+    least_feature: float = 0.01  # a feature that changes log p by less holds no mass worth finding
+    most_features: int = 128  # seeds from that search
+
+
+@dataclass(frozen=True)
+class StepSettings:
+    """How the steps along the flow are controlled. An orbit's shape matters, and its timing does not."""
+
+    first: float = 0.05  # the first step, as a share of the flow's fastest time scale
+    move: float = 0.3  # the move aimed at, as a share of the distance from the centre or of a quarter period
+    error: float = 0.01  # the local error aimed at, as a share of the move
+    turn: float = 0.25  # the angle aimed at between two moves, in radians, so that a cycle is resolved
+    most_excess: float = 2  # a step whose move or error is this many times its aim is rejected
+    least_growth: float = 0.2  # limits on the ratio of one step to the last, which keep the control steady
+    most_growth: float = 1.6
+    after_rejection: float = 0.5  # a further factor, so that the next try succeeds
+    at_rest: float = 1e-6  # an orbit has stopped if it moves by this share of its distance and slows down
+
+
+@dataclass(frozen=True)
+class CycleSettings:
+    """What counts as an attracting cycle. One that attracts by under about 2% in a window is missed."""
+
+    window: int = 180  # steps over which an orbit is measured: about seven turns. Three windows are followed
+    least_length: float = 1.9  # in widths of the orbit: it must go there and back
+    onward_cosine: float = 0.5  # two moves at a wider angle are a zigzag, as across a jump of the drift
+    onward_share: float = 0.7  # of the moves must be no zigzag
+    kept_size: float = 0.98  # an orbit that falls below this share of its size in a window is dying
+    least_contraction: float = 1  # e-folds of volume in a window, which a conservative orbit does not lose
+    grown_size: float = 1.02  # an orbit that grows by this factor in a window is on its way out to a cycle
+    least_expansion: float = 0.02  # if volumes also gain this many e-folds
+    push: float = 0.2  # the share of its size by which an orbit is pushed inward, to see if it returns
+    returned: float = 0.04  # it has, if it comes within this share of its old size
+
+
+@dataclass(frozen=True)
+class NewtonSettings:
+    """How fixed points are found and tested. Lengths are shares of the distance from the centre."""
+
+    most_steps: int = 50  # seeds that have not converged by then are dropped
+    tolerance: float = 1e-8  # a step this short has converged
+    test_steps: int = 8  # must all be short, since on a slow manifold one may be short by chance
+    difference: float = 1e-7  # the spacing of the finite differences that give the Jacobian in the test
+    short_step: float = 4  # in such spacings
+    near_wall: float = 8  # in such spacings: this near a wall, only a variable with no drift is at rest
+    jump: float = 1e-3  # the ratio of second to first difference from which the drift is taken to jump
+    neutral: float = 1e-6  # a growth rate under this share of the fastest decay is not an instability
+
+
+SEARCH = SearchSettings()
+SEEDS = SeedSettings()
+STEPS = StepSettings()
+CYCLES = CycleSettings()
+NEWTON = NewtonSettings()
 
 
 class Attractors(NamedTuple):
-    """What a search found."""
+    """The places that `find_attractors` found. Any of the sets may be empty."""
 
-    points: Array  # (k, d): one on each attractor
-    orbits: Array  # (n, d): those, and more points along each that is not a fixed point
-    escapes: Array  # (m, d): the nearest seeds from which the flow leaves for infinity
-    lingering: Array  # (l, d): a few places that the flow comes to from nearby without being absorbed
-    exits: Array  # (0 or 1, d): where the flow ends, from the nearest seed that it carries to an exit
+    points: Points  # one on each attractor
+    orbits: Points  # those, and more points along each attractor that is not a fixed point
+    escapes: Points  # the nearest seeds from which the flow leaves for infinity
+    lingering: Points  # a few places that the flow comes to from nearby without being absorbed
+    exits: Points  # at most one: where the flow ends, from the nearest seed that it carries to an exit
 
     @property
-    def traps(self) -> Array:
+    def traps(self) -> Points:
         """The places from which paths may be slow to end."""
         return self.points if len(self.points) else self.lingering
 
 
+@np.errstate(all="ignore")
 def find_attractors(
     generator: Generator,
     centre: Array,
     scale: Array,
     rng: np.random.Generator,
-    region: Callable[[Array], Array] | None = None,
+    region: Callable[[Points], Mask] | None = None,
 ) -> Attractors:
-    """Search out to FARTHEST times `scale` from `centre`. The flow ends in `region` or at absorbing walls."""
-    with np.errstate(all="ignore"):
-        flow = _Flow(generator, centre, scale, region)
-        seeds = flow.seeds(rng)
-        history, shrinkage = (
-            flow.followed(seeds) if generator.dim <= FLOWING else (seeds[None], 0 * seeds[:, 0])
-        )
-        candidates = flow.zeros_near(np.concatenate([seeds, history[-1]][: len(history)]))
-        if generator.dim <= BOUNDED:  # Newton's method can't settle on a jump, but a seed may lie on one
-            candidates = np.concatenate([candidates, seeds])
-        points = generator.domain.wrap(flow.stable_among(candidates))
-        points = points[_spread_out(points / scale, MOST_POINTS, 1e-4)]
-        cycles = generator.domain.wrap(history[-WINDOW:, flow.recurs(history, shrinkage)])
-        boxes = np.hstack([cycles.min(0), cycles.max(0)]) / np.tile(scale, 2)
-        cycles = cycles[:, _spread_out(np.arcsinh(boxes - boxes[:1]), MOST_CYCLES, 0.1)]
-        # A steep oscillator swings out to a power of the distance that it started from, and comes back.
-        distances = flow.distance(seeds)
-        leaves = flow.distance(history[-1]) > np.minimum((10 * distances) ** 5, GONE)
-        escaped = np.flatnonzero(leaves & (distances < FARTHEST**0.5))
-        near = flow.distance(history.reshape(-1, generator.dim)).reshape(history.shape[:2]) < NEARBY
-        rows = np.flatnonzero(near[0] & ~flow.at_exit(history[-1]))
-        carried = np.flatnonzero(near[0] & near[-1] & flow.ended(history[-1]) & ~flow.ended(seeds))
-        lingering = generator.domain.wrap(history[np.minimum.accumulate(near).sum(0)[rows] - 1, rows])
+    """Search for attractors, near to and far from a density with this `centre` and these widths (`scale`).
+
+    The flow ends at absorbing walls and in `region`, so no attractor is reported there.
+    """
+    flow, wrap = _Flow(generator, centre, scale, region), generator.domain.wrap
+    seeds = flow.seeds(rng)
+    if generator.dim <= SEARCH.most_flow_variables:
+        history, contraction = flow.integrate(seeds)
+        candidates = flow.zeros_near(np.concatenate([seeds, history[-1]]))
+    else:
+        history, contraction = seeds[None], 0 * seeds[:, 0]
+        candidates = flow.zeros_near(seeds)
+    if generator.dim <= SEEDS.most_interval_variables:
+        # Newton's method can't settle on a jump, but a seed may lie on one.
+        candidates = np.concatenate([candidates, seeds])
+    points = wrap(flow.stable_among(candidates))
+    points = points[_farthest_apart(points / scale, SEARCH.most_points, SEARCH.same_point)]
+
+    cycles = wrap(history[-CYCLES.window :, flow.on_cycle(history, contraction)])
+    boxes = np.hstack([cycles.min(0), cycles.max(0)]) / np.tile(scale, 2)
+    cycles = cycles[:, _farthest_apart(np.arcsinh(boxes - boxes[:1]), SEARCH.most_orbits, SEARCH.same_orbit)]
+
+    distances, last = flow.distance(seeds), history[-1]
+    swing = np.minimum((SEARCH.swing_factor * distances) ** SEARCH.swing_power, SEARCH.gone)
+    escaped = np.flatnonzero((flow.distance(last) > swing) & (distances < SEARCH.farthest**0.5))
+
+    near = flow.distance(history.reshape(-1, generator.dim)).reshape(history.shape[:2]) < SEARCH.nearby
+    rows = np.flatnonzero(near[0] & ~flow.at_exit(last))
+    carried = np.flatnonzero(near[0] & near[-1] & flow.ended(last) & ~flow.ended(seeds))
+    # Each orbit is taken at its last step before it first leaves the neighbourhood.
+    lingering = wrap(history[np.minimum.accumulate(near).sum(0)[rows] - 1, rows])
     return Attractors(
         np.concatenate([points, cycles[-1]]),
         np.concatenate([points, *cycles[::-2]]),
-        seeds[escaped[np.argsort(distances[escaped])[:8]]],
-        lingering[_spread_out(lingering / scale, MOST_CYCLES, 0.1)],
-        generator.domain.wrap(history[-1, carried[np.argsort(distances[carried])[:1]]]),
+        seeds[escaped[np.argsort(distances[escaped])[: SEARCH.most_orbits]]],
+        lingering[_farthest_apart(lingering / scale, SEARCH.most_orbits, SEARCH.same_orbit)],
+        wrap(last[carried[np.argsort(distances[carried])[:1]]]),
     )
 
 
 @dataclass(frozen=True)
 class _Flow:
-    """The noiseless flow, which a reflecting wall stops. Lengths are in units of `scale`."""
+    """The noiseless flow dx/dt = b(x), which slides along reflecting walls.
+
+    Points are in the model's own units. Distances, velocities and Jacobians are in units of `scale`.
+    """
 
     generator: Generator
     centre: Array
     scale: Array
-    region: Callable[[Array], Array] | None
+    region: Callable[[Points], Mask] | None
 
     @cached_property
     def limits(self) -> Array:
-        """The walls, moved in a little, since a model may be singular on them."""
-        lower, upper = np.where(
-            self.generator.domain.periodic, [[-np.inf], [np.inf]], self.generator.domain.bounds.T
-        )
-        inset = 1e-9 * np.minimum(self.scale, upper - lower)
+        """The lower and upper walls, moved in a little, with shape (2, d). A periodic variable has none."""
+        domain = self.generator.domain
+        lower, upper = np.where(domain.periodic, [[-np.inf], [np.inf]], domain.bounds.T)
+        inset = SEARCH.wall_inset * np.minimum(self.scale, upper - lower)
         return np.array([lower + inset, upper - inset])
 
     @cached_property
     def periods(self) -> Array:
-        return np.where(
-            self.generator.domain.periodic, np.ptp(self.generator.domain.bounds, axis=1) / self.scale, np.inf
-        )
+        """Each variable's period, which is infinite if it has none."""
+        domain = self.generator.domain
+        return np.where(domain.periodic, np.ptp(domain.bounds, axis=1) / self.scale, np.inf)
 
-    def distance(self, x: Array) -> Array:
+    def distance(self, x: Points) -> Array:
+        """Return each point's distance from the centre, plus one, so that it can serve as a local scale."""
         return 1 + np.abs((self._wrapped(x) - self.centre) / self.scale).max(1)
 
-    def ended(self, x: Array) -> Array:
+    def ended(self, x: Points) -> Mask:
         """Say which points have been absorbed."""
         ended = self.region(self._wrapped(x)) if self.region else np.zeros(len(x), bool)
         for wall in self.generator.terms(AbsorbingWall):
             ended |= x[:, wall.axis] == self.limits[wall.side, wall.axis]
         return ended
 
-    def at_exit(self, x: Array) -> Array:
+    def at_exit(self, x: Points) -> Mask:
         """Say which points lie so near to where paths end that the least noise takes them there."""
-        steps = 1e-4 * self.scale * np.concatenate([np.eye(x.shape[1]), -np.eye(x.shape[1])])
+        steps = SEARCH.exit_reach * self.scale * np.concatenate([np.eye(x.shape[1]), -np.eye(x.shape[1])])
         around = np.clip(x[:, None] + steps, *self.limits).reshape(-1, x.shape[1])
         return self.ended(x) | self.ended(around).reshape(len(x), len(steps)).any(1)
 
-    def at(self, x: Array) -> tuple[Array, Array]:
-        """Return the flow's Jacobian, and the flow."""
-        return self._stopped(x, *self.generator.linearised(self._wrapped(x), self.scale, TRANSPORT))
+    def linearised(self, x: Points) -> tuple[Array, Array]:
+        """Return the flow's Jacobian and its velocity at each point."""
+        return self._held_by_walls(x, *self.generator.linearised(self._wrapped(x), self.scale, TRANSPORT))
 
-    def seeds(self, rng: np.random.Generator) -> Array:
-        """Points at all distances, a third of them within 16 widths; and wherever bounds or features hint."""
+    def seeds(self, rng: np.random.Generator) -> Points:
+        """Return the points to search from: random ones, and those that bounds or features point to.
+
+        The random ones lie at all distances, with about a third of them within 16 widths.
+        """
         generator = self.generator
-        count = 384 if generator.dim <= 3 else 192 if generator.dim <= 30 else 64  # each costs linear solves
+        count = SEEDS.counts[bisect_left(SEEDS.count_limits, generator.dim)]
         directions = rng.standard_normal((count, generator.dim))
+        # Every third seed lies along an axis.
         directions[::3] *= np.eye(generator.dim)[rng.integers(generator.dim, size=len(directions[::3]))]
-        x = self.centre + self.scale * (FARTHEST ** (np.arange(count) / count) ** 2)[:, None] * directions
+        radii = SEARCH.farthest ** (np.arange(count) / count) ** 2
+        x = self.centre + self.scale * radii[:, None] * directions
+        # Along an axis of finite length, every other seed is uniform.
         lower, upper = generator.domain.bounds.T
-        between = np.isfinite(upper - lower) & (np.arange(count) % 2 == 1)[:, None]
-        found = [np.where(between, lower + (upper - lower) * rng.random(x.shape), generator.domain.fold(x))]
-        if generator.dim <= BOUNDED and generator.equations:
+        uniform = np.isfinite(upper - lower) & (np.arange(count) % 2 == 1)[:, None]
+        found = [np.where(uniform, lower + (upper - lower) * rng.random(x.shape), generator.domain.fold(x))]
+        if generator.dim <= SEEDS.most_interval_variables and generator.equations:
             found.append(self._possible_zeros())
-        if generator.dim <= 2:
-            places = find_features(generator, *self._boxes(0.7), self.scale, least=0.01).places[:, :-1]
-            found.append(places[_spread_out(self._stretched(places), 2 * MOST_POINTS, 1e-7)])
+        if generator.dim <= SEEDS.most_feature_variables:
+            boxes = self._boxes(SEEDS.feature_box)
+            places = find_features(generator, *boxes, self.scale, SEEDS.least_feature).places[:, :-1]
+            found.append(self._thinned(places, SEEDS.most_features))
         return np.clip(np.concatenate(found), *self.limits)
 
-    def followed(self, x: Array) -> tuple[Array, Array]:
-        """Return the points after each step, and by how many e-folds volumes shrank over the last window.
+    def integrate(self, x: Points) -> tuple[Array, Array]:
+        """Follow the flow from each point, with steps of its own length.
 
-        The scheme is an exponential Rosenbrock one, so a stiff flow takes no more steps than another.
+        Return the points after each step, with shape (steps, n, d), and the e-folds by which volumes shrank
+        along each orbit in the last window. The scheme is an exponential Rosenbrock one, so a stiff flow
+        takes no more steps than another.
         """
         scale, identity, x = self.scale, np.eye(x.shape[1]), x.copy()
-        history, shrinkage, live = np.repeat(x[None], 3 * WINDOW, 0), np.zeros(len(x)), np.arange(len(x))
-        step, heading = np.zeros(len(x)), 0 * x
-        for count in range(3 * WINDOW):
-            slope, drift = self.at(x)
-            step = step if count else 0.05 / (np.abs(slope).max((1, 2)) + np.abs(drift).max(1) + TINY)
-            z = step[:, None, None] * slope
-            system = identity - 2 * z / 3 + z @ z / 6  # of Padé's approximant to (exp z − 1)/z
-            usable = np.isfinite(np.linalg.slogdet(system)[1] + drift.sum(1))
-            system[~usable] = identity
-            phi = step[:, None, None] * np.linalg.solve(system, identity - z / 6)
+        history, contraction = np.repeat(x[None], 3 * CYCLES.window, 0), np.zeros(len(x))
+        live, step, heading = np.arange(len(x)), np.zeros(len(x)), 0 * x
+        for count in range(len(history)):
+            jacobian, drift = self.linearised(x)
+            if count == 0:
+                step = STEPS.first / (np.abs(jacobian).max((1, 2)) + np.abs(drift).max(1) + TINY)
+            z = step[:, None, None] * jacobian
+            denominator = identity - 2 * z / 3 + z @ z / 6  # of Padé's approximant to (exp z − 1)/z
+            usable = np.isfinite(np.linalg.slogdet(denominator)[1] + drift.sum(1))
+            denominator[~usable] = identity
+            phi = step[:, None, None] * np.linalg.solve(denominator, identity - z / 6)
             move = _times(phi, drift)
             trial = np.clip(x + scale * move, *self.limits)
+            # What the linearisation missed corrects the move, and is the estimate of its error.
             later = self._velocity(trial) * (drift != 0)
             free = (trial == x + scale * move).all(1, keepdims=True)
-            bend = np.where(free, _times(phi, later - drift - _times(slope, move)) / 3, 0)
-            length, room = (
-                np.linalg.norm(move, axis=1),
-                np.minimum(self.distance(x)[:, None], self.periods / 4),
-            )
-            strain = np.maximum(
-                np.abs(move / room).max(1) / 0.3, np.linalg.norm(bend, axis=1) / (0.01 * length)
-            )
-            taken = usable & (strain < 2)
-            turn = np.linalg.norm(move / length[:, None] - heading, axis=1) * heading.any(1) * taken
-            heading[taken], x[taken] = (
-                (move / length[:, None])[taken],
-                np.clip(trial + scale * bend, *self.limits)[taken],
-            )
-            shrinkage[live] -= np.where(taken & (count >= 2 * WINDOW), np.trace(z, axis1=1, axis2=2), 0)
-            growth = np.clip(1 / np.maximum(strain**0.5, turn / TURN), 0.2, 1.6)
-            step = step * np.nan_to_num(growth, nan=0.2) * np.where(taken, 1, 0.5)
-            resting = (length < 1e-6 * room.max(1)) & ((growth < 1) | (length == 0))
-            done = ~usable | resting | self.ended(x) | (self.distance(x) > GONE)
+            correction = np.where(free, _times(phi, later - drift - _times(jacobian, move)) / 3, 0)
+
+            length = np.linalg.norm(move, axis=1)
+            room = np.minimum(self.distance(x)[:, None], self.periods / 4)
+            error = np.linalg.norm(correction, axis=1) / (STEPS.error * length)
+            excess = np.maximum(np.abs(move / room).max(1) / STEPS.move, error)
+            taken = usable & (excess < STEPS.most_excess)
+            direction = move / length[:, None]
+            turn = np.linalg.norm(direction - heading, axis=1) * heading.any(1) * taken
+            heading[taken] = direction[taken]
+            x[taken] = np.clip(trial + scale * correction, *self.limits)[taken]
+            measured = taken & (count >= 2 * CYCLES.window)
+            contraction[live] -= np.where(measured, np.trace(z, axis1=1, axis2=2), 0)
+
+            growth = 1 / np.maximum(excess**0.5, turn / STEPS.turn)
+            growth = np.clip(growth, STEPS.least_growth, STEPS.most_growth)
+            step = step * np.nan_to_num(growth, nan=STEPS.least_growth)
+            step[~taken] *= STEPS.after_rejection
+            resting = (length < STEPS.at_rest * room.max(1)) & ((growth < 1) | (length == 0))
+            done = ~usable | resting | self.ended(x) | (self.distance(x) > SEARCH.gone)
             history[count, live], history[count:, live[done]] = x, x[done]
             live, x, step, heading = (part[~done] for part in (live, x, step, heading))
             if not len(live):
                 break
-        return history, shrinkage
+        return history, contraction
 
-    def recurs(self, history: Array, shrinkage: Array) -> Array:
-        """Say which orbits go round, and keep their size while volumes shrink, or grow while volumes do."""
-        if len(history) < 3 * WINDOW:
-            return np.zeros(len(shrinkage), bool)
-        last = history[-WINDOW:]
-        before, after = self._size(history[WINDOW:-WINDOW]), self._size(last)
+    def on_cycle(self, history: Array, contraction: Array) -> Mask:
+        """Say which of the orbits that `integrate` returned go round an attractor, or spiral out to one.
+
+        The first kind keep their size while volumes shrink. The second kind grow while volumes do.
+        """
+        window = CYCLES.window
+        if len(history) < 3 * window:
+            return np.zeros(len(contraction), bool)
+        last = history[-window:]
+        before, after = self._size(history[window:-window]), self._size(last)
         moves = np.diff(last / self.scale, axis=0)
         lengths = np.linalg.norm(moves, axis=2)
-        onward = (moves[1:] * moves[:-1]).sum(2) > 0.5 * lengths[1:] * lengths[:-1]  # and not zigzagging
-        stays = (lengths.sum(0) > 1.9 * after[0]) & (onward.mean(0) > 0.7) & (after > 0.98 * before).all(0)
-        holds = stays & (shrinkage > 1)
-        if self.generator.dim > 2 and holds.any():
+        onward = (moves[1:] * moves[:-1]).sum(2) > CYCLES.onward_cosine * lengths[1:] * lengths[:-1]
+        circles = (lengths.sum(0) > CYCLES.least_length * after[0]) & (onward.mean(0) > CYCLES.onward_share)
+        persists = circles & (after > CYCLES.kept_size * before).all(0)
+        attracts = persists & (contraction > CYCLES.least_contraction)
+        if self.generator.dim > 2 and attracts.any():
             # Volumes also shrink round a spiral that dies slowly, if a third variable dies fast.
             # But only an attractor takes an orbit back that is pushed inward.
-            orbits = last[:, holds]
+            orbits = last[:, attracts]
             rotates = (np.ptp(orbits / self.scale, axis=0) > self.periods).any(1, keepdims=True)
-            pushed = 0.8 * orbits[-1] + 0.2 * np.where(rotates, self.centre, orbits.mean(0))
-            again = self.followed(np.clip(pushed, *self.limits))[0][-WINDOW:]
-            holds[holds] = (np.abs(self._size(again) / after[:, holds] - 1) < 0.04).all(0)
-        return holds | (stays & (after[0] > 1.02 * before[0]) & (shrinkage < -0.02))
+            middle = np.where(rotates, self.centre, orbits.mean(0))
+            pushed = (1 - CYCLES.push) * orbits[-1] + CYCLES.push * middle
+            again = self.integrate(np.clip(pushed, *self.limits))[0][-window:]
+            attracts[attracts] = (np.abs(self._size(again) / after[:, attracts] - 1) < CYCLES.returned).all(0)
+        grows = (after[0] > CYCLES.grown_size * before[0]) & (contraction < -CYCLES.least_expansion)
+        return attracts | (persists & grows)
 
-    def zeros_near(self, x: Array) -> Array:
-        """Return the points at which Newton's method ends."""
+    def zeros_near(self, x: Points) -> Points:
+        """Return the zeros of the flow to which Newton's method converges from the points."""
         found = [x[:0]]
-        for _ in range(50):
-            slope, drift = self.at(x)
-            step = _newton_step(slope, drift)
-            usable = np.isfinite(step).all(1) & (self.distance(x) < FARTHEST)
+        for _ in range(NEWTON.most_steps):
+            step = _newton_step(*self.linearised(x))
+            usable = np.isfinite(step).all(1) & (self.distance(x) < SEARCH.farthest)
             x, step = np.clip(x - self.scale * step, *self.limits)[usable], step[usable]
-            done = np.abs(step).max(1) < 1e-8 * self.distance(x)
-            found, x = [*found, x[done]], x[~done]
+            done = np.abs(step).max(1) < NEWTON.tolerance * self.distance(x)
+            found.append(x[done])
+            x = x[~done]
             if not len(x):
                 break
         return np.concatenate(found)
 
-    def stable_among(self, x: Array) -> Array:
-        """Keep the points that are stable zeros of the flow. Slopes are differences, so a jump can be one."""
-        for _ in range(8):  # on a slow manifold, one step of Newton's method may be short by chance
-            reach = 1e-7 * self.distance(x)[:, None]
-            shifts = np.array([1, -1])[:, None, None, None] * reach[..., None] * np.eye(x.shape[1])
+    def stable_among(self, x: Points) -> Points:
+        """Return the points that are stable zeros of the flow.
+
+        The Jacobian comes from finite differences, so a jump across which the drift changes sign counts too.
+        """
+        for _ in range(NEWTON.test_steps):
+            h = NEWTON.difference * self.distance(x)[:, None]
+            shifts = np.array([1, -1])[:, None, None, None] * h[..., None] * np.eye(x.shape[1])
             around = np.clip(x[:, None] + self.scale * shifts, *self.limits).reshape(-1, x.shape[1])
             ahead, behind = self._velocity(around).reshape(shifts.shape)
             # Only on a jump does the mean stand for the flow: its rounding can hide a slow drift.
             own, mean = self._velocity(x), (ahead + behind).mean(1) / 2
-            drift = np.where(np.abs(mean - own) < 1e-3 * np.abs(ahead - behind).max(1), own, mean)
-            slope, drift = self._stopped(x, (ahead - behind).mT / (2 * reach[..., None]), drift)
-            step, room = _newton_step(slope, drift), np.abs(x[:, None] - self.limits).min(1) / self.scale
-            rests = ((np.abs(step) < 4 * reach) & ((room > 8 * reach) | (drift == 0))).all(1)
-            rests &= np.isfinite(slope).all((1, 2)) & ~self.at_exit(x)
-            x, slope = np.clip(x - self.scale * step, *self.limits)[rests], slope[rests]
-        rates = np.linalg.eigvals(slope).real
-        return x[(rates.min(1) < 0) & (rates.max(1) < -1e-6 * rates.min(1))]
+            drift = np.where(np.abs(mean - own) < NEWTON.jump * np.abs(ahead - behind).max(1), own, mean)
+            jacobian, drift = self._held_by_walls(x, (ahead - behind).mT / (2 * h[..., None]), drift)
+            step = _newton_step(jacobian, drift)
+            clear = np.abs(x[:, None] - self.limits).min(1) / self.scale > NEWTON.near_wall * h
+            rests = ((np.abs(step) < NEWTON.short_step * h) & (clear | (drift == 0))).all(1)
+            rests &= np.isfinite(jacobian).all((1, 2)) & ~self.at_exit(x)
+            x, jacobian = np.clip(x - self.scale * step, *self.limits)[rests], jacobian[rests]
+        rates = np.linalg.eigvals(jacobian).real
+        return x[(rates.min(1) < 0) & (rates.max(1) < -NEWTON.neutral * rates.min(1))]
 
     def _size(self, orbits: Array) -> Array:
-        """Return how wide each orbit is, and how far out it goes."""
+        """Return two rows: how wide each orbit is, and how far out it goes."""
         widths = np.linalg.norm(np.minimum(np.ptp(orbits / self.scale, axis=0), self.periods), axis=1)
         offsets = np.where(self.generator.domain.periodic, 0, (orbits - self.centre) / self.scale)
         return np.array([widths, 1 + np.abs(offsets).max((0, 2))])
 
-    def _velocity(self, x: Array) -> Array:
+    def _velocity(self, x: Points) -> Array:
         return self.generator.values(TRANSPORT, self._wrapped(x)) / self.scale
 
-    def _wrapped(self, x: Array) -> Array:
+    def _wrapped(self, x: Points) -> Points:
         return self.generator.domain.wrap(x) if np.isfinite(self.periods).any() else x
 
-    def _stopped(self, x: Array, slope: Array, drift: Array) -> tuple[Array, Array]:
-        """Make a wall hold the variables that are pushed against it."""
+    def _held_by_walls(self, x: Points, jacobian: Array, drift: Array) -> tuple[Array, Array]:
+        """Return the Jacobian and the drift, with variables that are pushed against a wall made stable."""
         held = ((x <= self.limits[0]) & (drift < 0)) | ((x >= self.limits[1]) & (drift > 0))
-        own = -np.eye(x.shape[1]) * np.abs(drift)[:, None]
-        return np.where(held[..., None] | held[:, None], own, slope), np.where(held, 0, drift)
+        decay = -np.eye(x.shape[1]) * np.abs(drift)[:, None]
+        return np.where(held[..., None] | held[:, None], decay, jacobian), np.where(held, 0, drift)
 
-    def _stretched(self, x: Array) -> Array:
+    def _stretched(self, x: Points) -> Points:
+        """Return coordinates that are linear near the centre, and logarithmic far from it."""
         return np.arcsinh((x - self.centre) / self.scale)
 
-    def _boxes(self, step: float) -> tuple[Array, Array]:
-        """Boxes that cover the domain at t = 0, and are larger the further out they lie."""
-        reach = np.clip(self._stretched(self.generator.domain.bounds.T), *np.arcsinh([-FARTHEST, FARTHEST]))
-        lines = (np.linspace(low, high, int((high - low) / step) + 3) for low, high in reach.T)
+    def _thinned(self, seeds: Points, most: int) -> Points:
+        return seeds[_farthest_apart(self._stretched(seeds), most, SEEDS.same_seed)]
+
+    def _boxes(self, side: float) -> tuple[Array, Array]:
+        """Return the corners of boxes that cover the domain at t = 0, and are equal when `_stretched`."""
+        widest = np.arcsinh([-SEARCH.farthest, SEARCH.farthest])
+        reach = np.clip(self._stretched(self.generator.domain.bounds.T), *widest)
+        lines = (np.linspace(low, high, int((high - low) / side) + 3) for low, high in reach.T)
         edges = (
             np.clip(middle + width * np.sinh(line), *ends)
             for middle, width, line, ends in zip(self.centre, self.scale, lines, self.limits.T, strict=True)
         )
         return boxes_between(*edges, np.zeros(1))
 
-    def _possible_zeros(self) -> Array:
-        """Branch and prune: halve boxes, and drop those in which some part of the drift keeps one sign."""
+    def _possible_zeros(self) -> Points:
+        """Return points at which interval bounds allow the flow to vanish.
+
+        The method is branch and prune: halve boxes, and drop those in which a component keeps one sign.
+        """
         dim = self.generator.dim
-        lower, upper = self._boxes(0.2 * dim**2.5)  # about as many first boxes in any dimension
-        roots = np.arange(len(lower))
-        for axis in np.arange(32 * dim) % dim:
+        lower, upper = self._boxes(SEEDS.zero_box * dim**SEEDS.zero_box_power)
+        roots = np.arange(len(lower))  # the first box that each lies in
+        for axis in np.arange(SEEDS.halvings * dim) % dim:
             least, most = self.generator.bounds(TRANSPORT, lower, upper)
             rows = np.flatnonzero(((least <= 0) & (most >= 0)).all(1) & (least < most).any(1))
             # Loose bounds keep many boxes in some places. Those must not crowd out a lone one elsewhere.
             _, firsts, counts = np.unique(roots[rows], return_index=True, return_counts=True)
             ranks = np.arange(len(rows)) - firsts.repeat(counts)
-            rows = rows[ranks % np.ceil(counts * len(counts) / MOST_BOXES).repeat(counts) == 0]
+            rows = rows[ranks % np.ceil(counts * len(counts) / SEEDS.most_boxes).repeat(counts) == 0]
             lower, upper, roots = (part[rows].repeat(2, 0) for part in (lower, upper, roots))
             halfway = (self._stretched(lower[::2, :-1]) + self._stretched(upper[::2, :-1])) / 2
             upper[::2, axis] = lower[1::2, axis] = (self.centre + self.scale * np.sinh(halfway))[:, axis]
-        return lower[_spread_out(self._stretched(lower[:, :-1]), 4 * MOST_POINTS, 1e-7), :-1]
+        return self._thinned(lower[:, :-1], SEEDS.most_zeros)
 
 
-def _newton_step(slope: Array, drift: Array) -> Array:
-    """A variable that nothing moves makes the slope singular, so it is held where it is."""
-    idle = (drift == 0) & ~slope.any(2)
-    slope, step = slope + idle[..., None] * np.eye(drift.shape[1]), np.full(drift.shape, np.inf)
-    regular = np.isfinite(np.linalg.slogdet(slope)[1] + drift.sum(1))
-    step[regular] = np.linalg.solve(slope[regular], drift[regular, :, None])[..., 0]
+def _newton_step(jacobian: Array, drift: Array) -> Array:
+    """Return the step of Newton's method at each point, which is infinite where the Jacobian is singular."""
+    # A variable that nothing moves would make it singular, so that one is held where it is.
+    idle = (drift == 0) & ~jacobian.any(2)
+    jacobian = jacobian + idle[..., None] * np.eye(drift.shape[1])
+    regular = np.isfinite(np.linalg.slogdet(jacobian)[1] + drift.sum(1))
+    step = np.full(drift.shape, np.inf)
+    step[regular] = np.linalg.solve(jacobian[regular], drift[regular, :, None])[..., 0]
     return step
 
 
@@ -304,8 +433,8 @@ def _times(matrices: Array, vectors: Array) -> Array:
     return np.einsum("nij,nj->ni", matrices, vectors)
 
 
-def _spread_out(z: Array, most: int, apart: float) -> Array:
-    """Choose rows one by one, each as far as can be from those before, until the rest are copies of them."""
+def _farthest_apart(z: Array, most: int, apart: float) -> Array:
+    """Return the indices of up to `most` rows that differ by over `apart`, by farthest-point sampling."""
     chosen, distances = list[int](), np.full(len(z), np.inf)
     while len(chosen) < most and distances.max(initial=0) > apart:
         chosen.append(int(distances.argmax()))

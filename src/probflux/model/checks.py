@@ -1,4 +1,9 @@
-"""Checks on a model that need points at which to try it."""
+"""Checks that a model is finite, smooth and precise enough to be solved.
+
+Each tries the coefficients at or between some points `x`, which should be typical of the density.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,118 +15,163 @@ from probflux.model.terms.fields import field_at
 from probflux.model.terms.traced_field import FLOAT32_REMEDY, TracedField
 from probflux.numerics.arrays import TINY, Array, Mask, Points
 
-MOST_AXES = 2  # variables, up to which a grid is affordable. Models of more must be smooth
-NARROWEST = 100  # a mesh-free method's points are sure to meet a feature of this fraction of the spread
-NOTICEABLE = 3e-3  # the change of log p from which a narrower one is a reason to refuse
+MOST_AXES = 2  # a grid is affordable up to this many variables. Models of more must be smooth
+BESIDE_ORIGIN = 1e-50  # paths begin a hair from the origin, and a message does not print so small a place
+LATER = 1e-3  # a model that is finite this much later is singular in time, and not in space
+NUDGES = 2  # random roundings of the float32 constants that are tried, since in one they may cancel
+MOST_ROUNDING = 3e-4  # the share by which such a rounding may change a coefficient
 
 
-def is_finite(generator: Generator, x: Array, t: float = 0.0) -> Mask:
+@dataclass(frozen=True)
+class SmoothnessSettings:
+    """How hard the checks look for jumps and narrow features, and what they count as one."""
+
+    lines: int = 64  # between pairs of points, or round a period; a jump is found only if one crosses it
+    samples: int = 32  # on a line, of which each zoom keeps the roughest four
+    zooms: int = 9  # each narrows a line about tenfold, so that a steep but smooth change flattens out
+    least_jump: float = 3e-3  # as a share of the coefficient's mean size
+    seam_inset: float = 1e-9  # a period's ends are read this share inside it, each on its own side
+    least_seam: float = 1e-3  # a jump there, as a share of the coefficient's largest size
+    # Narrow features are sought only on lines along the axes, through a few points and wells.
+    anchors: int = 8  # the most points, and the most wells
+    boxes: int = 8  # into which each line is first cut
+    quantiles: tuple[float, float] = (0.002, 0.998)  # a line's ends: clear of walls, which may be singular
+    least_feature: float = 3e-3  # the change of log p from which a narrow feature is a reason to refuse
+    feature_spacings: int = 4  # a feature's width, in the spacings that resolve it
+    narrowest: int = 100  # a mesh-free method's points meet a feature as wide as the density over this
+
+
+SMOOTHNESS = SmoothnessSettings()
+
+
+def is_finite(generator: Generator, x: Points, t: float = 0.0) -> Mask:
+    """Say at which points both the drift and the noise have a value."""
     drift, noise = generator.drift_at(x, t), generator.noise_at(x, t)
     return np.all(np.isfinite(drift), axis=1) & np.all(np.isfinite(noise), axis=(1, 2))
 
 
-def require_finite(generator: Generator, x: Array, t: float = 0.0) -> None:
+def require_finite(generator: Generator, x: Points, t: float = 0.0) -> None:
     """Refuse a model that has no value at one of the points, and say whether the place or the time is why."""
     for what, found in (("noise", generator.noise_at(x, t)), ("drift", generator.drift_at(x, t)[..., None])):
         for point, axis in np.argwhere(~np.isfinite(found).all(2))[:1]:
-            # Paths begin a hair from the origin.
-            place = (
-                "beside the origin"
-                if 0 < np.abs(x[point]).max() < 1e-50
-                else f"at {generator.describe(x[point])}"
-            )
-            cause = f"{place}. Check its parameters. "
-            cause += "If a variable can't be negative, say so in the domain: x = { lower = 0 }"
-            if generator.time_dependent and any(
-                is_finite(generator, x[[point]], other)[0] for other in (t + 1e-3, t / 2)
-            ):
-                cause = f"at t = {t:.4g}. Shift the time away from there, as with t + 1e-6 for t"
-            cause = f"the {what} of {generator.names[axis]} is not finite {cause}"
-            raise ModelError(
-                generator.equations.lines[axis].complaint(cause) if generator.equations else cause
-            )
+            cause = f"the {what} of {generator.names[axis]} is not finite {_where(generator, x[point], t)}"
+            equations = generator.equations
+            raise ModelError(equations.lines[axis].complaint(cause) if equations else cause)
+
+
+def _where(generator: Generator, point: Array, t: float) -> str:
+    """Name the time or the place that makes a model not finite, with a remedy."""
+    if generator.time_dependent and any(is_finite(generator, point[None], s)[0] for s in (t + LATER, t / 2)):
+        return f"at t = {t:.4g}. Shift the time away from there, as with t + 1e-6 for t"
+    beside_origin = 0 < np.abs(point).max() < BESIDE_ORIGIN
+    place = "beside the origin" if beside_origin else f"at {generator.describe(point)}"
+    return (
+        f"{place}. Check its parameters. "
+        "If a variable can't be negative, say so in the domain: x = { lower = 0 }"
+    )
 
 
 def require_continuous_noise(generator: Generator, features: Features) -> None:
     """Refuse a noise that jumps, where the density would jump too, by an amount that the calculus decides."""
     for point in features.noise_jumps[:1]:
-        raise _jump(generator, "the noise", point[:-1])
+        raise _jump_error(generator, "the noise", point[:-1])
 
 
-def require_smooth(generator: Generator, x: Array, t: float = 0.0, wells: Points | tuple[()] = ()) -> None:
-    """Refuse what a mesh-free fit would miss between the points `x`: a jump, or a very narrow feature."""
-    rng = np.random.default_rng(0)
-    start, end = rng.choice(x, (2, 64))
-    start[:2], end[:2] = x[x.argmin(0)[[0, -1]]], x[x.argmax(0)[[0, -1]]]
-    lines, size = np.arange(64), None
-    # Zoom in on the roughest spot of each line. Only a jump is as large at the end as it was.
-    for _ in range(9):
-        points = np.linspace(start, end, 32, axis=1)
-        flat = points.reshape(-1, generator.dim)
-        diagonal = generator.values(TERMS, flat, t)[:, generator.dim : 2 * generator.dim]
-        terms = np.nan_to_num(np.hstack([generator.values(TRANSPORT, flat, t), diagonal])).reshape(64, 32, -1)
-        size = np.abs(terms).mean((0, 1)) + TINY if size is None else size
-        roughness = (np.abs(np.diff(terms, 3, axis=1)) / size).max(2)
-        start, end = points[lines, roughness.argmax(1)], points[lines, roughness.argmax(1) + 3]
-    if roughness.max() > 3e-3:
-        raise _jump(generator, "the drift, the noise or the noise's slope", start[roughness.max(1).argmax()])
+def require_smooth(generator: Generator, x: Points, t: float = 0.0, wells: Points | tuple[()] = ()) -> None:
+    """Refuse what a mesh-free fit would miss between the points `x`: a jump, or a very narrow feature.
+
+    Narrow features are sought only in a model in text, on lines through a few of the points and the `wells`.
+    """
+    if (place := _find_jump(generator, x, t)) is not None:
+        raise _jump_error(generator, "the drift, the noise or the noise's slope", place)
     for axis in np.flatnonzero(seams(generator, x, t).any(1)):
         raise ModelError(
-            f"the model does not repeat with the period of {generator.names[axis]}, so it jumps where the ends "
-            "meet. Only the grid, in one and two variables, takes a drift that jumps"
+            f"the model does not repeat with the period of {generator.names[axis]}, so it jumps where the "
+            "ends meet. Only the grid, in one and two variables, takes a drift that jumps"
         )
-    if generator.equations and (place := _narrowest(generator, x, t, wells)) is not None:
+    if generator.equations and (place := _find_narrow_feature(generator, x, t, wells)) is not None:
         raise NotConverged(
-            f"the model changes near {generator.describe(place)} over less than 1/{NARROWEST} of the density's "
-            "width, which is too narrow for a mesh-free method. Widen that feature"
+            f"the model changes near {generator.describe(place)} over less than 1/{SMOOTHNESS.narrowest} of "
+            "the density's width, which is too narrow for a mesh-free method. Widen that feature"
         )
 
 
-def seams(generator: Generator, x: Array, t: float = 0.0) -> Array:
-    """Say whether the drift, and whether the diffusion, jump where each periodic variable's ends meet."""
-    found, x = np.zeros((generator.dim, 2), bool), np.resize(x[:: len(x) // 64 + 1], (3, 64, generator.dim))
+def seams(generator: Generator, x: Points, t: float = 0.0) -> Array:
+    """Say whether the drift, and whether the diffusion, jump where each periodic variable's ends meet.
+
+    The result has a row for each variable, with those two answers as its columns.
+    """
+    dim, count, inset = generator.dim, SMOOTHNESS.lines, SMOOTHNESS.seam_inset
+    found = np.zeros((dim, 2), bool)
+    x = np.resize(x[:: len(x) // count + 1], (count, dim))
     for axis in np.flatnonzero(generator.domain.periodic):
-        (lower, upper), probes = generator.domain.bounds[axis], x[[0, 0, 0]]
-        probes[..., axis] = (
-            lower + (upper - lower) * np.linspace([1e-9, 1 - 1e-9, 0], [1e-9, 1 - 1e-9, 1], 64).T
-        )
-        terms = generator.values(TERMS, probes.reshape(-1, generator.dim), t).reshape(3, 64, -1)
-        jumps = (np.abs(terms[0] - terms[1]) > 1e-3 * np.abs(np.nan_to_num(terms)).max((0, 1))).any(0)
-        found[axis] = jumps[: generator.dim].any(), jumps[generator.dim :].any()
+        lower, upper = generator.domain.bounds[axis]
+        # One copy of the points goes to each end. A third spans the period, to show the coefficients' size.
+        probes = np.array([x, x, x])
+        shares = np.linspace([inset, 1 - inset, 0], [inset, 1 - inset, 1], count).T
+        probes[..., axis] = lower + (upper - lower) * shares
+        terms = generator.values(TERMS, probes.reshape(-1, dim), t).reshape(3, count, -1)
+        size = np.abs(np.nan_to_num(terms)).max((0, 1))
+        jumps = (np.abs(terms[0] - terms[1]) > SMOOTHNESS.least_seam * size).any(0)
+        found[axis] = jumps[:dim].any(), jumps[dim:].any()
     return found
 
 
-def _narrowest(generator: Generator, x: Array, t: float, wells: Points | tuple[()]) -> Array | None:
-    """Search lines along each axis, through the wells and a few points, for a feature too narrow to fit."""
-    scale, through = x.std(0), np.array([np.r_[point, t] for point in (*x[:: len(x) // 8 + 1], *wells[:8])])
+def _find_jump(generator: Generator, x: Points, t: float) -> Array | None:
+    """Return a place between the points at which the transport or D's diagonal jumps, if one is found."""
+    dim, lines = generator.dim, np.arange(SMOOTHNESS.lines)
+    start, end = np.random.default_rng(0).choice(x, (2, len(lines)))
+    # Two of the lines span the whole cloud, along the first axis and the last.
+    start[:2], end[:2] = x[x.argmin(0)[[0, -1]]], x[x.argmax(0)[[0, -1]]]
+    size = None
+    # Zoom in on the roughest spot of each line. Only a jump is as large at the end as it was.
+    for _ in range(SMOOTHNESS.zooms):
+        points = np.linspace(start, end, SMOOTHNESS.samples, axis=1)
+        flat = points.reshape(-1, dim)
+        diagonal = generator.values(TERMS, flat, t)[:, dim : 2 * dim]
+        terms = np.nan_to_num(np.hstack([generator.values(TRANSPORT, flat, t), diagonal]))
+        terms = terms.reshape(len(lines), SMOOTHNESS.samples, -1)
+        size = np.abs(terms).mean((0, 1)) + TINY if size is None else size
+        roughness = (np.abs(np.diff(terms, 3, axis=1)) / size).max(2)
+        start, end = points[lines, roughness.argmax(1)], points[lines, roughness.argmax(1) + 3]
+    return start[roughness.max(1).argmax()] if roughness.max() > SMOOTHNESS.least_jump else None
+
+
+def _find_narrow_feature(
+    generator: Generator, x: Points, t: float, wells: Points | tuple[()]
+) -> Array | None:
+    """Return the place of a feature that is too narrow for a mesh-free fit, if one is found."""
+    scale = x.std(0)
+    anchors = (*x[:: len(x) // SMOOTHNESS.anchors + 1], *wells[: SMOOTHNESS.anchors])
+    through = np.array([np.r_[point, t] for point in anchors])
     for axis, column in enumerate(x.T):
-        # Clear of the walls, where a model may well be singular.
-        edges = np.linspace(np.quantile(column, 0.002), np.quantile(column, 0.998), 9)
-        lower, upper = (through.repeat(8, 0) for _ in range(2))
+        low, high = (np.quantile(column, share) for share in SMOOTHNESS.quantiles)
+        edges = np.linspace(low, high, SMOOTHNESS.boxes + 1)
+        lower, upper = (through.repeat(SMOOTHNESS.boxes, 0) for _ in range(2))
         lower[:, axis], upper[:, axis] = np.resize(edges[:-1], len(lower)), np.resize(edges[1:], len(lower))
-        found = find_features(generator, lower, upper, scale, NOTICEABLE)
+        found = find_features(generator, lower, upper, scale, SMOOTHNESS.least_feature)
         for first, last, spacing in found.details[axis]:
-            room = np.abs(first - generator.domain.bounds[axis]).min()
-            if 4 * spacing < min(scale[axis] / NARROWEST, room / NARROWEST):
+            to_wall = np.abs(first - generator.domain.bounds[axis]).min()
+            if SMOOTHNESS.feature_spacings * spacing < min(scale[axis], to_wall) / SMOOTHNESS.narrowest:
                 return found.places[np.abs(found.places[:, axis] - (first + last) / 2).argmin(), :-1]
     return None
 
 
-def _jump(generator: Generator, what: str, point: Array) -> ModelError:
+def _jump_error(generator: Generator, what: str, point: Array) -> ModelError:
     return ModelError(
         f"{what} jumps near {generator.describe(point)}. Smooth it, as with tanh(x/0.05) for sign(x)"
     )
 
 
-def require_precision(generator: Generator, x: Array) -> None:
+def require_precision(generator: Generator, x: Points) -> None:
     """Refuse a function whose float32 constants are too coarse for the scale that the points `x` show."""
     rng = np.random.default_rng(0)
     for what, field in (("drift", generator.drift.field), ("noise", generator.diffusion.noise)):
         if isinstance(field, TracedField) and field.has_float32:
             exact = field_at(field, x)
-            for _ in range(2):
+            for _ in range(NUDGES):
                 moved = np.abs(field_at(field.nudged(rng), x) - exact).mean((0, 2))
-                if (moved > 3e-4 * np.abs(exact).mean((0, 2))).any():
+                if (moved > MOST_ROUNDING * np.abs(exact).mean((0, 2))).any():
                     raise ModelError(
                         f"the {what} has float32 constants whose rounding changes it. {FLOAT32_REMEDY}"
                     )

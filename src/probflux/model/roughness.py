@@ -1,5 +1,10 @@
-"""How rough a model's coefficients are within boxes of space and time, by samples and by interval bounds."""
+"""A measure of how rough a model's coefficients are within boxes of space and time.
 
+It tells the search in `features.py` which boxes to split. Differences of samples show a feature that the
+samples touch. For a model in text, interval bounds also show one that lies between them.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,58 +13,70 @@ from probflux.model.coefficients import TERMS, entries
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array
 
-SAMPLES = 5  # along each side of a box
-SLACK = 4.0  # how much wider than the samples' range of slopes a bound may be, from its own looseness
-FAINT = 1e-3  # a bound that is this small beside the coefficients themselves is taken as looseness too
+SAMPLES = 5  # along each side of a box, which is the fewest that give a fourth difference
 ROUNDING = 1e-11  # differences this small, beside the coefficients or the places, are noise
 
 
-class Roughness(NamedTuple):
-    """Each field has a row for each box, and a column for each of the axes that were measured."""
+@dataclass(frozen=True)
+class RoughnessSettings:
+    """What counts as rough. Stricter values find fainter features, and split more boxes in vain."""
 
-    height: Array  # the largest high difference of the samples that stands out from the lower ones, or 0
+    fourth_difference: float = 0.5  # samples are rough if it passes this share of their second difference
+    third_difference: float = 0.9  # or if this one passes this share of their first
+    slack: float = 4.0  # a bound may be this many times the samples' range of slopes, from its own looseness
+    faint: float = 1e-3  # a bound that is this small beside the coefficient itself is taken as looseness too
+
+
+ROUGHNESS = RoughnessSettings()
+
+
+class Roughness(NamedTuple):
+    """The roughness of boxes.
+
+    Each field has a row for each box, and a column for each of the axes that were measured.
+    """
+
+    height: Array  # the largest third or fourth difference that stands out from the lower ones, or 0
     effect: Array  # what that might change log p by
     bend: Array  # the largest second difference
     hidden: Array  # the bound on the slope's range, where the samples don't explain it and it might matter
     line: Array  # a point on the roughest line of samples
-    column: Array  # the coefficient that is roughest
+    column: Array  # the index in TERMS of the coefficient that is roughest
 
 
 @np.errstate(all="ignore")
 def measure(
     generator: Generator, lower: Array, upper: Array, axes: Array, scale: Array, least: float
 ) -> Roughness:
-    """Sample the boxes with these corners, of shape (n, d + 1), on a lattice along the given axes.
+    """Return the roughness along `axes` of the boxes with these corners, of shape (n, d + 1).
 
     `scale` is the density's width. Nothing counts as hidden that would change log p by less than `least`.
     """
-    shares, count, (i, j) = (
-        np.zeros((SAMPLES ** len(axes), 1, generator.dim + 1)),
-        len(lower),
-        entries(generator.dim),
-    )
+    count = len(lower)
+    shares = np.zeros((SAMPLES ** len(axes), 1, generator.dim + 1))
     shares[:, 0, axes] = np.indices((SAMPLES,) * len(axes)).reshape(len(axes), -1).T / (SAMPLES - 1)
     points = shares * upper + (1 - shares) * lower
-    flat, units = points.reshape(-1, generator.dim + 1), np.r_[scale, scale[i] * scale[j]]
-    # In these units every coefficient is a rate.
+    flat = points.reshape(-1, generator.dim + 1)
+    i, j = entries(generator.dim)
+    units = np.r_[scale, scale[i] * scale[j]]  # in which every coefficient is a rate
     samples = (generator.values(TERMS, flat[:, :-1], flat[:, -1]) / units).T.reshape(len(units), -1, count)
     samples = np.where(np.isfinite(samples), samples, np.nan)
     sizes = np.fmax.reduce(np.abs(samples), 1)
     size = np.fmax.reduce(sizes)
-    smoothing = np.fmin.reduce(samples[generator.dim : 2 * generator.dim].sum(0)) + ROUNDING * size
+    diffusion = np.fmin.reduce(samples[generator.dim : 2 * generator.dim].sum(0)) + ROUNDING * size
 
     def bound_width(along: int | None) -> Array:
         low, high = generator.bounds(TERMS, lower, upper, along)
         return ((high - low) / units).T
 
-    spread, columns = bound_width(None) if generator.equations else None, []
+    spread = bound_width(None) if generator.equations else None
+    by_axis = []
     for k, axis in enumerate(axes):
         width = upper[:, axis] - lower[:, axis]
         blur = ROUNDING * np.abs(upper[:, axis]) / width  # of the places themselves, far from the origin
         # The time for which a path feels something that lies between two samples.
-        exposure = (
-            (blur < 1) * width / (SAMPLES - 1) / (1 if axis == generator.dim else scale[axis] * smoothing)
-        )
+        speed = 1 if axis == generator.dim else scale[axis] * diffusion
+        exposure = (blur < 1) * width / (SAMPLES - 1) / speed
         slopes = np.diff(samples.reshape(len(units), SAMPLES**k, SAMPLES, -1, count), axis=2)
         heights, bends = _irregularity(slopes, ROUNDING * size, blur)
         column, before, after = np.unravel_index(heights.reshape(-1, count).argmax(0), heights.shape[:-1])
@@ -69,17 +86,20 @@ def measure(
             bound = bound_width(axis) * width
             seen = (SAMPLES - 1) * (np.fmax.reduce(slopes, (1, 2, 3)) - np.fmin.reduce(slopes, (1, 2, 3)))
             matters = np.fmin(bound, spread) * exposure > least
-            hidden = np.where(matters & (bound > SLACK * seen + FAINT * sizes), bound, 0).max(0)
-        columns.append((height, height * exposure, np.fmax.reduce(bends, (0, 1, 2)), hidden, line, column))
-    return Roughness(*(np.stack(part, 1) for part in zip(*columns, strict=True)))
+            unexplained = bound > ROUGHNESS.slack * seen + ROUGHNESS.faint * sizes
+            hidden = np.where(matters & unexplained, bound, 0).max(0)
+        by_axis.append((height, height * exposure, np.fmax.reduce(bends, (0, 1, 2)), hidden, line, column))
+    return Roughness(*(np.stack(part, 1) for part in zip(*by_axis, strict=True)))
 
 
 def _irregularity(slopes: Array, noise: Array, blur: Array) -> tuple[Array, Array]:
-    """Return the height of what is irregular on each line, and its bend, from first differences on axis 2.
+    """Return the `height` and the `bend` of each line of samples, from its first differences along axis 2.
 
     Where samples resolve a function, each difference is much smaller than the one before. A fourth difference
     can vanish by chance, so the third ones are tried too.
     """
     first, second, third, fourth = (np.abs(np.diff(slopes, n, axis=2)).max(2) for n in range(4))
     noise = noise + blur * first
-    return np.select([fourth > second / 2 + noise, third > 0.9 * first + noise], [fourth, third]), second
+    by_fourth = fourth > ROUGHNESS.fourth_difference * second + noise
+    by_third = third > ROUGHNESS.third_difference * first + noise
+    return np.select([by_fourth, by_third], [fourth, third]), second

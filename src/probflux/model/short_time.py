@@ -1,6 +1,10 @@
-"""A start at a point has no density. A moment later it is Gaussian, and the solve begins there."""
+"""The short-time Gaussian approximation, which replaces a start at a point.
+
+Such a start has no density. A moment later it is nearly Gaussian, and the solve begins there.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import takewhile
 from math import factorial
 
@@ -10,7 +14,27 @@ from probflux.errors import ModelError
 from probflux.model.checks import require_finite
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Mask, Points
+
+
+@dataclass(frozen=True)
+class ShortTimeSettings:
+    """How the time of the Gaussian is chosen. A later one is wider and easier to solve, but less exact."""
+
+    lead: float = 1.5  # it is earlier by at least this factor than the first time that the result covers
+    relaxation: float = 0.1  # and at most this share of the drift's fastest time scale
+    ratio: float = 4.0  # of one time that is tried to the next, which halves the width of a diffusion
+    tries: int = 30  # before the start is refused
+    open_tries: int = 120  # if the result has no first time, so that the latest time may be far too late
+    open_lead: float = 100  # the error is then taken at this multiple of the first time tried
+    samples: int = 512  # of the Gaussian, at which its clearance and its error are measured
+    clearance: float = 2.5  # it must keep off the walls even when it is this many times wider
+    most_in_region: float = 0.01  # the share that may lie in the region, if the start has a width of its own
+    nodes: int = 8  # of Gauss's rule for its mean and covariance, whose integrands are nearly polynomials
+    series_terms: int = 10  # of the matrix exponential, which `relaxation` keeps small
+
+
+SHORT_TIME = ShortTimeSettings()
 
 
 def spread_out(
@@ -18,67 +42,77 @@ def spread_out(
     law: Gaussian,
     first: float,
     precision: float,
-    region: Callable[[Array], Array] | None = None,
+    region: Callable[[Points], Mask] | None = None,
 ) -> tuple[float, Gaussian, float]:
-    """An early time, the linearised model's law then, and the L1 error that it leaves by time `first`.
+    """Return an early time, the Gaussian that a singular `law` has become by then, and the error of that.
 
-    The law keeps clear of `region`, and of every wall that the start does not lie on.
+    The Gaussian is that of the model linearised at the start. The error is what it leaves in L1 by `first`,
+    the first time that the result covers, which may be infinite. The time is the latest of those tried whose
+    error is within `precision`, and whose Gaussian keeps clear of `region` and of every wall that the start
+    does not lie on.
     """
     require_finite(generator, law.mean[None])
-    domain, [noise] = generator.domain, generator.noise_at(law.mean[None])
-    [slope], [drift] = generator.linearised(law.mean[None], np.ones(generator.dim))
+    domain = generator.domain
+    [noise] = generator.noise_at(law.mean[None])
+    [jacobian], [drift] = generator.linearised(law.mean[None], np.ones(generator.dim))
     drift = drift[:, None]
-    if not np.isfinite(slope).all():
+    if not np.isfinite(jacobian).all():
         raise ModelError("the drift must be smooth at a point start")
-    exact = np.diag(law.cov) == 0
-    watched = (exact & ~domain.periodic)[:, None] & (domain.bounds != law.mean[:, None])
+    exact = np.diag(law.cov) == 0  # the variables that start at one value
+    avoided = (exact & ~domain.periodic)[:, None] & (domain.bounds != law.mean[:, None])
     on_wall = (domain.bounds == law.mean[:, None]).any(1) & ~domain.periodic
-    nodes, weights = np.polynomial.legendre.leggauss(8)
-    normals = np.random.default_rng(0).standard_normal((512, generator.dim))
+    nodes, weights = np.polynomial.legendre.leggauss(SHORT_TIME.nodes)
+    normals = np.random.default_rng(0).standard_normal((SHORT_TIME.samples, generator.dim))
 
-    def law_at(t: float) -> tuple[Gaussian, Array]:
-        """The law, and steps from its mean to points that follow it."""
-        flows, shares = _flow(slope * (t * (nodes + 1) / 2)[:, None, None]), t * weights / 2
-        whole, kicks = _flow(slope * t), flows @ noise
+    def law_at(t: float) -> Gaussian:
+        flows, shares = _expm(jacobian * (t * (nodes + 1) / 2)[:, None, None]), t * weights / 2
+        whole, kicks = _expm(jacobian * t), flows @ noise
         covariance = whole @ law.cov @ whole.T + np.tensordot(shares, kicks @ kicks.mT, 1)
-        later = Gaussian(law.mean + shares @ (flows @ drift)[..., 0], covariance)
-        return later, normals * np.sqrt(np.diag(covariance))
+        return Gaussian(law.mean + shares @ (flows @ drift)[..., 0], covariance)
 
     def is_clear(t: float) -> bool:
-        later, steps = law_at(t)
-        wide = np.concatenate([later.mean + steps * np.where(exact, k, 1) for k in (1, 2.5)])
+        """Say whether the Gaussian avoids the walls and the region, and does not reach round a period."""
+        later = law_at(t)
+        steps = normals * np.sqrt(np.diag(later.cov))
+        wide = np.concatenate([later.mean + steps * np.where(exact, k, 1) for k in (1, SHORT_TIME.clearance)])
         beyond = np.stack([wide.min(0) < domain.bounds[:, 0], wide.max(0) > domain.bounds[:, 1]], 1)
         round_trip = exact & (np.ptp(steps, axis=0) > np.ptp(domain.bounds, axis=1))
-        met = region is not None and region(wide).mean() > 0.01 * (not exact.all())
-        return not ((beyond & watched).any() or round_trip.any() or met)
+        met = region is not None and region(wide).mean() > (0 if exact.all() else SHORT_TIME.most_in_region)
+        return not ((beyond & avoided).any() or round_trip.any() or met)
 
-    latest = min(first / 1.5, 0.1 / (np.abs(np.linalg.eigvals(slope)).max() + 1e-40))
-    times = latest / 4.0 ** np.arange(30 if np.isfinite(first) else 120)[::-1]
+    def error_rate(t: float, later: Gaussian) -> float:
+        """Return the size of what the linearisation leaves out, in units of the Gaussian's own width."""
+        x = later.draw(SHORT_TIME.samples, np.random.default_rng(0))
+        x = np.where(domain.periodic, x, domain.fold(x))
+        whitening = np.linalg.inv(np.linalg.cholesky(later.cov))
+        nonlinear = generator.drift_at(x, t)[..., None] - drift - jacobian @ (x - law.mean)[..., None]
+        own, frozen = whitening @ generator.noise_at(x, t), whitening @ noise
+        left_out = [whitening @ nonlinear, own @ own.mT - frozen @ frozen.T]
+        if on_wall.any():  # the drift piles mass on it, and a bounce moves the variables that are tied to it
+            sds = np.sqrt(np.diag(later.cov))
+            correlations = (later.cov / sds / sds[:, None] - np.eye(generator.dim))[on_wall]
+            left_out += [(whitening @ drift)[None], correlations[None] / t]
+        return sum(np.linalg.norm(part, axis=(1, 2)).mean() for part in left_out)
+
+    fastest = np.abs(np.linalg.eigvals(jacobian)).max() + 1e-40
+    latest = min(first / SHORT_TIME.lead, SHORT_TIME.relaxation / fastest)
+    tries = SHORT_TIME.tries if np.isfinite(first) else SHORT_TIME.open_tries
+    times = latest / SHORT_TIME.ratio ** np.arange(tries)[::-1]
     for t in reversed(list(takewhile(is_clear, times))):
-        if (later := law_at(t)[0]).singular:
+        if (later := law_at(t)).singular:
             raise ModelError(
                 "from this start the noise does not reach every variable at once. Give each one an sd, "
                 "or move the start off a wall where the noise vanishes"
             )
-        first = 100 * t if np.isinf(first) else first
-
-        # What the linearisation left out, in units of this law's own width. Diffusion then smooths it away.
-        x = later.draw(512, np.random.default_rng(0))
-        x = np.where(domain.periodic, x, domain.fold(x))
-        whitening = np.linalg.inv(np.linalg.cholesky(later.cov))
-        bend = generator.drift_at(x, t)[..., None] - drift - slope @ (x - law.mean)[..., None]
-        own, frozen = whitening @ generator.noise_at(x, t), whitening @ noise
-        left_out = [whitening @ bend, own @ own.mT - frozen @ frozen.T]
-        if on_wall.any():  # the drift piles mass on it, and a bounce moves the variables that are tied to it
-            sds = np.sqrt(np.diag(later.cov))
-            ties = (later.cov / sds / sds[:, None] - np.eye(generator.dim))[on_wall]
-            left_out += [(whitening @ drift)[None], ties[None] / t]
-        size = sum(np.linalg.norm(part, axis=(1, 2)).mean() for part in left_out)
-        if (error := float(np.fmin(t * size, 2) * np.sqrt(t / first))) <= precision:
+        first = SHORT_TIME.open_lead * t if np.isinf(first) else first
+        # An L1 error is at most 2, and diffusion smooths it away as the density widens.
+        error = float(np.fmin(t * error_rate(t, later), 2) * np.sqrt(t / first))
+        if error <= precision:
             return t, later, error
     raise ModelError("the model changes too fast near this point start: give each variable an sd")
 
 
-def _flow(a: Array) -> Array:
-    """exp(a), for a small `a`. The series keeps tiny entries exact, whatever the variables' units."""
-    return sum((np.linalg.matrix_power(a, k) / factorial(k) for k in range(10)), np.zeros(()))
+def _expm(a: Array) -> Array:
+    """Return exp(a) for small matrices, by the series, which keeps tiny entries exact in any units."""
+    terms = (np.linalg.matrix_power(a, k) / factorial(k) for k in range(SHORT_TIME.series_terms))
+    return sum(terms, np.zeros(()))

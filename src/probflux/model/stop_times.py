@@ -1,48 +1,71 @@
-"""Times at which a step must end, so that it does not pass over a pulse or across a jump."""
+"""The times at which an integrator's steps must end, lest they pass over a pulse or a jump in the model."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from probflux.model.features import Features, find_features
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array
+from probflux.model.roughness import ROUNDING
+from probflux.numerics.arrays import Points
 
-STRETCHES = 16  # the time is searched in this many stretches, each from where the paths then are
-FUNCTION_BOXES = 512  # in a stretch, for a model of functions, which is seen only at four times in each
-PLACES = 8
+
+@dataclass(frozen=True)
+class StopSettings:
+    """How the time ahead of an integrator is searched for features."""
+
+    stretches: int = 16  # the time is searched in this many parts, each from where the paths then are
+    horizon: float = 4  # without an end, the whole time is taken as this multiple of the time so far
+    steps_ahead: float = 2  # a stretch is at least this many steps, so that not every step needs a search
+    places: int = 8  # typical points at which the model is watched
+    text_boxes: int = 16  # in a stretch. Few will do, since interval bounds see between the samples
+    function_boxes: int = 512  # for a model of functions, which is seen only at four times in each
+    least_width: float = 1e-9  # as a share of the points' size, for points that have not spread yet
+    same_time: float = 1e-13  # a time this near a jump, as a share of itself, is on it
+
+
+STOPS = StopSettings()
 
 
 class StopTimes:
-    """Searches the model ahead of an integrator, and cuts its steps short. `end` may be infinite."""
+    """A limit on an integrator's steps, from a search for features in time that keeps ahead of it.
+
+    `end` is the time at which the integration stops, and may be infinite.
+    """
 
     def __init__(self, generator: Generator, end: float) -> None:
-        self._generator, self._end, self._searched = generator, end, -np.inf
-        self._jumps, self._details = np.zeros(0), np.zeros((0, 3))
+        self._generator, self._end = generator, end
+        self._searched = -np.inf  # the time up to which the features are known
+        self._jumps, self._details = np.zeros(0), np.zeros((0, 3))  # as in `Features`, along time
 
-    def next(self, t: float, wanted: float, x: Array) -> float:
+    def next(self, t: float, wanted: float, x: Points) -> float:
         """Return where a step from `t` should end: at `wanted`, or earlier. `x` are typical points."""
         if self._generator.time_dependent and wanted > self._searched:
-            self._search(
-                t, t + max(2 * (wanted - t), (self._end if self._end < np.inf else 4 * t) / STRETCHES), x
-            )
+            whole = self._end if self._end < np.inf else STOPS.horizon * t
+            self._search(t, t + max(STOPS.steps_ahead * (wanted - t), whole / STOPS.stretches), x)
         lower, upper, spacing = self._details.T
         # A long step must not so much as end on a pulse's flank, so steps shrink and grow again by halves.
         longest = 2 * spacing + np.maximum((lower - t) / 2, 0) + np.maximum(t - upper, 0)
-        return float(np.r_[wanted, t + longest, self._jumps[self._jumps > t * (1 + 1e-13)]].min())
+        return float(np.r_[wanted, t + longest, self._jumps[self._jumps > t * (1 + STOPS.same_time)]].min())
 
     def is_jump(self, t: float) -> bool:
-        return bool((np.abs(self._jumps - t) <= 1e-13 * t).any())
+        """Say whether the model jumps at the time `t`."""
+        return bool((np.abs(self._jumps - t) <= STOPS.same_time * t).any())
 
     def add(self, features: Features, t: float) -> None:
         """Take in what some search has found, and forget what lies long before `t`."""
         jumps = np.union1d(self._jumps, features.jumps[-1])
-        self._jumps = jumps[(jumps >= t) & (np.diff(jumps, prepend=-np.inf) > 1e-11 * jumps)]
+        self._jumps = jumps[(jumps >= t) & (np.diff(jumps, prepend=-np.inf) > ROUNDING * jumps)]
         recent = self._details[:, 1] > t / 2
         self._details = np.concatenate([self._details[recent], features.details[-1]])
 
-    def _search(self, t: float, until: float, x: Array) -> None:
-        times = np.linspace(t, until, 1 + (16 if self._generator.equations else FUNCTION_BOXES))
-        places = x[np.linspace(0, len(x) - 1, PLACES).astype(int)].repeat(len(times) - 1, 0)
-        lower, upper = (np.column_stack([places, np.tile(ends, PLACES)]) for ends in (times[:-1], times[1:]))
-        scale = np.maximum(x.std(0), 1e-9 * np.abs(x).max(0) + 1e-100)
+    def _search(self, t: float, until: float, x: Points) -> None:
+        """Add the features between `t` and `until`, as they are at a few of the points."""
+        boxes = STOPS.text_boxes if self._generator.equations else STOPS.function_boxes
+        times = np.linspace(t, until, 1 + boxes)
+        places = x[np.linspace(0, len(x) - 1, STOPS.places).astype(int)].repeat(boxes, 0)
+        lower = np.column_stack([places, np.tile(times[:-1], STOPS.places)])
+        upper = np.column_stack([places, np.tile(times[1:], STOPS.places)])
+        scale = np.maximum(x.std(0), STOPS.least_width * np.abs(x).max(0) + 1e-100)
         self.add(find_features(self._generator, lower, upper, scale), t)
         self._searched = until

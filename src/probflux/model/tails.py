@@ -3,6 +3,7 @@
 A tail is known in one of two ways: from the model's coefficients before a solve, or from a density after it.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,26 @@ from probflux.errors import NoSteadyState
 from probflux.model.coefficients import TERMS
 from probflux.model.domain import OPEN, Face
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 
-PROBES = 64  # typical points, from which lines run to the tail
-# The power of the distance by which a tail's mass must fall, to be told from one that does not: in the open,
-# and towards a wall.
-SLOWEST, SLOWEST_AT_WALL = 0.02, 0.002
-NOTICEABLE = 1e-4  # the mass from which a tail that does not fall means that there is no steady state
-LIGHT = 40.0  # a tail that falls faster than this power is as good as exponential
+
+@dataclass(frozen=True)
+class TailSettings:
+    """How tails are probed and classified. Distances are in widths of the density."""
+
+    probes: int = 64  # typical points, from which lines run out to a tail or a wall
+    # The power of the distance by which a tail's mass must fall, to be told from one that does not fall.
+    slowest: float = 0.02
+    slowest_at_wall: float = 0.002
+    noticeable_mass: float = 1e-4  # a tail that holds less is no reason to deny a steady state
+    exponential_power: float = 40.0  # a tail that falls faster than this is as good as exponential
+    heavy_distances: tuple[float, float] = (1e3, 1e4)  # the power is compared at these, well beyond the bulk
+    # The nearest, the farthest and the number of distances at all of which a tail must be too heavy.
+    unheld_distances: tuple[float, float, int] = (1e5, 1e12, 24)
+    unheld_margin: float = 1e-6  # lets a tail of exactly 1/x count as too heavy, in spite of rounding
+
+
+TAILS = TailSettings()
 
 
 class PowerTail(NamedTuple):
@@ -43,7 +56,7 @@ class PowerTail(NamedTuple):
     @property
     def diverges(self) -> bool:
         """Whether the tail holds mass, and falls too slowly to be normalised."""
-        return self.power < self._slowest and self.mass > NOTICEABLE
+        return self.power < self._slowest and self.mass > TAILS.noticeable_mass
 
     def refusal(self, generator: Generator, face: Face) -> NoSteadyState:
         """Return the error that explains a tail which `diverges`."""
@@ -51,31 +64,35 @@ class PowerTail(NamedTuple):
 
     @property
     def _slowest(self) -> float:
-        return SLOWEST_AT_WALL if self.at_wall else SLOWEST
+        return TAILS.slowest_at_wall if self.at_wall else TAILS.slowest
 
 
-def along_axis(generator: Generator, axis: int, x: Array, t: float = 0.0) -> tuple[Array, Array]:
-    """Return the drift and the diffusion of one variable, at points."""
+def along_axis(generator: Generator, axis: int, x: Points, t: float = 0.0) -> tuple[Array, Array]:
+    """Return the drift and the diffusion of one variable, μᵢ and Dᵢᵢ, at each point."""
     terms = generator.values(TERMS, x, t)
     return terms[:, axis], terms[:, generator.dim + axis]
 
 
-def is_heavy(generator: Generator, face: Face, x: Array, width: float, t: float = 0.0) -> bool:
+def is_heavy(generator: Generator, face: Face, x: Points, width: float, t: float = 0.0) -> bool:
     """Say whether the density falls as a power law at an open end. `width` is its width along that axis."""
-    near, far = np.median(_far_powers(generator, face, x[:PROBES], width * np.array([1e3, 1e4]), t)[0], 1)
-    return bool(-1 < far < min(2 * abs(near) + 1, LIGHT))
+    distances = width * np.array(TAILS.heavy_distances)
+    near, far = np.median(_far_powers(generator, face, x[: TAILS.probes], distances, t)[0], 1)
+    # Along a lighter tail, the power grows with the distance.
+    return bool(-1 < far < min(2 * abs(near) + 1, TAILS.exponential_power))
 
 
 def unheld_sides(generator: Generator, centre: float, width: float) -> list[int]:
-    """Return the sides on which the far tail of one variable can't be normalised, whatever the barrier."""
-    sides, distances = [], width * np.geomspace(1e5, 1e12, 24)
+    """Return the sides (0 or 1) on which the far tail can't be normalised, however high the barrier to it.
+
+    There, the steady density exp(∫μ/D dx)/D falls no faster than 1/x. Only models of one variable are tested.
+    """
+    sides, distances = [], width * np.geomspace(*TAILS.unheld_distances)
     for face in generator.domain.faces(OPEN) if generator.dim == 1 else ():
-        powers, diffusion = (
-            part[:, 0] for part in _far_powers(generator, face, np.array([[centre]]), distances)
-        )
+        powers, diffusion = _far_powers(generator, face, np.array([[centre]]), distances)
         with np.errstate(all="ignore"):
-            powers = powers + np.gradient(np.log(diffusion), np.log(distances))
-        sides += [face[1]] * bool((powers < 1 + 1e-6).all())
+            powers = powers[:, 0] + np.gradient(np.log(diffusion[:, 0]), np.log(distances))
+        if (powers < 1 + TAILS.unheld_margin).all():
+            sides.append(face[1])
     return sides
 
 
@@ -86,12 +103,14 @@ def require_held(generator: Generator, centre: float, width: float) -> None:
 
 
 def escape(name: str) -> NoSteadyState:
+    """Return the error for a variable whose mass goes off to infinity."""
     return NoSteadyState(
         f"there is no steady state: {name} escapes to infinity, or has a tail too heavy to normalise"
     )
 
 
 def collapse(generator: Generator, face: Face) -> NoSteadyState:
+    """Return the error for a variable whose mass all gathers on a wall."""
     return NoSteadyState(
         f"there is no steady density: {generator.names[face[0]]} collapses on to its wall at "
         f"{generator.domain.bounds[face]:g}"
@@ -100,7 +119,7 @@ def collapse(generator: Generator, face: Face) -> NoSteadyState:
 
 @np.errstate(all="ignore")
 def _far_powers(
-    generator: Generator, face: Face, x: Array, distances: Array, t: float = 0.0
+    generator: Generator, face: Face, x: Points, distances: Array, t: float = 0.0
 ) -> tuple[Array, Array]:
     """Return −distance × drift / diffusion, and the diffusion, with a row for each distance from the points.
 
