@@ -1,1 +1,1 @@
-"""The generator of the process, its terms, domain and start, and what can be learnt without simulating."""
+"""The model as solvers see it: its generator, domain and start, and what its coefficients alone reveal."""

@@ -1,4 +1,4 @@
-"""The coefficients of a model in text: at NumPy points, and as bounds over boxes.
+"""The evaluation of a text model's coefficients: at points, and as interval bounds over boxes.
 
 They are built as expressions, derivatives included, and evaluated by NumPy, so nothing is compiled.
 """
@@ -14,7 +14,7 @@ from probflux.language.equations import Equations
 from probflux.language.expression import NUMPY
 from probflux.language.formulas import Formulas, product, total
 from probflux.language.intervals import INTERVALS, Interval, ends
-from probflux.numerics.arrays import Array, Numbers
+from probflux.numerics.arrays import Array, Numbers, Points
 
 # The quantities that can be asked for, each a row of numbers at a point: the Itô drift μ; the noise σ; the
 # transport b = μ − ∇·D; and μ followed by the `entries` of D.
@@ -23,17 +23,17 @@ DRIFT, NOISE, TRANSPORT, TERMS = "drift", "noise", "transport", "terms"
 
 @dataclass(frozen=True)
 class TextCoefficients:
-    """Evaluates one quantity of a model in text. `Generator` says what each method returns."""
+    """One quantity of a model in text. Its methods serve those of `Generator` that have the same names."""
 
     equations: Equations
     parameters: Mapping[str, float]
     stratonovich: bool
     quantity: str
 
-    def values(self, x: Array, t: Numbers) -> Array:
+    def values(self, x: Points, t: Numbers) -> Array:
         return self._evaluated(_formulas(self.equations, self.stratonovich, self.quantity), x, t)
 
-    def linearised(self, x: Array) -> tuple[Array, Array]:
+    def linearised(self, x: Points) -> tuple[Array, Array]:
         table = self._evaluated(_jacobian(self.equations, self.stratonovich, self.quantity), x, 0.0)
         table = table.reshape(len(x), x.shape[1] + 1, x.shape[1])
         return table[:, 1:].mT, table[:, 0]
@@ -49,14 +49,15 @@ class TextCoefficients:
         return result[0].T, result[1].T
 
     @np.errstate(all="ignore")
-    def _evaluated(self, formulas: Formulas, x: Array, t: Numbers) -> Array:
+    def _evaluated(self, formulas: Formulas, x: Points, t: Numbers) -> Array:
         result = np.empty((len(formulas.expressions), len(x)))
         for k, row in enumerate(formulas.evaluate(self._given([*np.ascontiguousarray(x.T), t]), NUMPY)):
             result[k] = row
         return result.T
 
     def _given(self, columns: list[Any]) -> dict[str, Any]:
-        """Name the variables and the time. A parameter may be called t, and then hides the time."""
+        """Return the value of each name, from a column for each variable and a last one for the time."""
+        # A parameter may be called t, and then hides the time.
         variables = dict(zip(self.equations.variables, columns, strict=False))
         return {"t": columns[-1], **self.parameters, **variables}
 
@@ -68,12 +69,14 @@ def entries(dim: int) -> tuple[Array, Array]:
 
 @lru_cache(64)
 def _formulas(equations: Equations, stratonovich: bool, quantity: str, along: str | None = None) -> Formulas:
+    """Return the expressions for a quantity, or for its derivative by the name `along`."""
     if along is not None:
         return _formulas(equations, stratonovich, quantity).derivative(along)
     noise, sigma = equations.formulas(*equations.noise_entries), equations.noise
     if quantity == NOISE:
         return noise
-    definitions, drift, count = dict(equations.definitions), list(equations.drift), len(sigma[0])
+    definitions, drift = dict(equations.definitions), list(equations.drift)
+    count = len(sigma[0])  # of the sources of noise
     # The Itô drift gains ½ σⱼₖ ∂ⱼσᵢₖ over the Stratonovich one. ∇·D is that, plus ½ σᵢₖ ∂ⱼσⱼₖ.
     own, other = (stratonovich - (quantity == TRANSPORT)) / 2, -(quantity == TRANSPORT) / 2
     for j, name in enumerate(equations.variables):
@@ -88,6 +91,7 @@ def _formulas(equations: Equations, stratonovich: bool, quantity: str, along: st
                 )
     if quantity == TERMS:
         for i, j in zip(*entries(len(sigma)), strict=True):
+            # A square is written as a power, whose interval bound is tighter than a product's.
             pairs = (
                 ("^", u, 2.0) if u == v != 0 else product(u, v)
                 for u, v in zip(sigma[i], sigma[j], strict=True)
@@ -98,7 +102,7 @@ def _formulas(equations: Equations, stratonovich: bool, quantity: str, along: st
 
 @lru_cache(8)
 def _jacobian(equations: Equations, stratonovich: bool, quantity: str) -> Formulas:
-    """The quantity, and then its derivative by each variable."""
+    """Return the expressions for a quantity, followed by those for its derivative by each variable."""
     own = _formulas(equations, stratonovich, quantity)
     parts = [own, *map(own.derivative, equations.variables)]
     definitions = {name: expression for part in parts for name, expression in part.definitions}

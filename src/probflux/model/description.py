@@ -1,4 +1,4 @@
-"""A model in words, as it was understood."""
+"""The printed description of a model, from which users can see how their input was understood."""
 
 import re
 
@@ -10,6 +10,7 @@ from probflux.model.terms.diffusion import CALCULI
 
 
 def describe(generator: Generator, start: InitialLaw | None) -> str:
+    """Return lines that state a model's calculus, equations, parameters and domain, and a Gaussian start."""
     calculus = CALCULI["stratonovich" if generator.diffusion.stratonovich else "ito"]
     lines = [f"{calculus} calculus, with D = σσᵀ/2"]
     if (equations := generator.equations) is None:
@@ -23,21 +24,19 @@ def describe(generator: Generator, start: InitialLaw | None) -> str:
             ]
             lines.append(f"d{name} = {' + '.join(terms) or '0'}".replace("+ -", "- "))
     lines += [f"{name} = {value:.12g}" for name, value in generator.parameters.items()]
-    for name, (lower, upper), ends in zip(
-        generator.names, generator.domain.bounds, generator.domain.ends, strict=True
-    ):
+    domain = generator.domain
+    for name, (lower, upper), ends in zip(generator.names, domain.bounds, domain.ends, strict=True):
         if ends[0] == PERIODIC:
             lines.append(f"{name} is periodic, from {lower:.6g} to {upper:.6g}")
         elif ends != (OPEN, OPEN):
             lines.append(f"{name} runs from {lower:.6g} ({ends[0]}) to {upper:.6g} ({ends[1]})")
     if isinstance(start, Gaussian):
         places = zip(generator.names, start.mean, start.cov.diagonal() ** 0.5, strict=True)
-        lines.append(
-            "start: " + ", ".join(f"{n} = {m:.6g}" + f" with sd {s:.6g}" * bool(s) for n, m, s in places)
-        )
+        values = (f"{name} = {mean:.6g}" + (f" with sd {sd:.6g}" if sd else "") for name, mean, sd in places)
+        lines.append("start: " + ", ".join(values))
     return "\n".join(lines)
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """Return the text with spaces in place of the control characters that a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

@@ -1,4 +1,4 @@
-"""Where a model lives: a box whose ends are open, reflecting, absorbing or periodic."""
+"""The domain of a model: a box whose ends are open, reflecting, absorbing or periodic."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from probflux.arguments import require_real
 from probflux.errors import ModelError, unknown
 from probflux.language.indices import by_variable
 from probflux.language.parser import constant
-from probflux.numerics.arrays import Array, ArrayT, Mask
+from probflux.numerics.arrays import Array, ArrayT, Mask, Points
 
 OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
 STICKY = "sticky"  # what a solver makes of a reflecting wall at which paths die out, and then stay
@@ -22,11 +22,18 @@ Face = tuple[int, int]  # an axis, and 0 for its lower end or 1 for its upper
 
 
 class Domain(eqx.Module):
+    """The range of each variable, and the kind of each of its two ends.
+
+    `Generator.terms` makes the walls from it. The bounds are a pytree leaf and the kinds are static, so
+    moving a wall compiles nothing again.
+    """
+
     bounds: Array  # (d, 2), infinite at open ends
     ends: tuple[tuple[str, str], ...] = eqx.field(static=True)
 
     @classmethod
     def read(cls, entries: Any, names: Sequence[str], parameters: Mapping[str, float]) -> Self:
+        """Return the domain that a user's mapping states. Variables that it leaves out are unbounded."""
         if not isinstance(entries, Mapping):
             raise ModelError("the domain is a mapping such as {'x': {'lower': 0}}")
         entries = by_variable(entries, names)
@@ -45,7 +52,7 @@ class Domain(eqx.Module):
         return cls(np.tile([-np.inf, np.inf], (dim, 1)), ((OPEN, OPEN),) * dim)
 
     def entries(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """The mapping that `read` would turn into this domain."""
+        """Return the mapping that `read` would turn into this domain."""
         entries: dict[str, dict[str, Any]] = {}
         for axis, side in self.faces(REFLECTING, ABSORBING, PERIODIC):
             kind, entry = self.ends[axis][side], entries.setdefault(names[axis], {})
@@ -54,10 +61,12 @@ class Domain(eqx.Module):
         return entries
 
     def faces(self, *kinds: str) -> list[Face]:
+        """Return the faces whose ends are of these kinds, axis by axis and with the lower one first."""
         return [(i, side) for i, ends in enumerate(self.ends) for side in (0, 1) if ends[side] in kinds]
 
     @property
     def periodic(self) -> Array:
+        """Whether each variable is periodic."""
         return np.array([ends[0] == PERIODIC for ends in self.ends])
 
     @property
@@ -66,6 +75,7 @@ class Domain(eqx.Module):
         return len(self.faces(OPEN)) < 2 * len(self.ends)
 
     def part(self, axes: Sequence[int]) -> Self:
+        """Return the domain of some of the variables."""
         return type(self)(self.bounds[list(axes)], tuple(self.ends[i] for i in axes))
 
     def with_ends(self, kind: str, faces: Collection[Face]) -> Self:
@@ -75,23 +85,26 @@ class Domain(eqx.Module):
         )
         return type(self)(self.bounds, tuple((lower, upper) for lower, upper in ends))
 
-    def contains(self, x: Array) -> Mask:
+    def contains(self, x: Points) -> Mask:
+        """Say which points are not beyond a bound. Periodic variables must have been wrapped."""
         return ~np.any((x < self.bounds[:, 0]) | (x > self.bounds[:, 1]), axis=-1)
 
     def wrap(self, x: ArrayT) -> ArrayT:
-        """The same points, with periodic variables in their own period."""
-        return self._repeated(x, self.periodic, 1)
+        """Return the points with each periodic variable brought within its bounds."""
+        return self._modulo(x, self.periodic, 1)
 
     def fold(self, x: ArrayT) -> ArrayT:
-        """Points beyond a wall, mirrored in it."""
+        """Return the points brought into the domain: wrapped, and mirrored in any wall that they passed."""
         if not self.bounded:
             return x
         xp, (lower, upper) = x.__array_namespace__(), self.bounds.T
+        # Mirroring between two walls repeats with a period of twice their distance.
         between = np.array([OPEN not in ends and PERIODIC not in ends for ends in self.ends])
-        x = self._repeated(self.wrap(x), between, 2)
+        x = self._modulo(self.wrap(x), between, 2)
         return xp.where(x < lower, 2 * lower - x, xp.where(x > upper, 2 * upper - x, x))
 
-    def _repeated(self, x: ArrayT, axes: Array, widths: int) -> ArrayT:
+    def _modulo(self, x: ArrayT, axes: Array, widths: int) -> ArrayT:
+        """Reduce the coordinates that are out of range on `axes`, modulo `widths` times that range."""
         if not axes.any():
             return x
         xp = x.__array_namespace__()
@@ -101,6 +114,7 @@ class Domain(eqx.Module):
 
 
 def _axis(entry: Any, parameters: Mapping[str, float]) -> tuple[list[float], tuple[str, str]]:
+    """Return one variable's bounds and the kinds of its ends, from a user's mapping or pair of bounds."""
     if isinstance(entry, tuple | list) and len(entry) == 2:
         entry = dict(zip(SIDES, entry, strict=True))
     if not isinstance(entry, Mapping):
@@ -131,6 +145,7 @@ def _axis(entry: Any, parameters: Mapping[str, float]) -> tuple[list[float], tup
 
 
 def _bound(value: Any, sign: int, parameters: Mapping[str, float]) -> float:
+    """Return a user's bound as a number. One that is left out is infinite, with the given sign."""
     if value is None:
         return sign * math.inf
     if isinstance(value, str):

@@ -1,4 +1,4 @@
-"""The generator of the process: the one object that every question is about."""
+"""The infinitesimal generator of an SDE, which is all that a solver knows of the model."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,11 +15,11 @@ from probflux.model.coefficients import DRIFT, NOISE, TERMS, TRANSPORT, TextCoef
 from probflux.model.domain import Domain
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
-from probflux.model.terms.fields import TextField
+from probflux.model.terms.fields import CHUNKS, TextField
 from probflux.model.terms.term import Exit, Term
 from probflux.model.terms.walls import WALLS
-from probflux.numerics.arrays import AnyArray, Array, Numbers, apply
-from probflux.numerics.chunks import CHUNK, in_chunks
+from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, apply
+from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.deadline import check_deadline
 
@@ -74,6 +74,7 @@ class Generator(eqx.Module):
 
     @property
     def parameters(self) -> dict[str, float]:
+        """The named parameters of a model in text. A model made of Python functions has none."""
         field = self.drift.field
         if not isinstance(field, TextField):
             return {}
@@ -91,47 +92,48 @@ class Generator(eqx.Module):
         """Return the `clearance` of one point from each exit."""
         return jnp.array([term.clearance(self.domain.wrap(x)) for term in self.terms(Exit)])
 
-    def values(self, quantity: str, x: Array, t: Numbers = 0.0) -> Array:
-        """Return DRIFT, NOISE, TRANSPORT or TERMS, with a row for each point."""
+    def values(self, quantity: str, x: Points, t: Numbers = 0.0) -> Array:
+        """Return one of the quantities that `coefficients.py` defines, with a row for each point."""
         check_deadline()
         if text := self._text(quantity):
             return text.values(x, t)
-        kernel, times = partial(_values, self._bare, quantity), np.broadcast_to(t, len(x)).astype(float)
-        return in_chunks(kernel, x, times, size=CHUNK if self.dim <= 4 else 256)
+        times = np.broadcast_to(t, len(x)).astype(float)
+        size = CHUNKS.usual if self.dim <= CHUNKS.few_variables else CHUNKS.medium
+        return in_chunks(partial(_values, self._bare, quantity), x, times, size=size)
 
-    def drift_at(self, x: Array, t: Numbers = 0.0) -> Array:
+    def drift_at(self, x: Points, t: Numbers = 0.0) -> Array:
         """Return the Itô drift μ, of shape (n, d)."""
         return self.values(DRIFT, x, t)
 
-    def noise_at(self, x: Array, t: Numbers = 0.0) -> Array:
+    def noise_at(self, x: Points, t: Numbers = 0.0) -> Array:
         """Return the noise σ, of shape (n, d, m)."""
         noise = self.values(NOISE, x, t)
         return noise.reshape(len(x), self.dim, noise.shape[1] // self.dim)
 
     @np.errstate(all="ignore")
-    def diffusion_at(self, x: Array, t: Numbers = 0.0) -> Array:
+    def diffusion_at(self, x: Points, t: Numbers = 0.0) -> Array:
         """Return the diffusion D = σσᵀ/2, of shape (n, d, d)."""
         noise = self.noise_at(x, t)
         return np.einsum("nik,njk->nij", noise, noise) / 2
 
-    def diffused(self, vectors: Array, x: Array, t: float = 0.0) -> Array:
+    def diffused(self, vectors: Array, x: Points, t: float = 0.0) -> Array:
         """Return D times a vector at each point."""
         return apply(self.diffusion_at(x[:1] if self.diffusion.additive else x, t), vectors)
 
-    def velocity(self, score: Array, x: Array, t: float = 0.0) -> Array:
+    def velocity(self, score: Array, x: Points, t: float = 0.0) -> Array:
         """Return the velocity b − D∇log p of a density with this score. The current is p times it."""
         return self.values(TRANSPORT, x, t) - self.diffused(score, x, t)
 
     @np.errstate(all="ignore")
-    def linearised(self, x: Array, scale: Array, quantity: str = DRIFT) -> tuple[Array, Array]:
+    def linearised(self, x: Points, scale: Array, quantity: str = DRIFT) -> tuple[Array, Array]:
         """Return the Jacobian of the drift or the transport at t = 0, and its value, in units of `scale`."""
         quantity = DRIFT if self.diffusion.additive else quantity  # the same, so it is compiled once
         if text := self._text(quantity):
-            slopes, field = text.linearised(x)
+            jacobian, value = text.linearised(x)
         else:
-            kernel = partial(_linearised, self._bare, quantity)
-            slopes, field = in_chunks(kernel, x, size=256 if self.dim <= 30 else 64)
-        return slopes * scale / scale[:, None], field / scale
+            size = CHUNKS.medium if self.dim <= CHUNKS.many_variables else CHUNKS.small
+            jacobian, value = in_chunks(partial(_linearised, self._bare, quantity), x, size=size)
+        return jacobian * scale / scale[:, None], value / scale
 
     def bounds(self, quantity: str, lower: Array, upper: Array, along: int | None = None) -> Interval:
         """Return bounds on a text model's quantity over boxes, or on its derivative `along` one axis.
@@ -143,6 +145,7 @@ class Generator(eqx.Module):
         return text.bounds(lower, upper, along)
 
     def _text(self, quantity: str) -> TextCoefficients | None:
+        """Return the NumPy evaluator of a quantity, if the model is in text."""
         if (equations := self.equations) is None:
             return None
         return TextCoefficients(equations, self.parameters, self.diffusion.stratonovich, quantity)
@@ -154,6 +157,7 @@ class Generator(eqx.Module):
 
 
 def _at_point(generator: Generator, quantity: str, t: AnyArray, x: AnyArray) -> AnyArray:
+    """Return one row of `Generator.values`, in JAX."""
     if quantity == NOISE:
         return generator.diffusion.noise(t, x).ravel()
     if quantity == TERMS:
@@ -169,6 +173,7 @@ def _values(generator: Generator, quantity: str, x: AnyArray, t: AnyArray) -> An
 
 @compiled
 def _linearised(generator: Generator, quantity: str, x: AnyArray) -> tuple[AnyArray, AnyArray]:
+    # The second copy comes back undifferentiated, so one pass gives the Jacobian and the value.
     def twice(point: AnyArray) -> tuple[AnyArray, ...]:
         return (_at_point(generator, quantity, np.zeros(()), point),) * 2
 

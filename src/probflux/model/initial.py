@@ -1,4 +1,4 @@
-"""Where an evolution starts."""
+"""The initial laws from which an evolution or a passage can start, and the reading of a user's start."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,16 +15,24 @@ from probflux.errors import ModelError, unknown
 from probflux.language.indices import by_variable
 from probflux.language.parser import constant, plain
 from probflux.model.terms.traced_field import TracedField
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Points
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
+
+# These three are for a covariance scaled to a unit diagonal, so that they hold in any units.
+MOST_ASYMMETRY = 1e-6  # allows for a matrix that was rounded, or made in single precision
+MOST_NEGATIVE = 1e-9  # an eigenvalue this little below zero is rounding
+SINGULAR_EIGENVALUE = 1e-13  # a smaller one counts as zero, so that the law has no density
+LEAST_COVER = 64  # points for each part of a mixture, however many parts share the count
+BATCH = 256  # points at which a log density is evaluated together, to stay within the CPU's cache
 
 
 class Start:
     """Anything that an evolution can begin from: a law, or the result of an earlier solve."""
 
     @abstractmethod
-    def as_law(self) -> "InitialLaw": ...
+    def as_law(self) -> "InitialLaw":
+        """Return the law that this start stands for."""
 
 
 class InitialLaw(eqx.Module, Start):
@@ -35,12 +43,13 @@ class InitialLaw(eqx.Module, Start):
 
     @abstractmethod
     def log_density(self, x: AnyArray) -> AnyArray:
-        """Of one point, in JAX."""
+        """Return the log density at one point, in a way that JAX can compile and differentiate."""
 
     @abstractmethod
-    def draw(self, count: int, rng: np.random.Generator) -> Array: ...
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
+        """Return `count` independent samples."""
 
-    def cover(self, count: int, rng: np.random.Generator) -> Array:
+    def cover(self, count: int, rng: np.random.Generator) -> Points:
         """Return about `count` points from wherever the law has mass, its rare parts too if it knows them."""
         return self.draw(count, rng)
 
@@ -50,7 +59,7 @@ class InitialLaw(eqx.Module, Start):
         return 1.0
 
     def check(self, names: Sequence[str]) -> None:
-        """Refuse a law that is not one of these variables."""
+        """Refuse a law that can't be the start of a model with these variables."""
         shape = self.draw(2, np.random.default_rng(0)).shape[1:]
         if shape != (len(names),):
             raise ModelError(
@@ -64,13 +73,18 @@ class InitialLaw(eqx.Module, Start):
 
 
 class Gaussian(InitialLaw):
-    """A normal law. `cov` is a matrix, a vector of variances, or one variance for all."""
+    """A start with a normal distribution.
+
+    `mean` has an entry for each variable. `cov` is the covariance: a matrix, a vector of variances, or one
+    variance for all. A variable whose variance is zero starts exactly at its mean.
+    """
 
     mean: Array
     cov: Array
 
     def __init__(self, mean: Any, cov: Any) -> None:
-        self.mean, cov = np.atleast_1d(_numbers(mean, "start")), _numbers(cov, "start's covariance")
+        self.mean = np.atleast_1d(_numbers(mean, "start"))
+        cov = _numbers(cov, "start's covariance")
         dim = len(self.mean)
         if self.mean.ndim != 1 or not dim or cov.shape not in ((), (dim,), (dim, dim)):
             raise ModelError(
@@ -78,7 +92,8 @@ class Gaussian(InitialLaw):
             )
         self.cov = cov if cov.ndim == 2 else cov * np.eye(dim)
         correlation = self._correlation()
-        if np.abs(correlation - correlation.T).max() > 1e-6 or np.linalg.eigvalsh(correlation)[0] < -1e-9:
+        asymmetry = np.abs(correlation - correlation.T).max()
+        if asymmetry > MOST_ASYMMETRY or np.linalg.eigvalsh(correlation)[0] < -MOST_NEGATIVE:
             raise ModelError("the start's covariance must be symmetric, with no negative variance")
 
     def log_density(self, x: AnyArray) -> AnyArray:
@@ -86,29 +101,34 @@ class Gaussian(InitialLaw):
         z = jnp.linalg.inv(root) @ (x - self.mean)
         return -z @ z / 2 - jnp.log(np.sqrt(2 * np.pi) * jnp.diag(root)).sum()
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
         z = rng.multivariate_normal(0 * self.mean, self._correlation(), count, method="eigh")
         return self.mean + np.sqrt(np.diag(self.cov)) * z
 
     @property
     def singular(self) -> bool:
-        return bool(np.linalg.eigvalsh(self._correlation())[0] < 1e-13)
+        return bool(np.linalg.eigvalsh(self._correlation())[0] < SINGULAR_EIGENVALUE)
 
     def _correlation(self) -> Array:
+        """Return the correlation matrix, with a zero on the diagonal for a variable that has no spread."""
         sd = np.sqrt(np.abs(np.diag(self.cov)))
         sd = np.where(sd > 0, sd, 1)
         return self.cov / sd / sd[:, None]
 
 
 class Point(Gaussian):
-    """All the mass at `x`."""
+    """A start with all the probability at the point `x`, which has an entry for each variable."""
 
     def __init__(self, x: Any) -> None:
         super().__init__(x, 0)
 
 
 class Mixture(InitialLaw):
-    """Other laws, in proportion to `weights`."""
+    """A start that is a weighted sum of other laws, its `components`.
+
+    The `weights` must be positive, and are scaled to sum to one. Every component must have a density, so
+    none can be a `Point`.
+    """
 
     weights: Array
     components: tuple[InitialLaw, ...]
@@ -116,7 +136,8 @@ class Mixture(InitialLaw):
     def __init__(self, weights: Any, components: Sequence[Any]) -> None:
         if not isinstance(components, Iterable):
             raise ModelError(f"a mixture's components are a list of laws, not {components!r:.80}")
-        weights, self.components = _numbers(weights, "weights"), tuple(map(as_law, components))
+        weights = _numbers(weights, "weights")
+        self.components = tuple(map(as_law, components))
         if weights.shape != (len(self.components),) or not weights.size or not (weights > 0).all():
             raise ModelError("a mixture needs one positive weight for each component")
         if any(part.singular for part in self.components):
@@ -124,17 +145,16 @@ class Mixture(InitialLaw):
         self.weights = weights / weights.sum()
 
     def log_density(self, x: AnyArray) -> AnyArray:
-        return jax.nn.logsumexp(
-            jnp.stack([part.log_density(x) for part in self.components]) + jnp.log(self.weights)
-        )
+        logs = jnp.stack([part.log_density(x) for part in self.components])
+        return jax.nn.logsumexp(logs + jnp.log(self.weights))
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
         counts = rng.multinomial(count, self.weights)
         parts = [part.draw(n, rng) for part, n in zip(self.components, counts, strict=True) if n]
         return rng.permutation(np.concatenate(parts))
 
-    def cover(self, count: int, rng: np.random.Generator) -> Array:
-        each = max(count // len(self.weights), 64)
+    def cover(self, count: int, rng: np.random.Generator) -> Points:
+        each = max(count // len(self.weights), LEAST_COVER)
         return rng.permutation(np.concatenate([part.cover(each, rng) for part in self.components]))
 
     @property
@@ -147,7 +167,11 @@ class Mixture(InitialLaw):
 
 
 class Law(InitialLaw):
-    """Any law: `logpdf(x)`, a smooth JAX function of one point, and `sample(n, seed)`, of shape (n, d)."""
+    """A start with any distribution, which is given by two functions.
+
+    `logpdf(x)` returns the log density at one point, and must be smooth and written with `jax.numpy`.
+    `sample(n, seed)` returns `n` samples, as an array of shape (n, d).
+    """
 
     logpdf: Callable[[Any], Any]
     sample: Callable[[int, int], Array]
@@ -159,7 +183,7 @@ class Law(InitialLaw):
     def log_density(self, x: AnyArray) -> AnyArray:
         return jnp.reshape(self.logpdf(x), ())
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
         try:
             return _numbers(self.sample(count, int(rng.integers(2**31))), "start's sample").reshape(count, -1)
         except (TypeError, ValueError) as error:
@@ -171,26 +195,31 @@ class Law(InitialLaw):
 
 
 def parts_of(law: InitialLaw) -> tuple[Array, tuple[InitialLaw, ...]]:
-    """The weights and components of any law, seen as a mixture."""
+    """Return the weights and components of any law, seen as a mixture."""
     return (law.weights, law.components) if isinstance(law, Mixture) else (np.ones(1), (law,))
 
 
 def is_of_gaussians(law: InitialLaw) -> bool:
+    """Say whether a law is a Gaussian, or a mixture of Gaussians."""
     return all(isinstance(part, Gaussian) for part in parts_of(law)[1])
 
 
-def log_densities(law: Any, x: Array) -> Array:
-    """Anything's `log_density`, at many points."""
+def log_densities(law: Any, x: Points) -> Array:
+    """Return `law.log_density` at many points. `law` is any pytree that has that method for one point."""
     return in_chunks(partial(_log_densities, law), x)
 
 
 @compiled
 def _log_densities(law: Any, x: AnyArray) -> AnyArray:
-    return over_points(law.log_density, x, together=256)
+    return over_points(law.log_density, x, together=BATCH)
 
 
 def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, float] = {}) -> InitialLaw:
-    """Any form of start as a law. Given `names`, it may be a mapping, and is checked against them."""
+    """Return a user's start as a law.
+
+    If the variables' `names` are given, the law is checked against them, and the start may also be a mapping
+    from each name to its value. Such values may be expressions in the `parameters`.
+    """
     if isinstance(initial, Mapping) and names:
         initial = _from_mapping(by_variable(initial, names), names, parameters)
     if not isinstance(initial, Start):
@@ -206,6 +235,7 @@ def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, flo
 def _from_mapping(
     entries: Mapping[str, Any], names: Sequence[str], parameters: Mapping[str, float]
 ) -> Gaussian:
+    """Return the start that gives each variable a number, or a mapping with a `mean` and an `sd`."""
     for name in entries.keys() - set(names):
         raise ModelError("in the start: " + unknown("variable", name, names))
     if missing := [name for name in names if name not in entries]:
@@ -217,13 +247,14 @@ def _from_mapping(
             entry = {key: constant(v, parameters) if isinstance(v, str) else v for key, v in entry.items()}
         except ModelError as error:
             raise ModelError(f"in the start of {name}: {error}") from None
-        pair = [_numbers(entry.get(key), f"{key} of {name} at the start") for key in ("mean", "sd")]
-        if len(entry) != 2 or pair[0].ndim or pair[1].ndim or pair[1] < 0:
+        mean, sd = (_numbers(entry.get(key), f"{key} of {name} at the start") for key in ("mean", "sd"))
+        if len(entry) != 2 or mean.ndim or sd.ndim or sd < 0:
             raise ModelError(f"{name} must start at a number, or at {{ mean = ..., sd = ... }} with sd ≥ 0")
-        pairs.append(pair)
+        pairs.append([mean, sd])
     means, sds = np.transpose(pairs)
     return Gaussian(means, sds**2)
 
 
 def _numbers(value: Any, what: str) -> Array:
+    """Return a user's finite numbers as an array of our own, which they can't change afterwards."""
     return as_numbers(plain(value) if isinstance(value, str) else value, f"the {what}", finite=True).copy()

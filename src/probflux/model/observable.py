@@ -1,4 +1,4 @@
-"""Quantities to average: text in the model's names, or a function of one point."""
+"""Observables: the quantities and conditions that a user gives as text, or as a function of one point."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,7 +29,11 @@ def observable(
     condition: bool,
     typical: Array,
 ) -> Callable[[Points], Array]:
-    """A function from points (n, len(names)) to values (n,). It is tried out at `typical`."""
+    """Return a function that gives the `quantity` at each of many points, as floats of shape (n,).
+
+    `names` are the points' variables. Text may also use the parameters and definitions of the `generator`.
+    If `condition` is set, the quantity must be true or false. A function is tried at the point `typical`.
+    """
     if isinstance(quantity, str):
         formulas = _read(quantity, names, generator)
         if condition and not is_condition(formulas.expressions[0]):
@@ -70,10 +74,9 @@ def target_of(condition: str, generator: Generator) -> Target:
 
 
 def _read(text: str, names: Sequence[str], generator: Generator | None) -> Formulas:
-    equations, known = (
-        generator.equations if generator else None,
-        [*names, *(generator.parameters if generator else ())],
-    )
+    """Parse an expression in the variables `names`, and return it with the model's definitions."""
+    equations = generator.equations if generator else None
+    known = [*names, *(generator.parameters if generator else ())]
     # A definition is offered if all that it needs is at hand.
     every = [name for name, _ in equations.definitions] if equations else []
     definitions = [name for name in every if equations and equations.needs(name) <= {*known, *every}]
@@ -87,7 +90,7 @@ def _read(text: str, names: Sequence[str], generator: Generator | None) -> Formu
 def _value(
     formulas: Formulas, names: Sequence[str], generator: Generator | None, x: AnyArray, on: Operations
 ) -> Array:
+    """Evaluate the expression that `_read` returned. The first axis of `x` runs over the variables."""
+    parameters = generator.parameters if generator else {}
     with np.errstate(all="ignore"):
-        return formulas.evaluate(
-            {**(generator.parameters if generator else {}), **dict(zip(names, x, strict=True))}, on
-        )[0]
+        return formulas.evaluate({**parameters, **dict(zip(names, x, strict=True))}, on)[0]

@@ -1,4 +1,4 @@
-"""An initial law, placed in a model's domain."""
+"""The fitting of a start to a model's domain: it is wrapped round the periods, and cut off at the walls."""
 
 from collections.abc import Callable
 
@@ -11,10 +11,11 @@ from probflux.model.domain import SIDES, Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, is_of_gaussians
 from probflux.model.terms.walls import AbsorbingWall
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 
-OUTSIDE = 2e-3  # the mass beyond walls that a start may lose without a word
-MOST_IMAGES = 81
+OUTSIDE = 2e-3  # the share of a start that may be cut off before it is refused
+SAMPLES = 2**15  # that measure the share cut off: enough for dozens to fall in a share of OUTSIDE
+MOST_IMAGES = 81  # periodic copies of a law that are summed, each of which costs an evaluation
 
 
 class TruncatedLaw(InitialLaw):
@@ -22,21 +23,21 @@ class TruncatedLaw(InitialLaw):
 
     law: InitialLaw
     domain: Domain
-    shifts: Array  # (images, d): the whole periods over which the law is spread
-    log_mass: Array  # within the walls
+    shifts: Array  # (images, d): the shifts by whole periods at which the law has mass
+    log_mass: Array  # the logarithm of the law's mass within the walls
 
     def log_density(self, x: AnyArray) -> AnyArray:
         images = jax.vmap(self.law.log_density)(self.domain.wrap(x) + self.shifts)
         return jax.nn.logsumexp(jnp.maximum(images, -1e300)) - self.log_mass
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
         kept = np.zeros((0, len(self.domain.ends)))
         while len(kept) < count:
             x = self.domain.wrap(self.law.draw(count, rng))
             kept = np.concatenate([kept, x[self.domain.contains(x)]])
         return kept[:count]
 
-    def cover(self, count: int, rng: np.random.Generator) -> Array:
+    def cover(self, count: int, rng: np.random.Generator) -> Points:
         x = self.domain.wrap(self.law.cover(count, rng))
         return x[self.domain.contains(x)]
 
@@ -46,9 +47,11 @@ class TruncatedLaw(InitialLaw):
 
 
 def require_inside(generator: Generator, law: InitialLaw) -> None:
-    if not generator.domain.bounded:
+    """Refuse a start of which more than OUTSIDE lies beyond the walls, or on an absorbing one."""
+    domain = generator.domain
+    if not domain.bounded:
         return
-    x, domain = generator.domain.wrap(law.draw(2**15, np.random.default_rng(0))), generator.domain
+    x = domain.wrap(law.draw(SAMPLES, np.random.default_rng(0)))
     beyond = np.stack([x < domain.bounds[:, 0], x > domain.bounds[:, 1]], -1)
     for wall in generator.terms(AbsorbingWall):
         beyond[:, wall.axis, wall.side] |= wall.depth(x) == 0
@@ -61,18 +64,19 @@ def require_inside(generator: Generator, law: InitialLaw) -> None:
         )
 
 
-def share_outside(law: InitialLaw, domain: Domain, region: Callable[[Array], Array] | None = None) -> float:
+def share_outside(law: InitialLaw, domain: Domain, region: Callable[[Points], Mask] | None = None) -> float:
     """Return the share of a start that the walls or `region` cut off."""
     if not (domain.bounded or region):
         return 0.0
-    x = domain.wrap(law.draw(2**15, np.random.default_rng(0)))
+    x = domain.wrap(law.draw(SAMPLES, np.random.default_rng(0)))
     return float(np.mean(~domain.contains(x) | (region(x) if region else False)))
 
 
 def truncated(law: InitialLaw, domain: Domain) -> InitialLaw:
+    """Return the law as a `TruncatedLaw` on the domain, or as it is if the domain has no bounds."""
     if not domain.bounded:
         return law
-    x = law.draw(2**15, np.random.default_rng(0))
+    x = law.draw(SAMPLES, np.random.default_rng(0))
     log_mass = np.log(domain.contains(domain.wrap(x)).mean())
     lower, upper = np.where(domain.periodic, domain.bounds.T, [[0], [1]])
     if is_of_gaussians(law):  # tails reach further periods than samples do

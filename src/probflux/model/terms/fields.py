@@ -1,6 +1,7 @@
 """Fields: the functions of (t, x) that give a drift or a noise, from text or from a constant."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import equinox as eqx
@@ -10,11 +11,25 @@ import numpy as np
 
 from probflux.language.equations import Equations
 from probflux.language.vectors import Vectors
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, Points
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 
-Field = Callable[[AnyArray, AnyArray], AnyArray]
+Field = Callable[[AnyArray, AnyArray], AnyArray]  # a function of the time and one point, for JAX to compile
+
+
+@dataclass(frozen=True)
+class ChunkSettings:
+    """How many points go through compiled code at once. A point's matrices grow with the variables."""
+
+    usual: int = CHUNK  # for values in few variables
+    medium: int = 256  # for a generator's values in more, and for its Jacobians
+    small: int = 64  # for a lone field in more than few variables, and for Jacobians in more than many
+    few_variables: int = 4
+    many_variables: int = 30
+
+
+CHUNKS = ChunkSettings()
 
 
 class TextField(eqx.Module):
@@ -22,33 +37,34 @@ class TextField(eqx.Module):
 
     equations: Equations = eqx.field(static=True)
     is_noise: bool = eqx.field(static=True)
-    parameters: Array
+    parameters: Array  # in the order of `equations.parameters`
 
     def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         equations = self.equations
         wanted = equations.noise_entries if self.is_noise else equations.drift
         needed, vectors = equations.needs(*wanted), Vectors()
-        for names, vector in (
-            (["t"], jnp.reshape(t, 1)),
-            (equations.parameters, self.parameters),
-            (equations.variables, x),
-        ):
-            vectors.add(names, vector)  # later names win
+        # A later name hides an earlier one.
+        vectors.add(["t"], jnp.reshape(t, 1))
+        vectors.add(equations.parameters, self.parameters)
+        vectors.add(equations.variables, x)
         vectors.define({name: expression for name, expression in equations.definitions if name in needed})
         values = vectors.evaluate(wanted)
         return values.reshape(len(x), -1) if self.is_noise else values
 
 
 class ConstantField(eqx.Module):
+    """A field that has the same value at every time and place."""
+
     value: Array
 
     def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         return jnp.asarray(self.value)
 
 
-def field_at(field: Field, x: Array, t: float = 0.0) -> Array:
-    """A field at points, with shape (n, rows, columns)."""
-    values = in_chunks(partial(_field_at, field, np.asarray(t)), x, size=CHUNK if x.shape[1] <= 4 else 64)
+def field_at(field: Field, x: Points, t: float = 0.0) -> Array:
+    """Return a field's values at points, with shape (n, rows, columns). A vector is one column."""
+    size = CHUNKS.usual if x.shape[1] <= CHUNKS.few_variables else CHUNKS.small
+    values = in_chunks(partial(_field_at, field, np.asarray(t)), x, size=size)
     return values if values.ndim == 3 else values.reshape(len(x), -1, 1)
 
 

@@ -1,4 +1,4 @@
-"""What every term of a generator offers."""
+"""The base classes of a generator's terms, through which the driver of paths lets each act on a step."""
 
 from typing import ClassVar, NamedTuple
 

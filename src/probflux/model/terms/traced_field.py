@@ -1,11 +1,11 @@
-"""Drift and noise given as Python functions."""
+"""Fields that users give as Python functions, which are recorded by JAX's tracing and checked once."""
 
 import contextlib
 import hashlib
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import cloudpickle
 import equinox as eqx
@@ -22,11 +22,17 @@ FLOAT32_REMEDY = (
     "Make constants with Python or NumPy, not jax.numpy, whose arrays are float32 by default; "
     "or build them under jax.enable_x64(True)"
 )
-_ARITHMETIC = ("mul", "div", "pow", "integer_pow", "square", "exp")
+SMALLEST_FLOAT32 = 2e-38  # a little above the least normal float32, under which digits are lost
+UNDERFLOWED = np.float32(1e-40)  # stands for a result that underflowed to zero, so that it is refused
+PROBE_RANGE = (0.3, 0.7)  # a function is tried at coordinates in this range, clear of special values
+_ARITHMETIC = ("mul", "div", "pow", "integer_pow", "square", "exp")  # what can overflow or underflow
 
 
 class TracedField(eqx.Module):
-    """A function of (t, x), recorded once. Changing what it captured does not change the model."""
+    """A user's function of (t, x), recorded as a jaxpr, which is JAX's list of the operations that it does.
+
+    The arrays that it captured are copied, so changing them afterwards does not change the model.
+    """
 
     jaxpr: Jaxpr = eqx.field(static=True)
     constants: list[Array]
@@ -76,22 +82,27 @@ class TracedField(eqx.Module):
                 "the model can't be pickled, since its functions hold something that can't, such as an open "
                 "file or a lock. Make the model in the worker process"
             )
-        return _recorded_again, (self.source, self.jaxpr.invars[1].aval.shape[0], self._digest())  # type: ignore[attr-defined]
+        return _recorded_again, (self.source, self._dim, self._digest())
 
     def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         return jax.core.eval_jaxpr(self.jaxpr, self.constants, t, x)[0]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.jaxpr.outvars[0].aval.shape  # type: ignore[attr-defined]
+        """The shape of the function's result."""
+        return _shape(self.jaxpr.outvars[0])
+
+    @property
+    def _dim(self) -> int:
+        return _shape(self.jaxpr.invars[1])[0]
 
     @property
     def has_float32(self) -> bool:
         return bool(self._float32_values())
 
     def depends_on(self, argument: int) -> bool:
-        """Whether the result changes with t (0) or with x (1)."""
-        arguments = [np.zeros(variable.aval.shape) for variable in self.jaxpr.invars]  # type: ignore[attr-defined]
+        """Say whether the result changes with t (0) or with x (1)."""
+        arguments = [np.zeros(_shape(variable)) for variable in self.jaxpr.invars]
         arguments[argument] = arguments[argument][None]
         axes = tuple(0 if i == argument else None for i in range(2))
         try:
@@ -101,7 +112,7 @@ class TracedField(eqx.Module):
         return False
 
     def nudged(self, rng: np.random.Generator) -> Self:
-        """A copy whose float32 constants are each moved by their rounding error."""
+        """Return a copy whose float32 constants are each moved at random to a neighbouring float32."""
 
         def nudge(value: Array) -> Array:
             if value.dtype != np.float32:
@@ -110,11 +121,9 @@ class TracedField(eqx.Module):
             return np.where(value == 0, value, np.nextafter(value, towards))
 
         def nudge_operand(operand: Any) -> Any:
-            return (
-                Literal(nudge(np.asarray(operand.val)), operand.aval)
-                if _is_float32_literal(operand)
-                else operand
-            )
+            if not _is_float32_literal(operand):
+                return operand
+            return Literal(nudge(np.asarray(operand.val)), operand.aval)
 
         steps = [step.replace(invars=list(map(nudge_operand, step.invars))) for step in self.jaxpr.eqns]
         return type(self)(self.jaxpr.replace(eqns=steps), list(map(nudge, self.constants)))
@@ -128,23 +137,24 @@ class TracedField(eqx.Module):
         return digest.hexdigest()
 
     def _float32_values(self) -> list[Array]:
-        """The float32 constants, and what the function computes from them in float32."""
+        """Return the float32 constants, and what the function computes from them in float32."""
         steps = self.jaxpr.eqns
-        values = [np.asarray(v.val) for step in steps for v in step.invars if _is_float32_literal(v)]  # type: ignore[union-attr]
-        point = np.linspace(0.3, 0.7, self.jaxpr.invars[1].aval.shape[0])  # type: ignore[attr-defined]
+        values = [np.asarray(v.val) for step in steps for v in step.invars if _is_float32_literal(v)]
+        point = np.linspace(*PROBE_RANGE, self._dim)
         for step in steps:
             if step.primitive.name in _ARITHMETIC and _is_float32(step.outvars[0]):
                 probe = self.jaxpr.replace(outvars=[*step.invars, step.outvars[0]])
-                *operands, result = map(
-                    np.asarray, jax.core.eval_jaxpr(probe, self.constants, np.ones(()), point)
-                )
+                found = jax.core.eval_jaxpr(probe, self.constants, np.ones(()), point)
+                *operands, result = map(np.asarray, found)
                 # A zero made from numbers that are not zero is an underflow.
                 lost = (result == 0) & np.all(np.broadcast_arrays(*operands), 0)
-                values.append(np.where(lost, np.float32(1e-40), np.where(result == 0, np.float32(1), result)))
+                values.append(np.where(lost, UNDERFLOWED, np.where(result == 0, np.float32(1), result)))
         return [np.asarray(v) for v in (*values, *self.constants) if v.dtype == np.float32]
 
 
 def _recorded(function: Callable[[Any, Any], Any], dim: int, what: str) -> tuple[Jaxpr, list[Array]]:
+    """Trace a function of (t, x), and return its jaxpr and copies of the arrays that it captured."""
+
     def in_floats(t: AnyArray, x: AnyArray) -> AnyArray:
         require_real(value := function(t, x), f"the {what}")
         return jnp.asarray(value, float)
@@ -170,15 +180,20 @@ def require_range(value: Array, what: str) -> None:
     """Refuse a float32 value that overflowed or underflowed. A lone zero may have been either."""
     if value.dtype == np.float32:
         size = np.abs(value.astype(float))
-        if np.isinf(size).any() or ((size > 0) & (size < 2e-38)).any() or (size.size == 1 and not size.any()):
+        subnormal = (size > 0) & (size < SMALLEST_FLOAT32)
+        if np.isinf(size).any() or subnormal.any() or (size.size == 1 and not size.any()):
             raise ModelError(
                 f"the {what} has a float32 constant that is zero or out of range. {FLOAT32_REMEDY}"
             )
+
+
+def _shape(variable: Any) -> tuple[int, ...]:
+    return variable.aval.shape
 
 
 def _is_float32(variable: Any) -> bool:
     return getattr(variable.aval, "dtype", None) == np.float32
 
 
-def _is_float32_literal(variable: Any) -> bool:
+def _is_float32_literal(variable: Any) -> TypeGuard[Literal]:
     return isinstance(variable, Literal) and _is_float32(variable)

@@ -10,6 +10,10 @@ from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, SIDES, STICKY
 from probflux.model.terms.term import Exit, Step, Term
 from probflux.numerics.arrays import TINY, AnyArray, ArrayT
 
+# A path on a sticky wall reads the coefficients a hair inside it, where the noise's slope is still finite.
+# The hair is the sum of a length, for a wall at zero, and a share of the wall's place, to outlast rounding.
+HAIR, HAIR_SHARE = 1e-100, 1e-15
+
 
 @dataclass(frozen=True)
 class Wall(Term):
@@ -59,8 +63,7 @@ class StickyWall(Wall):
     name = "walls at which paths die out"
 
     def hold(self, step: Step, y: jax.Array) -> jax.Array:
-        # A hair inside the wall, the noise's slope is still finite.
-        inside = self.place - self.outward * (1e-100 + 1e-15 * jnp.abs(self.place))
+        inside = self.place - self.outward * (HAIR + HAIR_SHARE * jnp.abs(self.place))
         return y.at[self.axis].set(jnp.where(self.depth(step.x) == 0, inside, y[self.axis]))
 
     def move(self, step: Step, y: jax.Array) -> jax.Array:
