@@ -1,1 +1,1 @@
-"""What the score, flow and moments solvers share: coordinates, time windows and training."""
+"""Code that the score, flow and moments solvers share: coordinates, windows of time and training."""

@@ -1,13 +1,13 @@
 """The coordinates in which the mesh-free methods see a domain.
 
-Each variable x is warped to a y, in which singular ends and power-law tails become exponential tails.
-Networks see features of y: the y themselves, but the cosine and sine of a periodic one. At an absorbing
-wall, a fixed factor takes the density to zero, and the network gives the rest.
+Each variable x is *warped* to a y, in which singular ends and power-law tails become exponential tails.
+Networks see the *features* of y: the y themselves, but the cosine and sine of a periodic one. At an
+absorbing wall, a fixed factor takes the density to zero, and the network gives the rest.
 """
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import numpy as np
@@ -16,12 +16,21 @@ from probflux.model.domain import ABSORBING, OPEN, Domain
 from probflux.numerics.arrays import AnyArray, Array, ArrayT, Points
 from probflux.numerics.frame import Frame
 
+# The names of the warps are part of the saved format.
 STRAIGHT, LOGIT, ASINH = "straight", "logit", "asinh"
 LOG, SOFTPLUS = ("log-lower", "log-upper"), ("softplus-lower", "softplus-upper")  # by the wall's side
-NEAREST = 1e-150  # to a warped end
+NEAREST = 1e-150  # a point counts as at least this far from a wall, so that logarithms stay finite
+LARGEST_EXPONENT = 300  # keeps an exponential, and its square, from overflowing
+
+_FORWARD, _INVERSE, _LOG_SLOPE, _LOG_SLOPE_GRADIENT = range(4)  # the order of `_formulas`
 
 
 class Chart(eqx.Module):
+    """A change of variables that warps each x to a y by itself. Points have their variables on the last axis.
+
+    A logarithm, inverse softplus or logit serves a wall where the noise vanishes, and asinh a power law.
+    """
+
     domain: Domain
     warps: tuple[str, ...] = eqx.field(static=True)
     centre: Array  # of each asinh
@@ -29,17 +38,20 @@ class Chart(eqx.Module):
 
     @classmethod
     def straight(cls, domain: Domain) -> Self:
+        """Return the chart in which y = x."""
         dim = len(domain.ends)
         return cls(domain, (STRAIGHT,) * dim, np.zeros(dim), np.ones(dim))
 
     def part(self, axes: Sequence[int]) -> Self:
+        """Return the chart of the variables `axes`, in that order."""
         axes = list(axes)
         warps = tuple(self.warps[i] for i in axes)
         return type(self)(self.domain.part(axes), warps, self.centre[axes], self.width[axes])
 
     @property
     def bent(self) -> bool:
-        return set(self.warps) - {STRAIGHT} != set()
+        """Whether any variable is warped."""
+        return any(warp != STRAIGHT for warp in self.warps)
 
     @property
     def logarithmic(self) -> Array:
@@ -58,21 +70,25 @@ class Chart(eqx.Module):
         return Domain(bounds, tuple(map(tuple, ends)))
 
     def warp(self, x: ArrayT) -> ArrayT:
-        return self._each(x, 0) if self.bent else x
+        """Return y, given x."""
+        return self._each(x, _FORWARD) if self.bent else x
 
     def unwarp(self, y: ArrayT) -> ArrayT:
-        return self._each(y, 1) if self.bent else y
+        """Return x, given y."""
+        return self._each(y, _INVERSE) if self.bent else y
 
     def log_slopes(self, x: ArrayT) -> ArrayT:
-        """log dy/dx, for each variable."""
-        return self._each(x, 2)
+        """Return log dy/dx for each variable."""
+        return self._each(x, _LOG_SLOPE)
 
     def log_slope_gradients(self, x: ArrayT) -> ArrayT:
-        return self._each(x, 3)
+        """Return the derivative of log dy/dx for each variable."""
+        return self._each(x, _LOG_SLOPE_GRADIENT)
 
-    def log_fading(self, x: ArrayT, floor: float = 1e-150) -> ArrayT:
-        """The log of a factor that falls linearly to `floor` at each absorbing wall."""
-        xp, total = x.__array_namespace__(), x.__array_namespace__().zeros(x.shape[:-1])
+    def log_fading(self, x: ArrayT, floor: float = NEAREST) -> ArrayT:
+        """Return the log of the factor tanh(distance/width), which falls to `floor` at absorbing walls."""
+        xp = x.__array_namespace__()
+        total = xp.zeros(x.shape[:-1])
         for axis, side in self.domain.faces(ABSORBING):
             room = (x[..., axis] - self.domain.bounds[axis, side]) / self.width[axis]
             total += xp.log(xp.tanh(room) ** 2 + floor**2) / 2
@@ -83,15 +99,17 @@ class Chart(eqx.Module):
         """Whether networks see x itself, and give the whole of its log-density."""
         return not (self.bent or len(self.angles) or self.domain.faces(ABSORBING))
 
-    def _each(self, points: ArrayT, what: int) -> ArrayT:
+    def _each(self, points: ArrayT, formula: int) -> ArrayT:
+        """Apply one of the `_formulas` to each variable, by that variable's own warp."""
         xp, columns = points.__array_namespace__(), []
         for i, warp in enumerate(self.warps):
-            (lower, upper), centre, width = self.domain.bounds[i], self.centre[i], self.width[i]
-            columns.append(_formulas(xp, warp, lower, upper, centre, width)[what](points[..., i]))
+            formulas = _formulas(xp, warp, self.domain.bounds[i], self.centre[i], self.width[i])
+            columns.append(formulas[formula](points[..., i]))
         return xp.stack(columns, axis=-1)
 
     @property
     def angles(self) -> Array:
+        """The indices of the periodic variables."""
         return np.flatnonzero(self.domain.periodic)
 
     @property
@@ -101,16 +119,18 @@ class Chart(eqx.Module):
 
     @property
     def wavenumbers(self) -> Array:
+        """2π over the period, for each periodic variable."""
         return 2 * np.pi / (self.domain.bounds[self.angles, 1] - self.domain.bounds[self.angles, 0])
 
     def embed(self, y: ArrayT) -> ArrayT:
+        """Return the features of y."""
         if not len(self.angles):
             return y
         xp, phases = y.__array_namespace__(), y[..., self.angles] * self.wavenumbers
         return xp.concatenate([self.with_angles(y, xp.cos(phases)), xp.sin(phases)], axis=-1)
 
     def project(self, features: ArrayT) -> ArrayT:
-        """The y whose features are nearest."""
+        """Return the y whose features are nearest to these, which may lie off their circles."""
         if not len(self.angles):
             return features
         xp, dim = features.__array_namespace__(), len(self.warps)
@@ -118,40 +138,42 @@ class Chart(eqx.Module):
         return self.domain.wrap(self.with_angles(features[..., :dim], phases / self.wavenumbers))
 
     def with_angles(self, y: ArrayT, values: AnyArray) -> ArrayT:
-        """`y`, with `values` in the places of the periodic variables."""
+        """Return `y` with `values` in the places of the periodic variables."""
         places = np.arange(len(self.warps))
         places[self.angles] = len(places) + np.arange(len(self.angles))
         return y.__array_namespace__().concatenate([y, values], axis=-1)[..., places]
 
     def features(self, x: ArrayT) -> ArrayT:
+        """Return the features of points in the user's variables."""
         return self.embed(self.warp(x))
 
     def frame(self, y: Points) -> Frame:
-        """The frame that whitens the features of points `y`, but leaves each circle round."""
+        """Return the frame that whitens the features of points `y`, but leaves each circle round."""
         return Frame.whiten(self.embed(y), list(enumerate(self.angles, len(self.warps))))
 
     def log_volume(self, frame: Frame) -> Array:
-        """The log of the volume in y of a unit cube in the frame."""
+        """Return the log of the volume in y of a unit cube in the frame."""
         xp, dim = frame.scale.__array_namespace__(), len(self.warps)
         circles = xp.log(self.wavenumbers).sum()
         return xp.log(frame.scale[:dim]).sum() + xp.linalg.slogdet(frame.axes)[1] - circles
 
 
 def _formulas(
-    xp: ModuleType, warp: str, lower: Array, upper: Array, centre: Array, width: Array
-) -> tuple[Callable[[Any], Any], ...]:
-    """y(x), x(y), log dy/dx and its derivative."""
+    xp: ModuleType, warp: str, bounds: Array, centre: float, width: float
+) -> tuple[Callable[[AnyArray], AnyArray], ...]:
+    """Return one variable's y(x), x(y), log dy/dx and the derivative of that, in the namespace `xp`."""
+    lower, upper = bounds
 
-    def above(x: Array) -> Array:
+    def above(x: AnyArray) -> AnyArray:
         return xp.maximum(x - lower, NEAREST)
 
-    def below(x: Array) -> Array:
+    def below(x: AnyArray) -> AnyArray:
         return xp.maximum(upper - x, NEAREST)
 
-    def exp(y: Array) -> Array:
-        return xp.exp(xp.clip(y, -300, 300))
+    def exp(y: AnyArray) -> AnyArray:
+        return xp.exp(xp.clip(y, -LARGEST_EXPONENT, LARGEST_EXPONENT))
 
-    def filled(x: Array) -> Array:
+    def filled(x: AnyArray) -> AnyArray:
         return -xp.expm1(-room(x) / width)
 
     sign, wall, room = (-1, upper, below) if warp.endswith("upper") else (1, lower, above)
@@ -179,7 +201,7 @@ def _formulas(
         ),
         ASINH: (
             lambda x: xp.asinh((x - centre) / width),
-            lambda y: centre + width * xp.sinh(xp.clip(y, -300, 300)),
+            lambda y: centre + width * xp.sinh(xp.clip(y, -LARGEST_EXPONENT, LARGEST_EXPONENT)),
             lambda x: -xp.log(xp.hypot(x - centre, width)),
             lambda x: (centre - x) / ((x - centre) ** 2 + width**2),
         ),

@@ -1,4 +1,8 @@
-"""The Fokker-Planck operator, written for u = log p."""
+"""The Fokker-Planck operator, written for u = log p in the coordinates that a network sees.
+
+Its coefficients are evaluated once at each point and kept. The residual of any network then follows from
+the network's score ∇u and its diffusion-weighted Laplacian D:∇²u.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -18,9 +22,14 @@ from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
 from probflux.solvers.meshfree.chart import Chart
 
+# The numbers that a batch of points may take in compiled code, so that the batch fits in a CPU's cache.
+ADDITIVE_NUMBERS = 2**17
+MULTIPLICATIVE_NUMBERS = 2**20
+LARGEST_BATCH = 256  # points, however few the variables
+
 
 class Coefficients(NamedTuple):
-    """The operator at n points. Where D is the same at all of them, `diffusion` has one shared row."""
+    """The operator's coefficients at n points. If D is the same at all, `diffusion` has one shared row."""
 
     transport: Array  # b = μ − ∇·D, (n, d)
     transport_divergence: Array  # ∇·b, (n,)
@@ -28,36 +37,35 @@ class Coefficients(NamedTuple):
     diffusion: Array  # D = σσᵀ/2, (n, d, d)
 
     def take(self, rows: Array) -> "Coefficients":
+        """Return the coefficients at some of the points."""
         return Coefficients(*(take(part, rows) for part in self))
 
     def finite(self) -> Mask:
+        """Return at which points every coefficient is finite."""
         total = dot(self.transport, self.transport) + self.diffusion_divergence.sum(1)
         return np.isfinite(total + self.transport_divergence + self.diffusion.sum((1, 2)))
 
     def velocity(self, score: ArrayT) -> ArrayT:
-        """v = μ − ∇·D − D∇u. The probability current is p v."""
-        return self.transport - apply(self.diffusion, score)
+        """Return v = μ − ∇·D − D∇u. The probability current is p v."""
+        return -apply(self.diffusion, score) + self.transport
 
     def residual(self, score: ArrayT, laplacian: ArrayT) -> ArrayT:
-        """The score residual r = ∇u·v + ∇·v = ∇·(p v)/p, given ∇u and D:∇²u. It is 0 in a steady state."""
-        return (
-            dot(score, self.velocity(score) - self.diffusion_divergence)
-            + self.transport_divergence
-            - laplacian
-        )
+        """Return the residual r = ∇u·v + ∇·v = ∇·(p v)/p, given ∇u and D:∇²u. It is 0 in a steady state."""
+        advected = dot(score, self.velocity(score) - self.diffusion_divergence)
+        return advected + self.transport_divergence - laplacian
 
     def advection(self, score: Array) -> Array:
-        """The w for which a small change δ of u changes the residual by w·∇δ − D:∇²δ."""
+        """Return the w for which a small change δ of u changes the residual by w·∇δ − D:∇²δ."""
         return self.transport - self.diffusion_divergence - 2 * apply(self.diffusion, score)
 
     def balancing_score(self) -> Array:
-        """The score D⁻¹b, at which there is no current."""
+        """Return the score D⁻¹b, at which there is no current."""
         return apply(np.linalg.inv(self.diffusion), self.transport)
 
     def across(self, normals: Array) -> "Coefficients":
-        """Coefficients whose residual is n·v, so that a wall's zero flux is fitted like the equation."""
-        pull, none = apply(self.diffusion, normals), 0 * self.diffusion
-        return Coefficients(-pull, dot(normals, self.transport), 0 * normals, none)
+        """Return coefficients whose residual is n·v, so that zero flux at a wall is fitted like the rest."""
+        pull = apply(self.diffusion, normals)
+        return Coefficients(-pull, dot(normals, self.transport), 0 * normals, 0 * self.diffusion)
 
 
 class ScoreOperator(eqx.Module):
@@ -67,26 +75,27 @@ class ScoreOperator(eqx.Module):
     chart: Chart
 
     @abstractmethod
-    def at(self, z: Points, /) -> Coefficients: ...
+    def at(self, z: Points, /) -> Coefficients:
+        """Return the coefficients at these points."""
 
     @abstractmethod
     def features(self, z: AnyArray) -> AnyArray:
-        """Of one point, in JAX."""
+        """Return the chart's features at one point, in code that JAX can trace."""
 
     @abstractmethod
     def moved(self, z: AnyArray, features: AnyArray) -> AnyArray:
-        """The point that has these features, at the same time as `z`. Of one point, in JAX."""
+        """Return the one point that has these features at the time of `z`, in code that JAX can trace."""
 
     def locate(self, z: Points) -> Points:
-        """y at each point."""
+        """Return the chart's y at each point."""
         return self.chart.project(in_chunks(partial(_features, self), z))
 
     def place(self, z: Points, y: Points) -> Points:
-        """The points `z`, moved to `y`."""
+        """Return the points that lie at the chart's `y`, at the same times as the points `z`."""
         return in_chunks(partial(_moved, self), z, self.chart.embed(y))
 
     def normals(self, z: Points, axis: int) -> Array:
-        """∂y/∂z of one variable."""
+        """Return ∂y/∂z of one variable at each point, which is normal to that variable's walls."""
         return in_chunks(partial(_normals, self, np.asarray(axis)), z)
 
 
@@ -97,12 +106,12 @@ class SteadyOperator(ScoreOperator):
 
     @classmethod
     def unscaled(cls, generator: Generator) -> "SteadyOperator":
-        """In the user's own variables."""
+        """Return the operator in the user's own variables, with no regard to the domain."""
         chart = Chart.straight(Domain.unbounded(generator.dim))
         return cls(generator, chart, Frame.aligned(np.zeros(generator.dim), np.ones(generator.dim)))
 
     def at(self, z: Points, t: float = 0.0) -> Coefficients:
-        return in_chunks(partial(_coefficients, self, np.asarray(t)), z)
+        return Coefficients(*in_chunks(partial(_coefficients, self, np.asarray(t)), z))
 
     def features(self, z: AnyArray) -> AnyArray:
         return self.frame.from_frame(z)
@@ -114,7 +123,7 @@ class SteadyOperator(ScoreOperator):
 def pulled_back(
     operator: ScoreOperator, frame: Frame, t: AnyArray, z: AnyArray
 ) -> tuple[AnyArray, AnyArray, AnyArray, AnyArray]:
-    """b, ∇·b, ∇·D and σ at one point, in a frame's coordinates."""
+    """Return b = μ − ∇·D, ∇·b, ∇·D and σ at one point z, in the coordinates of the chart and `frame`."""
     generator, chart = operator.generator, operator.chart
     x = chart.unwarp(chart.project(frame.from_frame(z)))
 
@@ -124,10 +133,12 @@ def pulled_back(
         return b, (b, divergence)
 
     def with_derivative(function: Callable[[AnyArray], AnyArray]) -> Callable[[AnyArray], Any]:
+        # Each output depends on one variable, so a single tangent gives all the derivatives.
         return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
 
     slope, (b, divergence) = jax.jacfwd(transport, has_aux=True)(x)
-    spreading, noise = jnp.trace(slope), generator.diffusion.noise(t, x)
+    b_divergence = jnp.trace(slope)
+    noise = generator.diffusion.noise(t, x)
     variance = (noise**2).sum(1) / 2
     if not chart.plain:
         # The density of x is the network's, times a known factor for each variable.
@@ -135,30 +146,32 @@ def pulled_back(
             lambda x: chart.log_slope_gradients(x) + jax.grad(chart.log_fading)(x)
         )(x)
         pull = noise @ (gradient @ noise) / 2
-        spreading += gradient @ (b - pull - divergence) - variance @ bend
+        b_divergence += gradient @ (b - pull - divergence) - variance @ bend
         b, divergence = b - pull, divergence + pull
         # Itô's lemma, from x to the features.
         (_, slopes), (_, bends) = with_derivative(with_derivative(chart.features))(x)
         b, noise = slopes * b[chart.sources], slopes[:, None] * noise[chart.sources]
         divergence = slopes * divergence[chart.sources] + bends * variance[chart.sources]
-    return frame.jacobian @ b, spreading, frame.jacobian @ divergence, frame.jacobian @ noise
+    return frame.jacobian @ b, b_divergence, frame.jacobian @ divergence, frame.jacobian @ noise
 
 
 def batch_for(generator: Generator, dim: int) -> int:
-    """Points to take together. The drift's slope takes d² numbers for each, and the noise's bend d⁴."""
-    fitting = 2**17 // dim**2 if generator.diffusion.additive else 2**20 // dim**4
-    return 1 << int(np.clip(fitting, 1, 256)).bit_length() - 1
+    """Return how many points to evaluate together, as a power of two.
+
+    The drift's Jacobian takes d² numbers for each point, and the second derivatives of the noise take d⁴.
+    """
+    fitting = ADDITIVE_NUMBERS // dim**2 if generator.diffusion.additive else MULTIPLICATIVE_NUMBERS // dim**4
+    return 1 << int(np.clip(fitting, 1, LARGEST_BATCH)).bit_length() - 1
 
 
 @compiled
-def _coefficients(operator: SteadyOperator, t: AnyArray, z: AnyArray) -> Coefficients:
+def _coefficients(operator: SteadyOperator, t: AnyArray, z: AnyArray) -> tuple[AnyArray, ...]:
     at = partial(pulled_back, operator, operator.frame, t)
     shared = operator.generator.diffusion.additive and operator.chart.plain
-    parts = over_points(
-        lambda z: at(z)[: 3 if shared else 4], z, together=batch_for(operator.generator, z.shape[1])
-    )
+    together = batch_for(operator.generator, z.shape[1])
+    parts = over_points(lambda z: at(z)[: 3 if shared else 4], z, together=together)
     noise = at(z[0])[3][None] if shared else parts[3]
-    return Coefficients(*parts[:3], noise @ noise.mT / 2)  # type: ignore[call-arg]
+    return *parts[:3], noise @ noise.mT / 2
 
 
 @compiled

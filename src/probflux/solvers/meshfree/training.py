@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,35 +13,72 @@ from probflux.numerics.chunks import CHUNK
 from probflux.numerics.gauss_newton import Batch, gauss_newton
 from probflux.numerics.refinement import Round, refine
 
-ROUND_STEPS = 15
-PATIENCE = 4  # rounds without progress before giving up
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """How training shares its time between steps of the optimiser, growth and estimates of the error."""
+
+    round_steps: int = 15  # at most, between two estimates of the error, which are costly
+    first_warm_steps: int = 5  # a warm start may need little, so it is checked sooner
+    rows_per_parameter: int = 3  # in a batch, so that a step can't fit the batch's noise
+    fewest_chunks: int = 2  # in a batch, however small the network
+    cold_damping: float = 0.1  # at first, far from the solution, where long steps go astray
+    warm_damping: float = 1e-2  # for a network that has been fitted before
+    # A round ends early once the loss, or the error indicator, suggests that the error has met the aim.
+    cold_error_per_loss: float = 8  # the guess before any error is known
+    warm_error_per_loss: float = 3  # the same for a warm start
+    loss_margin: float = 2  # later, the loss must fall this much further than in proportion to the error
+    error_per_indicator: float = 2.0  # the guess before any error is known
+    indicator_margin: float = 1.3  # later, the margin on the ratio that was measured
+    indicator_interval: int = 3  # steps between two evaluations of the indicator
+    # The network grows at once if the first indicator passes both of these.
+    poor_indicator: float = 0.05
+    poor_aims: float = 2
+    # Later it grows if the loss has not halved in `halving_steps`, and the round ran to its end or left an
+    # error of over `far_aims` times the aim.
+    halving_steps: int = 5
+    far_aims: float = 3
+    growth_estimates: float = 3  # growing must leave time for this many estimates of the error
+    round_estimates: float = 2  # and another round for this many
+    patience: int = 4  # rounds without progress before giving up
+    progress: float = 0.9  # an error or loss must fall to this share of an earlier one to count as progress
+    # The first guess comes from a simpler loss, which need only be fitted roughly.
+    linear_damping: float = 3e-3  # light, since linear parameters need no short steps
+    start_loss: float = 1e-4  # low enough to go on to the true loss
+
+
+TRAINING = TrainingSettings()
 
 
 class Candidate(NamedTuple):
-    network: Any
+    """A network, and the estimate of its error."""
+
+    network: Any  # of the kind that its `FitProblem` trains
     error: float  # in L1, of the shape alone
 
 
 class FitProblem(ABC):
-    """An equation to fit: a steady state, or one window of an evolution."""
+    """An equation for `train` to fit a network to: a steady state, or one window of an evolution."""
 
     def starts(self, rng: np.random.Generator) -> Iterator[Batch] | None:
-        """A loss with no false minima, to fit first."""
+        """Return batches of a simpler loss with no false minima, to fit first, if there is one."""
         return None
 
     @abstractmethod
     def batches(self, network: Any, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """Of about `size` residuals each."""
+        """Yield batches of the loss without end, of about `size` residuals each."""
 
     def grown(self, network: Any, first: bool, rng: np.random.Generator) -> Any:
+        """Return the network with more terms, if it can grow. `first` is true before the first round."""
         return network
 
     def error_indicator(self, network: Any) -> float:
-        """A part of the error that is quick to find, if there is one."""
+        """Return a part of the error that is quick to find, or infinity if there is none."""
         return np.inf
 
     @abstractmethod
-    def estimate_error(self, network: Any, aim: float) -> Candidate: ...
+    def estimate_error(self, network: Any, aim: float) -> Candidate:
+        """Return the network with its error. It may be corrected first, if that brings it nearer `aim`."""
 
 
 def train(
@@ -52,55 +90,85 @@ def train(
     warm: bool = False,
     keep: Callable[[Candidate], None] = lambda _: None,
 ) -> tuple[Candidate, int]:
-    """Fit, and grow if the network can, until the error is under `aim` or stops falling. Counts steps.
+    """Fit a network until its error is under `aim` or stops falling. Return the best, and the steps taken.
 
-    A `warm` network was fitted to a problem like this one. `keep` is shown the best verdict so far.
+    The network grows only if the error is too large and the loss falls slowly. A `warm` network was fitted
+    to a problem like this one. `keep` is shown the best candidate between rounds.
     """
-    network, steps = (network, 0) if warm else _project(problem, network, rng, budget)
+    network, steps = (network, 0) if warm else _first_guess(problem, network, rng, budget)
 
     def rounds(network: Any) -> Iterator[Round[Candidate]]:
         nonlocal steps
         errors: list[float] = []
-        enough, hidden = aim / (3 if warm else 8), 2.0  # the error is about `hidden` times its indicator
-        slow = not warm and problem.error_indicator(network) > max(0.05, 2 * aim)
-        judging = 0.0  # the seconds that the last estimate of the error took
+        target_loss = aim / (TRAINING.warm_error_per_loss if warm else TRAINING.cold_error_per_loss)
+        error_per_indicator = TRAINING.error_per_indicator
+        poor = max(TRAINING.poor_indicator, TRAINING.poor_aims * aim)
+        grow = not warm and problem.error_indicator(network) > poor
+        estimate_seconds = 0.0  # that the last estimate of the error took
         while True:
-            if slow and budget.on_time(3 * judging):
+            if grow and budget.on_time(TRAINING.growth_estimates * estimate_seconds):
                 budget.stage("growing")
                 network = problem.grown(network, not errors, rng)
             losses: list[float] = []
-            batches = problem.batches(network, max(2, -(-3 * len(network.parameters) // CHUNK)) * CHUNK, rng)
-            optimiser = gauss_newton(network, batches, damping=1e-2 if errors or warm else 1e-1)
-            most = ROUND_STEPS // 3 if warm and not errors else ROUND_STEPS
-            with budget.limited(1, reserve=judging):
+            batches = problem.batches(network, _batch_size(len(network.parameters)), rng)
+            damping = TRAINING.warm_damping if errors or warm else TRAINING.cold_damping
+            optimiser = gauss_newton(network, batches, damping)
+            most = TRAINING.first_warm_steps if warm and not errors else TRAINING.round_steps
+            with budget.limited(1, reserve=estimate_seconds):
                 for step in budget.run("fitting", optimiser, most):
-                    network, losses = step[0], [*losses, step[1]]
-                    if losses[-1] < enough or (
-                        len(losses) % 3 == 0 and hidden * problem.error_indicator(network) < aim
-                    ):
+                    network, loss = step
+                    losses.append(loss)
+                    if loss < target_loss:
+                        break
+                    due = len(losses) % TRAINING.indicator_interval == 0
+                    if due and error_per_indicator * problem.error_indicator(network) < aim:
                         break
             steps += len(losses)
+
             budget.stage("checking")
-            began, candidate = budget.elapsed, problem.estimate_error(network, aim)
-            judging, errors = budget.elapsed - began, [*errors, error := candidate.error]
-            stalled = len(errors) > PATIENCE and min(errors[-PATIENCE:]) > 0.9 * min(errors[:-PATIENCE])
-            yield Round(candidate, error, error <= aim or stalled, 2 * judging)
-            enough = losses[-1] * aim / error / 2
-            hidden = max(1.3 * error / (problem.error_indicator(network) + TINY), 1.0)
-            creeping = len(losses) > 5 and losses[-1] > losses[-6] / 2
-            slow = creeping and (len(losses) == ROUND_STEPS or error > 3 * aim)
+            began = budget.elapsed
+            candidate = problem.estimate_error(network, aim)
+            estimate_seconds = budget.elapsed - began
+            errors.append(error := candidate.error)
+            final = error <= aim or _stalled(errors)
+            yield Round(candidate, error, final, TRAINING.round_estimates * estimate_seconds)
+
+            target_loss = losses[-1] * aim / error / TRAINING.loss_margin
+            indicator = problem.error_indicator(network) + TINY
+            error_per_indicator = max(TRAINING.indicator_margin * error / indicator, 1.0)
+            lag = TRAINING.halving_steps
+            slow = len(losses) > lag and losses[-1] > losses[-1 - lag] / 2
+            grow = slow and (len(losses) == TRAINING.round_steps or error > TRAINING.far_aims * aim)
 
     return refine(rounds(network), budget, keep), steps
 
 
-def _project(problem: FitProblem, network: Any, rng: np.random.Generator, budget: Budget) -> tuple[Any, int]:
-    starts, losses = problem.starts(rng), list[float]()
+def _batch_size(parameters: int) -> int:
+    """Return how many residuals a batch should have, in whole chunks."""
+    return max(TRAINING.fewest_chunks, -(-TRAINING.rows_per_parameter * parameters // CHUNK)) * CHUNK
+
+
+def _stalled(errors: list[float]) -> bool:
+    """Return whether the latest rounds have made no progress on the best before them."""
+    earlier, latest = errors[: -TRAINING.patience], errors[-TRAINING.patience :]
+    return bool(earlier) and min(latest) > TRAINING.progress * min(earlier)
+
+
+def _first_guess(
+    problem: FitProblem, network: Any, rng: np.random.Generator, budget: Budget
+) -> tuple[Any, int]:
+    """Fit the network to the problem's simpler loss, if it has one. Return it, and the steps taken."""
+    starts = problem.starts(rng)
     if starts is None:
         return network, 0
     if network.linear.any():  # these need no short steps, so let them take all they can first
-        network = next(gauss_newton(network, starts, damping=3e-3, held=~network.linear))[0]
-    for step in budget.run("starting", gauss_newton(network, starts, damping=0.1), ROUND_STEPS):
-        network, losses = step[0], [*losses, step[1]]
-        if len(losses) > 2 and not 1e-4 < losses[-1] < 0.9 * losses[-3]:  # at the floor that the current sets
+        network = next(gauss_newton(network, starts, TRAINING.linear_damping, held=~network.linear))[0]
+    losses: list[float] = []
+    optimiser = gauss_newton(network, starts, TRAINING.cold_damping)
+    for step in budget.run("starting", optimiser, TRAINING.round_steps):
+        network, loss = step
+        losses.append(loss)
+        # A probability current sets a floor under this loss, so stop when it levels off.
+        if len(losses) > 2 and not TRAINING.start_loss < loss < TRAINING.progress * losses[-3]:
             break
     return network, len(losses)
