@@ -22,7 +22,7 @@ from probflux.numerics.gauss_newton import gauss_newton
 from probflux.simulation.history import follow
 from probflux.solvers.flow.flow_map import FlowMap
 from probflux.solvers.flow.velocity import VelocityNetwork
-from probflux.solvers.flow.window_fit import JUDGES, FlowWindowFit
+from probflux.solvers.flow.window_fit import VALIDATION_PARTICLES, FlowWindowFit
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.window import EDGE, Window
 
@@ -92,7 +92,7 @@ def distance_against_potential(path):
     rng, sde, chart = np.random.default_rng(0), PROBLEM.sde, Chart.straight(PROBLEM.sde.domain)
     history = follow(sde.generator, sde.initial.draw(4096, rng), 0.0, 3.0, rng, lambda: True)
     window = Window.following(history.times, list(map(chart.frame, history.points)), history.age)
-    flow_map, x = FlowMap.at_rest(window, chart, rng), sde.initial.draw(2 * JUDGES, rng)
+    flow_map, x = FlowMap.at_rest(window, chart, rng), sde.initial.draw(2 * VALIDATION_PARTICLES, rng)
     started = eqx.filter_jit(
         jax.vmap(lambda point: flow_map.started(sde.initial.log_density, -EDGE, point, 0))
     )
@@ -107,7 +107,7 @@ def distance_against_potential(path):
         costs = cdist(np.asarray(ends), exact, "sqeuclidean")
         pairs.append(
             (
-                reach.window_errors(network, np.zeros(JUDGES)).potential,
+                reach.window_errors(network, np.zeros(VALIDATION_PARTICLES)).potential,
                 costs[linear_sum_assignment(costs)].mean(),
             )
         )

@@ -18,7 +18,7 @@ from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, follow
 from probflux.solvers.flow.evolution import FlowEvolution
 from probflux.solvers.flow.flow_map import FlowMap, State
-from probflux.solvers.flow.window_fit import JUDGES, FlowWindowFit
+from probflux.solvers.flow.window_fit import VALIDATION_PARTICLES, FlowWindowFit
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.schedule import aim_of, share_of, time_windows
 from probflux.solvers.meshfree.training import train
@@ -26,21 +26,24 @@ from probflux.solvers.meshfree.window import EDGE
 from probflux.solvers.solver import HOPELESS, Context, Solution
 from probflux.solvers.verification import compared
 
-PARTICLES = 10 * CHUNK
+PARTICLES = 10 * CHUNK  # are carried through every window, for training and for the error
+MOST_DERIVATIVES = 64  # at order k each particle carries d^(k + 1) numbers, and a Jacobian of them all
 
 
 class FlowOptions(NamedTuple):
-    """The Sobolev order of the loss, and the optimiser to use in place of Gauss-Newton, if any."""
+    """The user's choices for the flow method."""
 
-    order: int = 0
-    adam: Adam | None = None
+    order: int = 0  # of the loss's Sobolev norm. The paper has 2, but 0 reaches `tol` soonest
+    adam: Adam | None = None  # to train with, in place of Gauss-Newton
 
 
 def solve(problem: InitialValueProblem, context: Context) -> Solution:
+    """Evolve the initial law by a fitted flow. Simulation only places the windows, and checks the end."""
     tol, rng, budget = context.tol, context.rng, context.budget
     order, adam = context.options or FlowOptions()
-    generator, chart = problem.generator, Chart.straight(problem.generator.domain)
-    if generator.dim ** (order + 1) > 64:
+    generator = problem.generator
+    chart = Chart.straight(generator.domain)
+    if generator.dim ** (order + 1) > MOST_DERIVATIVES:
         raise ModelError(
             f"order {order} carries too many derivatives in {generator.dim} dimensions. Use a lower one"
         )
@@ -50,13 +53,15 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     flow_maps = [FlowMap.at_rest(window, chart, rng) for window in windows]
     x = problem.law.draw(PARTICLES, rng)
     particles = in_chunks(partial(_started, flow_maps[0], problem.law, order), x)
-    carried, error, potential, steps = np.zeros(JUDGES), 0.0, 0.0, 0
+    carried = np.zeros(VALIDATION_PARTICLES)  # the relative error that each window hands to the next
+    error, potential, steps = 0.0, 0.0, 0
     for k, flow_map in enumerate(flow_maps):
         budget.prefix = f"window {k + 1}/{len(windows)}: "
-        window_fit, network = FlowWindowFit(flow_map, generator, particles, rng), flow_map.network
+        window_fit = FlowWindowFit(flow_map, generator, particles, rng)
         with budget.limited(share_of(len(windows) - k)):
             if adam is None:
-                (network, _), taken = train(window_fit, network, aim_of(tol, len(windows)), rng, budget)
+                aim = aim_of(tol, len(windows))
+                (network, _), taken = train(window_fit, flow_map.network, aim, rng, budget)
             else:
                 network, taken = window_fit.by_adam(adam, rng, budget)
         found = window_fit.window_errors(network, carried)
@@ -64,21 +69,24 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         particles = window_fit.passed_on(network)
         carried = found.carried
         error = max(error, found.errors[found.times >= problem.first].max(initial=0))
-        potential, steps = potential + found.potential, steps + taken
-    errors, size = (
-        ErrorBudget(shape=error, start=problem.start_error),
-        len(flow_maps) * len(network.parameters),
+        potential += found.potential
+        steps += taken
+    errors = ErrorBudget(shape=error, start=problem.start_error)
+    size = len(flow_maps) * len(network.parameters)
+    x = generator.domain.wrap(
+        in_chunks(partial(_end_points, flow_maps[-1]), particles[0][:VALIDATION_PARTICLES])
     )
-    x = generator.domain.wrap(in_chunks(partial(_points, flow_maps[-1]), particles[0][:JUDGES]))
     check = compared(generator, x, history.points[-1], error) if error < HOPELESS else None
     return Solution(FlowEvolution.of(problem.law, flow_maps), errors, size, steps, potential, check)
 
 
 @compiled
 def _started(flow_map: FlowMap, law: InitialLaw, order: int, x: AnyArray) -> State:
+    """Return the first states of the particles that begin at the points x."""
     return jax.vmap(lambda point: flow_map.started(law.log_density, np.asarray(-EDGE), point, order))(x)
 
 
 @compiled
-def _points(flow_map: FlowMap, w: AnyArray) -> AnyArray:
+def _end_points(flow_map: FlowMap, w: AnyArray) -> AnyArray:
+    """Return the user's variables for places w at the window's end."""
     return jax.vmap(partial(flow_map.point, EDGE))(w)

@@ -1,8 +1,10 @@
-"""The trajectory-wise loss: as residuals with their Jacobian, and as a number with an adjoint gradient."""
+"""The flow's loss, which is the size of the mismatch δ along the trajectories of its own particles.
+
+Gauss-Newton takes it as residuals with their Jacobian, and Adam as a number with an adjoint gradient.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import diffrax
 import jax
@@ -18,16 +20,18 @@ from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.meshfree.window import EDGE
 
-GROUP = 32  # particles that share their nodes in time
+# Particles that share their nodes in time: the nodes, their first states, and a direction for each at each.
+Group = tuple[Array, State, Array]
+_Pair = tuple[jax.Array, jax.Array]
 
 
 def jittered(rng: np.random.Generator, steps: int = STEPS) -> Array:
-    """Nodes over a window. Fixed ones would let the network do as it likes between them."""
+    """Return random nodes in s over a window. Fixed ones would leave the network free between them."""
     return EDGE * np.r_[-1, 2 * (np.arange(steps - 1) + rng.random(steps - 1)) / (steps - 1) - 1, 1]
 
 
 def scaled_defects(flow_map: FlowMap, generator: Generator, s: AnyArray, state: State) -> list[AnyArray]:
-    """δ and its derivatives, in units of the density's own width."""
+    """Return δ and its derivatives, in units of the density's own width."""
     widths, scaled = flow_map.widths(s), []
     for defect in flow_map.defects(generator, s, state):
         for axis in range(defect.ndim):
@@ -42,23 +46,23 @@ class Trajectories:
 
     flow_map: FlowMap
     generator: Generator
-    groups: list[tuple[Array, State, Array]]  # nodes, first states, and those directions
-    _linearised: dict[int, list[Array]] = field(default_factory=dict)
+    groups: list[Group]
+    _linearised: dict[int, list[Array]] = field(default_factory=dict)  # the latest network's `_rows`
 
     def residuals(self, network: VelocityNetwork) -> Array:
         flow_map = replace(self.flow_map, network=network)
-        return np.concatenate(
-            [np.ravel(_residuals(flow_map, self.generator, *group)) for group in self.groups]
-        )
+        parts = [np.ravel(_residuals(flow_map, self.generator, *group)) for group in self.groups]
+        return np.concatenate(parts)
 
     def jacobian(self, network: VelocityNetwork) -> Jacobian:
         return Jacobian.of(lambda rows: rows, self._rows(network)[0])
 
     def metric(self, network: VelocityNetwork) -> Jacobian:
-        """Steps are damped by how far they move the velocity."""
+        """Return ∂δ/∂θ at fixed states, so that steps are damped by how far they move the velocity."""
         return Jacobian.of(lambda rows: rows, self._rows(network)[1])
 
     def _rows(self, network: VelocityNetwork) -> list[Array]:
+        """Return the rows of the Jacobian and of the metric, which come from one pass."""
         if id(network) not in self._linearised:
             flow_map = replace(self.flow_map, network=network)
             parts = zip(*(_jacobians(flow_map, self.generator, *group) for group in self.groups), strict=True)
@@ -66,7 +70,10 @@ class Trajectories:
         return self._linearised[id(network)]
 
 
-def _residual(flow_map: FlowMap, generator: Generator, s: Array, state: State, directions: Array) -> Array:
+def _residual(
+    flow_map: FlowMap, generator: Generator, s: AnyArray, state: State, directions: AnyArray
+) -> AnyArray:
+    """Return δ plus a random sketch of its derivatives, whose mean square is the squared Sobolev norm."""
     own, *higher = scaled_defects(flow_map, generator, s, state)
     return own + directions @ ravel_pytree(higher)[0] if higher else own
 
@@ -76,9 +83,8 @@ def _residuals(
     flow_map: FlowMap, generator: Generator, nodes: AnyArray, states: State, directions: AnyArray
 ) -> AnyArray:
     def along(state: State, directions: AnyArray) -> AnyArray:
-        return jax.vmap(partial(_residual, flow_map, generator))(
-            nodes, flow_map.carried(nodes, state), directions
-        )
+        path = flow_map.carried(nodes, state)
+        return jax.vmap(partial(_residual, flow_map, generator))(nodes, path, directions)
 
     return jax.vmap(along, out_axes=1)(states, directions)
 
@@ -86,49 +92,60 @@ def _residuals(
 @compiled
 def _jacobians(
     flow_map: FlowMap, generator: Generator, nodes: AnyArray, states: State, directions: AnyArray
-) -> tuple[AnyArray, AnyArray]:
-    """∂δ/∂θ in all, and at a fixed state. The state's sensitivity follows the trapezoidal rule."""
+) -> _Pair:
+    """Return the residuals' total derivative by the parameters θ, and their derivative at a fixed state.
+
+    The state's own sensitivity to θ is integrated along each trajectory by the trapezoidal rule.
+    """
     theta, network_of = ravel_pytree(flow_map.network)
 
-    def along(state: State, directions: AnyArray) -> tuple[AnyArray, AnyArray]:
-        size, state_of = sum(part.size for part in state), ravel_pytree(state)[1]
+    def along(state: State, directions: AnyArray) -> _Pair:
+        size = sum(part.size for part in state)
+        state_of = ravel_pytree(state)[1]
 
-        def both(s: AnyArray, direction: AnyArray, flat: AnyArray, theta: AnyArray) -> AnyArray:
+        def rates_and_residual(
+            s: AnyArray, direction: AnyArray, flat: jax.Array, theta: jax.Array
+        ) -> AnyArray:
             varied, state = replace(flow_map, network=network_of(theta)), state_of(flat)
             rates = ravel_pytree(varied.rates(s, state))[0]
             return jnp.concatenate([rates, _residual(varied, generator, s, state, direction)])
 
-        def step(
-            carry: tuple[AnyArray, AnyArray], node: Any
-        ) -> tuple[tuple[AnyArray, AnyArray], tuple[AnyArray, AnyArray]]:
-            (sensitivity, rate), (span, s, direction, state) = carry, node
-            by_state, by_theta = jax.jacrev(partial(both, s, direction), (0, 1))(
-                ravel_pytree(state)[0], theta
-            )
+        def step(carry: _Pair, node: tuple[AnyArray, AnyArray, AnyArray, State]) -> tuple[_Pair, _Pair]:
+            sensitivity, rate = carry
+            span, s, direction, state = node
+            derivatives = jax.jacrev(partial(rates_and_residual, s, direction), (0, 1))
+            by_state, by_theta = derivatives(ravel_pytree(state)[0], theta)
             implicit = inverse_and_log_det(jnp.eye(size) - span / 2 * by_state[:size])[0]
             sensitivity = implicit @ (sensitivity + span / 2 * (rate + by_theta[:size]))
             total = by_state @ sensitivity + by_theta
             return (sensitivity, total[:size]), (total[size:], by_theta[size:])
 
-        none, spans = jnp.zeros((size, len(theta))), jnp.diff(nodes, prepend=nodes[:1])
-        return jax.lax.scan(step, (none, none), (spans, nodes, directions, flow_map.carried(nodes, state)))[1]
+        zero = jnp.zeros((size, len(theta)))
+        spans = jnp.diff(nodes, prepend=nodes[:1])
+        return jax.lax.scan(step, (zero, zero), (spans, nodes, directions, flow_map.carried(nodes, state)))[1]
 
-    return tuple(rows.reshape(-1, len(theta)) for rows in jax.vmap(along, out_axes=1)(states, directions))  # type: ignore[return-value]
+    total, direct = jax.vmap(along, out_axes=1)(states, directions)
+    return total.reshape(-1, len(theta)), direct.reshape(-1, len(theta))
 
 
 def trajectory_loss(
-    flow_map: FlowMap, generator: Generator, state: State, adjoint: Any = None, steps: int = STEPS
+    flow_map: FlowMap,
+    generator: Generator,
+    state: State,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+    steps: int = STEPS,
 ) -> AnyArray:
-    """R(f; x₀), the integral of the squared Sobolev norm of δ along one trajectory (equation 20).
+    """Return R(f; x₀), the integral of the squared Sobolev norm of δ along one trajectory (equation 20).
 
-    Its gradient comes from the adjoint equation, solved backwards: no step is stored.
+    By default its gradient comes from the adjoint equation, solved backwards, so no step is stored.
     """
 
-    def rates(s: AnyArray, carry: tuple[State, AnyArray], network: VelocityNetwork) -> tuple[State, AnyArray]:
+    def rates(
+        s: AnyArray, carry: tuple[State, AnyArray], network: VelocityNetwork
+    ) -> tuple[State, AnyArray | float]:
         varied = replace(flow_map, network=network)
-        return varied.rates(s, carry[0]), sum(
-            (d**2).sum() for d in scaled_defects(varied, generator, s, carry[0])
-        )
+        change = varied.rates(s, carry[0])
+        return change, sum((d**2).sum() for d in scaled_defects(varied, generator, s, carry[0]))
 
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(rates),  # type: ignore[arg-type]

@@ -11,14 +11,13 @@ from probflux.solvers.solver import OPEN_SPACE, Method, Solver
 
 MOST_VARIABLES = 10  # each particle carries derivatives whose number grows as a power of this
 
+# method="auto" never tries it, since it is less accurate than the score method and slow to evaluate.
+_EVOLVE = Method(evolve.solve, MOST_VARIABLES, OPEN_SPACE | {PeriodicWall}, automatic=lambda _: False)
+
 FLOW = Solver(
     "flow",
     "parameters",
-    {
-        InitialValueProblem: Method(
-            evolve.solve, MOST_VARIABLES, OPEN_SPACE | {PeriodicWall}, automatic=lambda _: False
-        )
-    },
+    {InitialValueProblem: _EVOLVE},
     (
         Codec("flow_evolution", FlowEvolution, "law", maps="flow_maps"),
         Codec("flow_density", FlowDensity, "proposal", pushforward="fit"),
