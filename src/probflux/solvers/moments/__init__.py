@@ -1,1 +1,1 @@
-"""The moments method: each Gaussian part of the start is moved as a Gaussian."""
+"""The moments method: Gaussian moment closure, for each Gaussian part of the start by itself."""

@@ -1,7 +1,5 @@
 """An evolution from the moments method: a mixture of Gaussians that moves."""
 
-from functools import partial
-
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 
@@ -12,10 +10,10 @@ from probflux.numerics.mixture import GaussianMixture
 
 
 class GaussianEvolution(TransientSolution):
-    """Each component's mean and covariance, as cubics in time."""
+    """A mixture with fixed weights, whose means and covariances are cubic Hermite splines in time."""
 
     weights: Array
-    times: Array
+    times: Array  # one that stands twice may have different rates on its two sides
     moments: Array  # (times, components, d, 1 + d): the mean, and then the covariance
     rates: Array  # their derivatives
 
@@ -27,9 +25,9 @@ class GaussianEvolution(TransientSolution):
         return TimeSlice(MixtureDensity.of(self.mixture(t)[0]), 1.0, {})
 
     def mixture(self, t: float) -> tuple[GaussianMixture, Array]:
-        """At time `t`, and the rate at which its moments change."""
+        """Return the mixture at time `t`, and the rates at which its moments change."""
         after = int(np.clip(np.searchsorted(self.times, t), 1, len(self.times) - 1))
-        cubic = partial(
-            CubicHermiteSpline(*(a[after - 1 : after + 1] for a in (self.times, self.moments, self.rates))), t
-        )
-        return GaussianMixture(self.weights, cubic()[..., 0], cubic()[..., 1:]), cubic(1)
+        ends = slice(after - 1, after + 1)
+        cubic = CubicHermiteSpline(self.times[ends], self.moments[ends], self.rates[ends])
+        moments = cubic(t)
+        return GaussianMixture(self.weights, moments[..., 0], moments[..., 1:]), cubic(t, 1)

@@ -8,6 +8,8 @@ from probflux.solvers.moments import evolve
 from probflux.solvers.moments.evolution import GaussianEvolution
 from probflux.solvers.solver import Method, Solver
 
+TIME_SHARE = 0.5  # of the time left. The method is exact only for a linear model, so another often follows
+
 
 def _gaussian_start(problem: InitialValueProblem) -> str | None:
     return None if is_of_gaussians(problem.law) else "needs a start made of Gaussians, or a point"
@@ -21,7 +23,7 @@ MOMENTS = Solver(
             evolve.solve,
             requirement=_gaussian_start,
             automatic=lambda problem: problem.generator.dim > MOST_AXES,
-            share=0.5,  # it is exact only for a linear model, so the score method often follows
+            share=TIME_SHARE,
         )
     },
     (Codec("gaussian_evolution", GaussianEvolution, "weights", "times", "moments", "rates"),),

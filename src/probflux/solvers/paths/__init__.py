@@ -1,1 +1,1 @@
-"""The paths method: so many simulated paths that their own statistics are the answer."""
+"""The paths method: Monte Carlo, with so many simulated paths that their statistics are the answer."""

@@ -1,6 +1,7 @@
-"""First passage without a mesh: many paths, at two step sizes."""
+"""First passage by Monte Carlo. Paths are run at two step sizes, whose difference shows the step's bias."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -18,76 +19,100 @@ from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.traps import find_traps, longest_stay
 from probflux.solvers.solver import Context, Solution
 
-BATCH = 2**16
-MOST_PATHS = 2**24
+Ends = tuple[Array, Array]  # each path's time of exit, and the index of its exit
 
-Ends = tuple[Array, Array]  # each path's time and boundary
+
+@dataclass(frozen=True)
+class PassageSettings:
+    """How many paths are run, when their step is halved, and how their exits are summarised."""
+
+    batch: int = 2**16  # paths in one run, and so the fewest
+    most_paths: int = 2**24  # at one step size, since every path's end is kept in memory
+    probe_points: int = 256  # of the start, from which the walls are examined
+    most_repulsion: float = 0.3  # of an absorbing wall. Steps can't resolve how paths reach a stronger one
+    aim: float = 0.6  # of `tol`, since the estimate of the error is noisy itself
+    # The step is halved if its effect passes both of these. Otherwise the paths are doubled.
+    bias_noises: float = 3
+    bias_share: float = 0.4  # of `tol`
+    fewest_exits: int = 100  # that a distribution of exit times can be made from
+    knots: int = 25  # of the curves, at quantiles that are evenly spaced in their logit
+    logit_reach: float = 7  # the outermost of those leave about a thousandth of the exits beyond them
+    least_spread: float = 0.7  # a floor under one path's noise, which covers that of any probability
+
+
+PASSAGE = PassageSettings()
 
 
 def solve(problem: ExitProblem, context: Context) -> Solution:
-    """Add paths while sampling rules the error, and halve the step while its bias does."""
+    """Simulate exits. Add paths while sampling rules the error, and halve the step while its bias does."""
     tol, rng, budget, law = context.tol, context.rng, context.budget, problem.start
-    generator = with_sticky_walls(problem.generator, x := law.draw(256, rng), np.inf)
-    require_reachable(generator, x, 0.3)
+    x = law.draw(PASSAGE.probe_points, rng)
+    generator = with_sticky_walls(problem.generator, x, np.inf)
+    require_reachable(generator, x, PASSAGE.most_repulsion)
     for wall in generator.terms(StickyWall):
         raise ModelError(
             f"paths may die out at {wall.variable} = {wall.place:g}, and then never end. Without a grid, "
             "make that wall absorbing"
         )
     budget.stage("looking for wells")
-    traps, outside = (
-        find_traps(generator, law, problem.region, rng).traps,
-        share_outside(problem.law, generator.domain),
-    )
+    traps = find_traps(generator, law, problem.region, rng).traps
+    outside = share_outside(problem.law, generator.domain)
 
     def rounds() -> Iterator[Round[Solution]]:
         coarse, fine = list[Ends](), list[Ends]()
-        fineness, wanted, stay = FINENESS, 1, None
+        fineness, batches = FINENESS, 1
+        stay = None  # the mean time to leave the slowest trap, once it is needed
         while True:
             for runs, own in ((coarse, fineness), (fine, fineness / 2)):
-                while len(runs) < wanted:
-                    budget.stage(f"{(len(coarse) + len(fine)) * BATCH:,} paths")
-                    runs.append(exit_times(generator, law.draw(BATCH, rng), own, rng, budget.on_time)[:2])
-            (found, noise), (other, other_noise) = (
-                _summarised(runs, len(problem.exits)) for runs in (fine, coarse)
-            )
+                while len(runs) < batches:
+                    budget.stage(f"{(len(coarse) + len(fine)) * PASSAGE.batch:,} paths")
+                    starts = law.draw(PASSAGE.batch, rng)
+                    runs.append(exit_times(generator, starts, own, rng, budget.on_time)[:2])
+            found, noise = _summarised(fine, len(problem.exits))
+            other, other_noise = _summarised(coarse, len(problem.exits))
+            paths = len(fine) * PASSAGE.batch
             # The bias is linear in the step, so halving leaves as much as it removed.
-            change, blur, paths = found.distance(other), np.hypot(noise, other_noise), len(fine) * BATCH
-            errors = ErrorBudget(sampling=2 * noise, steps=np.sqrt(max(change**2 - blur**2, blur**2)))
+            change, change_noise = found.distance(other), np.hypot(noise, other_noise)
+            bias = np.sqrt(max(change**2 - change_noise**2, change_noise**2))
+            errors = ErrorBudget(sampling=2 * noise, steps=bias)
             hopeless = False
             if np.isfinite(found.mean_time):
                 # A well that none of n paths fell into may yet take three in n, and keep them for very long.
                 unseen = 3 / paths / found.mean_time
                 if stay is None:
                     stay = longest_stay(generator, traps, tol / unseen, rng, budget.on_time)
-                errors, hopeless = errors.plus(wells=unseen * stay), unseen * stay * paths > tol * MOST_PATHS
-            final = errors.total < 0.6 * tol or paths >= MOST_PATHS or hopeless
-            solution = Solution(
-                found, errors.plus(start=outside), paths, round(np.log2(FINENESS / fineness)) + 2
-            )
+                errors = errors.plus(wells=unseen * stay)
+                hopeless = unseen * stay * paths > tol * PASSAGE.most_paths
+            final = errors.total < PASSAGE.aim * tol or paths >= PASSAGE.most_paths or hopeless
+            step_sizes = round(np.log2(FINENESS / fineness)) + 2
+            solution = Solution(found, errors.plus(start=outside), paths, step_sizes)
             yield Round(solution, solution.error, final, supersedes=True)
-            if change > 3 * blur and change > 0.4 * tol:
-                coarse, fine, fineness = fine, [], fineness / 2
+            if change > PASSAGE.bias_noises * change_noise and change > PASSAGE.bias_share * tol:
+                coarse, fine = fine, []
+                fineness /= 2
             else:
-                wanted *= 2
+                batches *= 2
 
     return refine(rounds(), budget)
 
 
 def _summarised(runs: list[Ends], ways: int) -> tuple[ExitSolution, float]:
-    """The exits, and the larger standard error: the mean time's relative one, or a probability's."""
+    """Return the curves of the exits by each of the `ways` out, and a standard error.
+
+    That error is the larger of the mean time's relative one and a probability's.
+    """
     times, way = map(np.concatenate, zip(*runs, strict=True))
     ended = np.isfinite(times)
-    if ended.sum() < 100:
+    if ended.sum() < PASSAGE.fewest_exits:
         raise NotConverged("almost no path ends: the boundaries are out of their reach")
     # Knots follow the quantiles, so that each piece of the density rests on many paths.
-    levels = np.r_[0, 1 / (1 + np.exp(-np.linspace(-7, 7, 25))), 1]
+    logits = np.linspace(-PASSAGE.logit_reach, PASSAGE.logit_reach, PASSAGE.knots)
+    levels = np.r_[0, 1 / (1 + np.exp(-logits)), 1]
     knots = np.unique(np.r_[0, np.quantile(times[ended], levels)])
-    shares = np.stack(
-        [np.searchsorted(np.sort(times[way == k]), knots, "right") for k in range(ways)], 1
-    ) / len(times)
+    counts = [np.searchsorted(np.sort(times[way == k]), knots, "right") for k in range(ways)]
+    shares = np.stack(counts, 1) / len(times)
     rates = np.maximum(CubicSpline(np.log(knots[1:]), shares[1:])(np.log(knots[1:]), 1) / knots[1:, None], 0)
     rates[[0, -1]] = 0
     spread = times.std() / times.mean() if ended.all() else 0
     exits = ExitSolution(knots, shares, np.pad(rates, ((1, 0), (0, 0))), float(times.mean()))
-    return exits, max(spread, 0.7) / np.sqrt(len(times))
+    return exits, max(spread, PASSAGE.least_spread) / np.sqrt(len(times))
