@@ -19,7 +19,7 @@ from benchmarks import evolutions
 from benchmarks.measure import best_of
 from benchmarks.tables import header, row
 from probflux.numerics.gauss_newton import gauss_newton
-from probflux.simulation.history import follow
+from probflux.simulation.history import simulate_history
 from probflux.solvers.flow.flow_map import FlowMap
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.flow.window_fit import VALIDATION_PARTICLES, FlowWindowFit
@@ -90,7 +90,7 @@ def pinn(seconds):
 def distance_against_potential(path):
     """After each step of training: R, and the squared Wasserstein distance to the truth at the last time."""
     rng, sde, chart = np.random.default_rng(0), PROBLEM.sde, Chart.straight(PROBLEM.sde.domain)
-    history = follow(sde.generator, sde.initial.draw(4096, rng), 0.0, 3.0, rng, lambda: True)
+    history = simulate_history(sde.generator, sde.initial.draw(4096, rng), 0.0, 3.0, rng, lambda: True)
     window = Window.following(history.times, list(map(chart.frame, history.points)), history.age)
     flow_map, x = FlowMap.at_rest(window, chart, rng), sde.initial.draw(2 * VALIDATION_PARTICLES, rng)
     started = eqx.filter_jit(

@@ -27,7 +27,7 @@ PARTS = {
     "constant": ["dense.py normalised"],
     "checks": [
         "verification.py check_steady",
-        "recurrence.py refuse_unheld",
+        "recurrence.py refuse_transient",
         "attractors.py find_attractors",
         "checks.py require_smooth",
     ],

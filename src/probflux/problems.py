@@ -17,8 +17,8 @@ from probflux.model.domain import SIDES
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian, InitialLaw
 from probflux.model.observable import observable, target_of
-from probflux.model.short_time import spread_out
-from probflux.model.start import OUTSIDE, share_outside, truncated
+from probflux.model.short_time import short_time_gaussian
+from probflux.model.start import MOST_OUTSIDE, share_outside, truncated
 from probflux.model.terms.target import Target
 from probflux.model.terms.term import Exit
 from probflux.model.terms.walls import AbsorbingWall
@@ -89,7 +89,7 @@ class InitialValueProblem(Problem):
         cut = share_outside(law, generator.domain, region)
         if isinstance(law, Gaussian) and law.singular:
             first = end / START.first_divisor
-            begin, law, error = spread_out(generator, law, first, tol / START.tol_divisor, region)
+            begin, law, error = short_time_gaussian(generator, law, first, tol / START.tol_divisor, region)
         law = truncated(law, generator.domain)
         generator = with_sticky_walls(generator, law.draw(START.wall_probes, np.random.default_rng(0)), end)
         return cls(generator, law, begin, first, end, error + 2 * cut)
@@ -101,7 +101,7 @@ class InitialValueProblem(Problem):
         missed = ((cover < x.min(0) - width) | (cover > x.max(0) + width)).any(1)
         if self.law.rarest_share * count < START.fewest_paths and missed.mean() > START.most_missed:
             raise NotConverged(
-                f"the part of the start near {self.generator.describe(cover[missed][0])} is too rare "
+                f"the part of the start near {self.generator.format_point(cover[missed][0])} is too rare "
                 "for the paths to follow. Evolve it by itself, and add up the densities"
             )
         return x
@@ -134,7 +134,7 @@ class ExitProblem(Problem):
         def region(x: Points) -> Mask:
             return inside(generator.domain.wrap(x)) > 0
 
-        if (share := region(x).mean()) > OUTSIDE:
+        if (share := region(x).mean()) > MOST_OUTSIDE:
             raise ModelError(f"{share:.1%} of the start lies in the region already. Move it outside")
         if isinstance(until, str):
             return cls(generator.plus(target_of(until, generator)), law, region)

@@ -43,7 +43,7 @@ def test_the_residual_vanishes_on_an_exact_evolution_in_any_moving_frame(x64, rn
     window = Window.following(np.linspace(0.5, 2, 6), frames, 0.3)
 
     def u(y):
-        t, frame = window.moment(y[-1])
+        t, frame = window.time_and_frame(y[-1])
         variance = 1 / pull + (variances - 1 / pull) * jnp.exp(-2 * pull * t)
         logs = jax.scipy.stats.norm.logpdf(
             frame.from_frame(y[:-1]), 4 - 8 * jnp.exp(-pull * t), variance**0.5
@@ -155,3 +155,8 @@ def test_a_fit_cut_short_says_how_wrong_it_is(no_deadline):
 def test_bad_calls(call, message):
     with pytest.raises(pf.ModelError, match=message):
         call()
+
+
+def test_round_times_stay_within_the_evolution():
+    evolution = pf.evolve(pf.SDE.parse("dx = dW"), 1.009, pf.Gaussian(0, 1), method="moments")
+    assert evolution.times(1001).max() == 1.009

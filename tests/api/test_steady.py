@@ -8,8 +8,8 @@ from scipy.stats import norm
 
 import probflux as pf
 from benchmarks import problems
-from benchmarks.measure import l1_error
-from probflux.model.recurrence import refuse_unheld
+from benchmarks.measure import best_of, l1_error
+from probflux.model.recurrence import refuse_transient
 
 OU = pf.SDE.parse("dx = -k*(x - c) dt + s dW", {"k": 1, "c": 0, "s": 2**0.5})
 LINE = np.linspace(-16, 16, 8001)
@@ -134,7 +134,7 @@ def test_models_with_no_steady_density(text, cause):
 )
 def test_a_model_that_is_only_just_held_is_not_refused(x64, rng, text):
     sde = pf.SDE.parse(text)
-    assert refuse_unheld(sde.generator, 0.3 * rng.standard_normal((512, sde.dim)), 100.0) is None
+    assert refuse_transient(sde.generator, 0.3 * rng.standard_normal((512, sde.dim)), 100.0) is None
 
 
 def test_a_rare_event_has_a_relative_error(duffing):
@@ -216,4 +216,10 @@ def test_a_killed_solve_resumes_from_its_checkpoint(ring, tmp_path):
 @pytest.mark.parametrize("name", ["stirred-unimodal", "stirred-multimodal-6", "rotated-multimodal-6"])
 def test_steep_walls_are_not_taken_for_a_way_out(x64, rng, name):
     problem = problems.PROBLEMS[name]()
-    assert refuse_unheld(problem.sde().generator, problem.sample(rng, 512), 10.0) is None
+    assert refuse_transient(problem.sde().generator, problem.sample(rng, 512), 10.0) is None
+
+
+def test_the_weights_of_wells_over_a_high_barrier_are_right_or_in_doubt():
+    problem = problems.double_well(barrier=18.0)
+    density, _ = best_of(pf.steady, problem.sde(), tol=0.02, method="score", max_seconds=45)
+    assert l1_error(density, problem) < 2 * density.error

@@ -14,7 +14,7 @@ from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import Problem
 from probflux.solvers.choice import solve
 from probflux.solvers.solver import Context, Method, Solution, Solver
-from probflux.solvers.verification import compared
+from probflux.solvers.verification import compare_samples
 
 OU = pf.SDE.parse("dx = -k*x dt + dW", {"k": 1}, initial={"x": 1})
 PLANE = pf.SDE.parse("dx = v dt; dv = (-x^3 - v) dt + dW", initial={"x": 1, "v": 0})
@@ -42,8 +42,8 @@ def test_a_failed_fit_does_not_blame_the_model(failed):
 def test_a_spread_that_is_five_times_wrong_never_agrees(rng, factor):
     sde, (x, paths) = pf.SDE.parse("dx = dW", domain={"x": (-99, 99)}), rng.standard_normal((2, 3000, 1))
     assert (
-        compared(sde.generator, x, paths, 0.45).passed
-        and not compared(sde.generator, x, factor * paths, 0.45).passed
+        compare_samples(sde.generator, x, paths, 0.45).passed
+        and not compare_samples(sde.generator, x, factor * paths, 0.45).passed
     )
 
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -116,8 +117,8 @@ def test_a_solve_that_is_stopped_loses_nothing(probflux, model, home, tmp_path, 
     checkpoint = tmp_path / "r.checkpoint.pflux"
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "from probflux.methods import checkpoint, refinement;"
-        "checkpoint.INTERVAL = 0; refinement.ROUND_STEPS = 5;"
+        "from probflux.api import checkpoint; from probflux.solvers.meshfree import training;"
+        "checkpoint.INTERVAL = 0; training.TRAINING = training.TrainingSettings(round_steps=5);"
         "from probflux.cli import app; app()"
     )
     if in_a_save:  # the second save dies half written
@@ -161,3 +162,12 @@ def test_another_solve_with_the_same_output_leaves_the_checkpoint(probflux, mode
     model.write_text(probflux("example", "decision").stdout)
     assert probflux("passage", model, "-o", output).exit_code == 0
     assert checkpoint.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "options", [["--kind", "corner", "--times", "0.1", "-o", "r.png"], ["--times", "0.1", "-o", "r.gif"]]
+)
+def test_a_plot_option_that_can_have_no_effect_is_refused(probflux, options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = probflux("plot", Path(__file__).parents[1] / "saved/evolution-grid-1.pflux", *options)
+    assert run.exit_code == 2 and "--times" in run.stderr

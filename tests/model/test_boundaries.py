@@ -52,6 +52,8 @@ def test_the_other_variable_goes_on_after_one_has_died_out():
     density, line = pf.evolve(sde, 4, {"n": 2, "y": {"mean": 0, "sd": 1}}).at(4), np.linspace(-2, 3, 6)
     assert density.died_out["n.lower"] == pytest.approx(np.exp(-2 / 4.5 / np.expm1(0.8)), abs=0.003)
     np.testing.assert_allclose(density.marginal("y").pdf(line), norm.pdf(line, 1 - np.exp(-4)), atol=0.003)
+    sliced = density.conditional(y=1)  # the two are independent
+    assert sliced.died_out == pytest.approx(density.died_out, abs=0.005) and sliced.modes().shape == (1, 1)
 
 
 def test_a_passage_that_dying_out_may_prevent():

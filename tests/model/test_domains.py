@@ -145,7 +145,7 @@ def test_bounds_follow_their_parameters():
         (lambda: pf.evolve(pf.SDE.parse("dx = dW", domain=HALF_LINE), 1, pf.Gaussian(1, 1)), "of the start"),
         (
             lambda: pf.evolve(pf.SDE.parse("dx = dW", domain=HALF_LINE), 1, {"x": 1}, method="flow"),
-            "not walls",
+            "does not serve reflecting walls",
         ),
         (lambda: pf.steady(pf.SDE(lambda t, x: -x, 1.0, dim=3), method="grid"), "up to 2 variables"),
     ],

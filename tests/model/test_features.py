@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import probflux as pf
@@ -30,6 +30,7 @@ formulas = st.recursive(
 
 @settings(max_examples=400)
 @given(formulas, st.integers(0, 999))
+@example("x^(x/x)", 0)
 def test_bounds_hold_every_value_and_every_slope(text, seed):
     sde, rng = pf.SDE.parse(f"dx = ({text}) dt; dy = dW"), np.random.default_rng(seed)
     lower = rng.uniform(-3, 3, (8, 3))

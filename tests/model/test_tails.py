@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probflux as pf
-from probflux.model.tails import PowerTail, is_heavy, unheld_sides
+from probflux.model.tails import PowerTail, is_heavy, unnormalisable_sides
 
 
 @given(st.floats(0.05, 5), st.booleans())
@@ -23,4 +23,4 @@ def test_the_mass_beyond_the_end_of_a_power_law(power, at_wall):
 def test_tails_from_the_coefficients(drift, heavy, unheld):
     generator = pf.SDE.parse(f"dx = {drift} dt + dW").generator  # p falls as |x| to twice the drift's factor
     assert is_heavy(generator, (0, 1), np.zeros((1, 1)), 1.0) == heavy
-    assert unheld_sides(generator, 0.0, 1.0) == unheld
+    assert unnormalisable_sides(generator, 0.0, 1.0) == unheld

@@ -70,6 +70,8 @@ def plot(
         if given:
             found = _only(found, pf.Density, "--given").conditional(**parse_pairs("--given", given))
         if output.suffix.lower() == ".gif":
+            if kind or times:
+                raise pf.ModelError("a GIF runs through all times, so it takes neither --kind nor --times")
             _only(found, pf.Evolution, "a GIF").animate(output, *names)
             return
         with replacing(output) as scratch:
@@ -118,14 +120,16 @@ def export(
 
 def _figure(found: Result, kind: str | None, names: list[str], times: list[float] | None) -> "Figure":
     """Return the figure that the options of `plot` ask for, or refuse those that don't suit the result."""
+    if kind not in (None, "corner", "landscape", "panels"):
+        raise pf.ModelError(f"--kind is corner, landscape or panels, not {kind!r}")
     if kind == "panels" or (names and not kind and isinstance(found, pf.Evolution)):
         return _only(found, pf.Evolution, "--kind panels").plot_panels(*names, times=times)
+    if times and kind:
+        raise pf.ModelError(f"--kind {kind} draws one time: choose it with --at, not --times")
     if times:
         return _only(found, pf.Evolution, "--times").plot(times=times)
     if kind == "corner":
         return _only(found, pf.Density, "--kind corner").plot_corner(*names)
-    if kind not in (None, "landscape"):
-        raise pf.ModelError(f"--kind is corner, landscape or panels, not {kind!r}")
     if isinstance(found, pf.Sweep) and not kind:
         return found.plot(names[0] if names else None)
     found = _only(found, pf.Density, "--variables").marginal(*names) if names else found

@@ -1,13 +1,16 @@
 """Conditional densities, which fix some variables of a `Distribution`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
 
+from probflux.distributions.averages import BLOCK
 from probflux.distributions.distribution import Distribution
-from probflux.model.domain import Domain
+from probflux.model.domain import Domain, Face
 from probflux.numerics.arrays import AnyArray, Array, Mask, Points
+from probflux.numerics.sampling import sobol
 
 
 class Conditional(Distribution):
@@ -30,6 +33,26 @@ class Conditional(Distribution):
     def rough_tails(self) -> bool:
         return self.joint.rough_tails
 
+    @property
+    def continuous(self) -> Distribution:
+        if not self.joint.wall_shares:
+            return self
+        inside = replace(self, joint=self.joint.continuous)
+        return replace(inside, log_marginal=self.log_marginal + np.log(inside._quadrature[1].mean()))
+
+    @property
+    def wall_shares(self) -> dict[Face, float]:
+        faces = [
+            (self._free.index(axis), side) for axis, side in self.joint.wall_shares if axis in self._free
+        ]
+        if not faces:
+            return {}
+        x, weights = self._quadrature
+        return {
+            face: float(np.average(x[:, face[0]] == self.domain.bounds[face], weights=weights))
+            for face in faces
+        }
+
     def log_density(self, x: AnyArray) -> AnyArray:
         return self.joint.log_density(jnp.concatenate([self.values, x])[self._order]) - self.log_marginal
 
@@ -49,6 +72,11 @@ class Conditional(Distribution):
 
     def local_error(self, x: Points) -> Array | None:
         return self.joint.local_error(self._whole(x))
+
+    @property
+    def _quadrature(self) -> tuple[Points, Array]:
+        """Quasi-random points of the free variables, with their importance weights."""
+        return self._weighted(sobol(len(self._free) + 1, BLOCK, np.random.default_rng(0)))
 
     @property
     def _free(self) -> list[int]:

@@ -28,6 +28,10 @@ class DensityWithWells(Distribution):
     def domain(self) -> Domain:
         return self.main.domain
 
+    @property
+    def rough_tails(self) -> bool:
+        return self.main.rough_tails
+
     def log_density(self, x: AnyArray) -> AnyArray:
         return jnp.logaddexp(
             self.main.log_density(x) + jnp.log1p(-self.share), self.wells.log_density(x) + jnp.log(self.share)

@@ -55,7 +55,7 @@ class Summary:
 
 def moment_cells(mean: float, sd: float) -> list[str]:
     """Return a mean and a standard deviation as text, without digits that are far below the spread."""
-    if not math.isfinite(sd):
+    if not 0 < sd < math.inf:
         return [f"{mean:.4g}", f"{sd:.4g}"]
     return [f"{round(mean, 3 - math.floor(math.log10(sd))) + 0.0:.12g}", f"{sd:.4g}"]
 

@@ -34,9 +34,9 @@ class Line:
         try:
             yield
         except ModelError as error:
-            raise ModelError(self.complaint(str(error))) from None
+            raise ModelError(self.message_for(str(error))) from None
 
-    def complaint(self, cause: str) -> str:
+    def message_for(self, cause: str) -> str:
         """Return an error message that gives `cause` with this line's number and text."""
         return f"line {self.number}: {cause}\n    {self.text[:QUOTED_CHARACTERS]}"
 
@@ -167,7 +167,7 @@ def _statement(line: Line) -> _Statement:
         if "[" in name:
             raise ModelError("a line with an index ends with its range, as in 'for i in 1..10'")
         if not equals or not name.isidentifier():
-            cause = "expected an equation, dx = (...) dt + (...) dW, or a definition, name = ..."
+            cause = "expected an equation, dx = (...) dt + (...) dW, or a definition, name = (...)"
             if re.search(r"\bd\w", name):
                 cause += ". Leave dx alone on the left, and write white noise times dt as dW"
             raise ModelError(cause)
@@ -184,13 +184,15 @@ def _variables(statements: list[_Statement], parameters: Collection[str]) -> dic
             variable = name[1:].removesuffix("_t")
             if variable in lines:
                 raise ModelError(
-                    line.complaint(f"{variable} has an equation already, on line {lines[variable].number}")
+                    line.message_for(f"{variable} has an equation already, on line {lines[variable].number}")
                 )
             if variable in parameters or variable == "t" or is_differential(variable):
-                raise ModelError(line.complaint(f"{variable} can't be a variable: it already has a meaning"))
+                raise ModelError(
+                    line.message_for(f"{variable} can't be a variable: it already has a meaning")
+                )
             lines[variable] = line
     if not lines:
-        where = statements[0].line.complaint if statements else str
+        where = statements[0].line.message_for if statements else str
         raise ModelError(where("there is no equation. Write one such as dx = -x dt + dW"))
     return lines
 
@@ -203,7 +205,7 @@ def _refuse_missing_dt(statements: list[_Statement], equations: Equations) -> No
         # A longer name, such as dtheta or delta, is suspect only if it depends on a variable.
         if unused and (re.fullmatch(r"d\w\d*", name) or equations.needs(name) & set(equations.variables)):
             cause = f"an equation needs dt or dW: write {name} = (...) dt, or rename it"
-            raise ModelError(line.complaint(cause))
+            raise ModelError(line.message_for(cause))
 
 
 def _by_differential(expression: Expression) -> dict[str, Expression]:

@@ -63,7 +63,11 @@ def _whole_power(base: Any, power: int) -> Interval:
 def _power(u: Interval, v: Interval) -> Interval:
     if np.ndim(v[0]) == 0 and v[0] == v[1] and float(v[0]).is_integer() and abs(v[0]) <= LARGEST_WHOLE_POWER:
         return _whole_power(u, int(v[0]))  # a parameter's value, under which the base may be negative
-    return _hull(*(np.power(np.maximum(a, 0.0), b) for a in u for b in v))
+    # A negative base has a power, of either sign, wherever the exponent is a whole number.
+    signed = (u[0] < 0) & (np.ceil(v[0]) <= v[1])
+    bases = (np.where(signed, size, np.maximum(end, 0.0)) for size, end in zip(_abs(u), u, strict=True))
+    lower, upper = _hull(*(np.power(a, b) for a in bases for b in v))
+    return np.where(signed, -upper, lower), upper
 
 
 def _sin(u: Interval) -> Interval:

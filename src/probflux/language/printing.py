@@ -5,20 +5,20 @@ from probflux.language.expression import FUNCTIONS, Expression
 _BINDING = {"+": 1, "neg": 2, "*": 2, "/": 2, "^": 4}  # the precedence of each operator
 
 
-def written(expression: Expression, binding: int = 0) -> str:
+def to_text(expression: Expression, binding: int = 0) -> str:
     """Return an expression as text with every * shown, in brackets if its precedence is under `binding`."""
     if not isinstance(expression, tuple):
         return expression if isinstance(expression, str) else f"{expression:.15g}"
     operation, *operands = expression
     if operation in FUNCTIONS:
-        return f"{operation}({', '.join(map(written, operands))})"
+        return f"{operation}({', '.join(map(to_text, operands))})"
     if operation == "*":
         operands = [factor for factor in operands if factor != 1] or [1.0]
     if len(operands) == 1 and operation != "neg":
-        return written(operands[0], binding)
+        return to_text(operands[0], binding)
     own = _BINDING[operation]
     parts = [
-        written(part, own + (operation == "^" or (i > 0 and operation != "+")))
+        to_text(part, own + (operation == "^" or (i > 0 and operation != "+")))
         for i, part in enumerate(operands)
     ]
     text = "-" + parts[0] if operation == "neg" else str(operation).replace("+", " + ").join(parts)

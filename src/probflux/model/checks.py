@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from probflux.errors import ModelError, NotConverged
-from probflux.model.coefficients import TERMS, TRANSPORT
+from probflux.model.coefficients import DRIFT_AND_DIFFUSION, TRANSPORT
 from probflux.model.features import Features, find_features
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import field_at
 from probflux.model.terms.traced_field import FLOAT32_REMEDY, TracedField
 from probflux.numerics.arrays import TINY, Array, Mask, Points
 
-MOST_AXES = 2  # a grid is affordable up to this many variables. Models of more must be smooth
+MOST_GRID_VARIABLES = 2  # a grid is affordable up to this many variables. Models of more must be smooth
 BESIDE_ORIGIN = 1e-50  # paths begin a hair from the origin, and a message does not print so small a place
 LATER = 1e-3  # a model that is finite this much later is singular in time, and not in space
 NUDGES = 2  # random roundings of the float32 constants that are tried, since in one they may cancel
@@ -56,7 +56,7 @@ def require_finite(generator: Generator, x: Points, t: float = 0.0) -> None:
         for point, axis in np.argwhere(~np.isfinite(found).all(2))[:1]:
             cause = f"the {what} of {generator.names[axis]} is not finite {_where(generator, x[point], t)}"
             equations = generator.equations
-            raise ModelError(equations.lines[axis].complaint(cause) if equations else cause)
+            raise ModelError(equations.lines[axis].message_for(cause) if equations else cause)
 
 
 def _where(generator: Generator, point: Array, t: float) -> str:
@@ -64,7 +64,7 @@ def _where(generator: Generator, point: Array, t: float) -> str:
     if generator.time_dependent and any(is_finite(generator, point[None], s)[0] for s in (t + LATER, t / 2)):
         return f"at t = {t:.4g}. Shift the time away from there, as with t + 1e-6 for t"
     beside_origin = 0 < np.abs(point).max() < BESIDE_ORIGIN
-    place = "beside the origin" if beside_origin else f"at {generator.describe(point)}"
+    place = "beside the origin" if beside_origin else f"at {generator.format_point(point)}"
     return (
         f"{place}. Check its parameters. "
         "If a variable can't be negative, say so in the domain: x = { lower = 0 }"
@@ -91,8 +91,9 @@ def require_smooth(generator: Generator, x: Points, t: float = 0.0, wells: Point
         )
     if generator.equations and (place := _find_narrow_feature(generator, x, t, wells)) is not None:
         raise NotConverged(
-            f"the model changes near {generator.describe(place)} over less than 1/{SMOOTHNESS.narrowest} of "
-            "the density's width, which is too narrow for a mesh-free method. Widen that feature"
+            f"the model changes near {generator.format_point(place)} over less than "
+            f"1/{SMOOTHNESS.narrowest} of the density's width, which is too narrow for a mesh-free "
+            "method. Widen that feature"
         )
 
 
@@ -110,7 +111,7 @@ def seams(generator: Generator, x: Points, t: float = 0.0) -> Array:
         probes = np.array([x, x, x])
         shares = np.linspace([inset, 1 - inset, 0], [inset, 1 - inset, 1], count).T
         probes[..., axis] = lower + (upper - lower) * shares
-        terms = generator.values(TERMS, probes.reshape(-1, dim), t).reshape(3, count, -1)
+        terms = generator.values(DRIFT_AND_DIFFUSION, probes.reshape(-1, dim), t).reshape(3, count, -1)
         size = np.abs(np.nan_to_num(terms)).max((0, 1))
         jumps = (np.abs(terms[0] - terms[1]) > SMOOTHNESS.least_seam * size).any(0)
         found[axis] = jumps[:dim].any(), jumps[dim:].any()
@@ -128,7 +129,7 @@ def _find_jump(generator: Generator, x: Points, t: float) -> Array | None:
     for _ in range(SMOOTHNESS.zooms):
         points = np.linspace(start, end, SMOOTHNESS.samples, axis=1)
         flat = points.reshape(-1, dim)
-        diagonal = generator.values(TERMS, flat, t)[:, dim : 2 * dim]
+        diagonal = generator.values(DRIFT_AND_DIFFUSION, flat, t)[:, dim : 2 * dim]
         terms = np.nan_to_num(np.hstack([generator.values(TRANSPORT, flat, t), diagonal]))
         terms = terms.reshape(len(lines), SMOOTHNESS.samples, -1)
         size = np.abs(terms).mean((0, 1)) + TINY if size is None else size
@@ -159,7 +160,7 @@ def _find_narrow_feature(
 
 def _jump_error(generator: Generator, what: str, point: Array) -> ModelError:
     return ModelError(
-        f"{what} jumps near {generator.describe(point)}. Smooth it, as with tanh(x/0.05) for sign(x)"
+        f"{what} jumps near {generator.format_point(point)}. Smooth it, as with tanh(x/0.05) for sign(x)"
     )
 
 

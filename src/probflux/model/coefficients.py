@@ -18,7 +18,7 @@ from probflux.numerics.arrays import Array, Numbers, Points
 
 # The quantities that can be asked for, each a row of numbers at a point: the Itô drift μ; the noise σ; the
 # transport b = μ − ∇·D; and μ followed by the `entries` of D.
-DRIFT, NOISE, TRANSPORT, TERMS = "drift", "noise", "transport", "terms"
+DRIFT, NOISE, TRANSPORT, DRIFT_AND_DIFFUSION = "drift", "noise", "transport", "terms"
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _formulas(equations: Equations, stratonovich: bool, quantity: str, along: st
                     product(own, sigma[j][k], slopes.expressions[i * count + k]),
                     product(other, sigma[i][k], slopes.expressions[j * count + k]),
                 )
-    if quantity == TERMS:
+    if quantity == DRIFT_AND_DIFFUSION:
         for i, j in zip(*entries(len(sigma)), strict=True):
             # A square is written as a power, whose interval bound is tighter than a product's.
             pairs = (

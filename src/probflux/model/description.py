@@ -2,7 +2,7 @@
 
 import re
 
-from probflux.language.printing import written
+from probflux.language.printing import to_text
 from probflux.model.domain import OPEN, PERIODIC
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian, InitialLaw
@@ -16,11 +16,11 @@ def describe(generator: Generator, start: InitialLaw | None) -> str:
     if (equations := generator.equations) is None:
         lines.append(f"{', '.join(generator.names)}: drift and noise from Python functions")
     else:
-        lines += [f"{name} = {written(expression)}" for name, expression in equations.definitions]
+        lines += [f"{name} = {to_text(expression)}" for name, expression in equations.definitions]
         for name, drift, row in zip(generator.names, equations.drift, equations.noise, strict=True):
             pairs = zip((drift, *row), ("dt", *equations.sources), strict=True)
             terms = [
-                f"{written(factor, 2)} {source}".removeprefix("1 ") for factor, source in pairs if factor != 0
+                f"{to_text(factor, 2)} {source}".removeprefix("1 ") for factor, source in pairs if factor != 0
             ]
             lines.append(f"d{name} = {' + '.join(terms) or '0'}".replace("+ -", "- "))
     lines += [f"{name} = {value:.12g}" for name, value in generator.parameters.items()]

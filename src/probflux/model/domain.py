@@ -51,15 +51,6 @@ class Domain(eqx.Module):
     def unbounded(cls, dim: int) -> Self:
         return cls(np.tile([-np.inf, np.inf], (dim, 1)), ((OPEN, OPEN),) * dim)
 
-    def entries(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """Return the mapping that `read` would turn into this domain."""
-        entries: dict[str, dict[str, Any]] = {}
-        for axis, side in self.faces(REFLECTING, ABSORBING, PERIODIC):
-            kind, entry = self.ends[axis][side], entries.setdefault(names[axis], {})
-            entry[SIDES[side]] = float(self.bounds[axis, side])
-            entry |= {"periodic": True} if kind == PERIODIC else {f"{SIDES[side]}_wall": kind}
-        return entries
-
     def faces(self, *kinds: str) -> list[Face]:
         """Return the faces whose ends are of these kinds, axis by axis and with the lower one first."""
         return [(i, side) for i, ends in enumerate(self.ends) for side in (0, 1) if ends[side] in kinds]

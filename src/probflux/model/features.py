@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probflux.model.coefficients import TERMS
+from probflux.model.coefficients import DRIFT_AND_DIFFUSION
 from probflux.model.generator import Generator
 from probflux.model.roughness import ROUNDING, SAMPLES, measure
 from probflux.numerics.arrays import Array, Mask, lattice
@@ -170,7 +170,7 @@ def _pinpoint(
     for _ in range(FEATURES.zooms):
         points[..., axis] = np.linspace(lower, upper, count, axis=1)
         flat = points.reshape(-1, generator.dim + 1)
-        terms = generator.values(TERMS, flat[:, :-1], flat[:, -1])
+        terms = generator.values(DRIFT_AND_DIFFUSION, flat[:, :-1], flat[:, -1])
         found = terms.reshape(len(line), count, -1)[rows, :, column]
         rises = np.nan_to_num(np.abs(np.diff(np.where(np.isfinite(found), found, np.nan))))
         heights.append(rises.max(1))

@@ -11,7 +11,14 @@ import numpy as np
 
 from probflux.language.equations import Equations
 from probflux.language.intervals import Interval
-from probflux.model.coefficients import DRIFT, NOISE, TERMS, TRANSPORT, TextCoefficients, entries
+from probflux.model.coefficients import (
+    DRIFT,
+    DRIFT_AND_DIFFUSION,
+    NOISE,
+    TRANSPORT,
+    TextCoefficients,
+    entries,
+)
 from probflux.model.domain import Domain
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
@@ -63,7 +70,7 @@ class Generator(eqx.Module):
         """Return the generator with one more term."""
         return replace(self, others=(*self.others, term))
 
-    def describe(self, point: Array) -> str:
+    def format_point(self, point: Array) -> str:
         """Write a point as a message would, as in "x = 1, v = 0"."""
         return ", ".join(f"{name} = {value:.4g}" for name, value in zip(self.names, point, strict=True))
 
@@ -160,7 +167,7 @@ def _at_point(generator: Generator, quantity: str, t: AnyArray, x: AnyArray) -> 
     """Return one row of `Generator.values`, in JAX."""
     if quantity == NOISE:
         return generator.diffusion.noise(t, x).ravel()
-    if quantity == TERMS:
+    if quantity == DRIFT_AND_DIFFUSION:
         noise = generator.diffusion.noise(t, x)
         return jnp.concatenate([generator.ito_drift(t, x), (noise @ noise.T / 2)[entries(len(x))]])
     return generator.transport(t, x) if quantity == TRANSPORT else generator.ito_drift(t, x)

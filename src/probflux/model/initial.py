@@ -211,7 +211,7 @@ def log_densities(law: Any, x: Points) -> Array:
 
 @compiled
 def _log_densities(law: Any, x: AnyArray) -> AnyArray:
-    return over_points(law.log_density, x, together=BATCH)
+    return over_points(law.log_density, x, batch_size=BATCH)
 
 
 def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, float] = {}) -> InitialLaw:

@@ -53,7 +53,7 @@ class Modes(NamedTuple):
     right: Array  # as columns
 
 
-def refuse_unheld(generator: Generator, x: Points, elapsed: float) -> None:
+def refuse_transient(generator: Generator, x: Points, elapsed: float) -> None:
     """Raise `NoSteadyState` if nothing holds the paths in place. They are at `x` after the time `elapsed`."""
     scale, x = x.std(0) + TINY, x[: TAILS.probes]
     with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probflux.model.coefficients import TERMS, entries
+from probflux.model.coefficients import DRIFT_AND_DIFFUSION, entries
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array
 
@@ -41,7 +41,7 @@ class Roughness(NamedTuple):
     bend: Array  # the largest second difference
     hidden: Array  # the bound on the slope's range, where the samples don't explain it and it might matter
     line: Array  # a point on the roughest line of samples
-    column: Array  # the index in TERMS of the coefficient that is roughest
+    column: Array  # the index in DRIFT_AND_DIFFUSION of the coefficient that is roughest
 
 
 @np.errstate(all="ignore")
@@ -59,14 +59,16 @@ def measure(
     flat = points.reshape(-1, generator.dim + 1)
     i, j = entries(generator.dim)
     units = np.r_[scale, scale[i] * scale[j]]  # in which every coefficient is a rate
-    samples = (generator.values(TERMS, flat[:, :-1], flat[:, -1]) / units).T.reshape(len(units), -1, count)
+    samples = (generator.values(DRIFT_AND_DIFFUSION, flat[:, :-1], flat[:, -1]) / units).T.reshape(
+        len(units), -1, count
+    )
     samples = np.where(np.isfinite(samples), samples, np.nan)
     sizes = np.fmax.reduce(np.abs(samples), 1)
     size = np.fmax.reduce(sizes)
     diffusion = np.fmin.reduce(samples[generator.dim : 2 * generator.dim].sum(0)) + ROUNDING * size
 
     def bound_width(along: int | None) -> Array:
-        low, high = generator.bounds(TERMS, lower, upper, along)
+        low, high = generator.bounds(DRIFT_AND_DIFFUSION, lower, upper, along)
         return ((high - low) / units).T
 
     spread = bound_width(None) if generator.equations else None

@@ -37,7 +37,7 @@ class ShortTimeSettings:
 SHORT_TIME = ShortTimeSettings()
 
 
-def spread_out(
+def short_time_gaussian(
     generator: Generator,
     law: Gaussian,
     first: float,

@@ -13,7 +13,7 @@ from probflux.model.initial import InitialLaw, is_of_gaussians
 from probflux.model.terms.walls import AbsorbingWall
 from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 
-OUTSIDE = 2e-3  # the share of a start that may be cut off before it is refused
+MOST_OUTSIDE = 2e-3  # the share of a start that may be cut off before it is refused
 SAMPLES = 2**15  # that measure the share cut off: enough for dozens to fall in a share of OUTSIDE
 MOST_IMAGES = 81  # periodic copies of a law that are summed, each of which costs an evaluation
 
@@ -55,7 +55,7 @@ def require_inside(generator: Generator, law: InitialLaw) -> None:
     beyond = np.stack([x < domain.bounds[:, 0], x > domain.bounds[:, 1]], -1)
     for wall in generator.terms(AbsorbingWall):
         beyond[:, wall.axis, wall.side] |= wall.depth(x) == 0
-    if (share := beyond.any((1, 2)).mean()) > OUTSIDE:
+    if (share := beyond.any((1, 2)).mean()) > MOST_OUTSIDE:
         axis, side = np.unravel_index(beyond.sum(0).argmax(), (generator.dim, 2))
         raise ModelError(
             f"{'the start' if share == 1 else f'{share:.1%} of the start'} lies outside the domain, at or "

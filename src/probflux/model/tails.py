@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.errors import NoSteadyState
-from probflux.model.coefficients import TERMS
+from probflux.model.coefficients import DRIFT_AND_DIFFUSION
 from probflux.model.domain import OPEN, Face
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array, Points
@@ -69,7 +69,7 @@ class PowerTail(NamedTuple):
 
 def along_axis(generator: Generator, axis: int, x: Points, t: float = 0.0) -> tuple[Array, Array]:
     """Return the drift and the diffusion of one variable, μᵢ and Dᵢᵢ, at each point."""
-    terms = generator.values(TERMS, x, t)
+    terms = generator.values(DRIFT_AND_DIFFUSION, x, t)
     return terms[:, axis], terms[:, generator.dim + axis]
 
 
@@ -81,7 +81,7 @@ def is_heavy(generator: Generator, face: Face, x: Points, width: float, t: float
     return bool(-1 < far < min(2 * abs(near) + 1, TAILS.exponential_power))
 
 
-def unheld_sides(generator: Generator, centre: float, width: float) -> list[int]:
+def unnormalisable_sides(generator: Generator, centre: float, width: float) -> list[int]:
     """Return the sides (0 or 1) on which the far tail can't be normalised, however high the barrier to it.
 
     There, the steady density exp(∫μ/D dx)/D falls no faster than 1/x. Only models of one variable are tested.
@@ -96,9 +96,9 @@ def unheld_sides(generator: Generator, centre: float, width: float) -> list[int]
     return sides
 
 
-def require_held(generator: Generator, centre: float, width: float) -> None:
+def require_normalisable(generator: Generator, centre: float, width: float) -> None:
     """Refuse a steady state in one variable whose far tail can't be normalised."""
-    if unheld_sides(generator, centre, width):
+    if unnormalisable_sides(generator, centre, width):
         raise escape(generator.names[0])
 
 

@@ -64,12 +64,13 @@ class Adam:
         network, data = cast((network, data), np.float32)
         state = optax.adam(self.learning_rate).init(eqx.filter(network, network.trainable()))
         count = max(map(len, jax.tree.leaves(data)))
-        for done in budget.run("Adam", range(0, self.steps, BLOCK), -(-self.steps // BLOCK)):
-            size = min(BLOCK, self.steps - done)
+        ends = range(self.steps, 0, -BLOCK)[::-1]  # a short block comes first, since the last is averaged
+        for done in budget.run("Adam", ends, len(ends)):
+            size = min(BLOCK, done)
             epochs = [rng.permutation(count) for _ in range(-(-size * self.batch // count))]
             rows = np.concatenate(epochs)[: size * self.batch].reshape(size, self.batch)
             network, mean, state = _block(self, residuals, network, state, data, rows)
-        return cast(mean, np.float64), done + size
+        return cast(mean, np.float64), done
 
 
 @compiled

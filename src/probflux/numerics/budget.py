@@ -124,7 +124,7 @@ class Budget:
         """Show the name of the work under way beside the progress bar."""
         self._bar.update(self._task, description=self.prefix + name)
 
-    def reached(self, error: float) -> None:
+    def show_error(self, error: float) -> None:
         """Move the progress bar to `error`, on a logarithmic scale that ends at `tol`."""
         done = math.log(WORST / max(error, self.tol)) / math.log(WORST / min(self.tol, 1))
         self._bar.update(self._task, completed=FULL_BAR * done, error=f"error {error:.2g}, tol {self.tol:g}")

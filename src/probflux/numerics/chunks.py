@@ -62,11 +62,13 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1))
 
 
-def over_points(function: Callable[..., Any], *arrays: AnyArray, together: int = CPU_BATCH) -> Any:
+def over_points(function: Callable[..., Any], *arrays: AnyArray, batch_size: int = CPU_BATCH) -> Any:
     """Map a function of one point over the rows of `arrays`, inside compiled code.
 
-    It is `jax.vmap` on `together` rows at a time, since a CPU is up to three times faster on batches that fit
-    in its cache.
+    It is `jax.vmap` on `batch_size` rows at a time, since a CPU is up to three times faster on batches that
+    fit in its cache.
     """
-    together = min(len(arrays[0]), together * (1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR))
-    return jax.lax.map(lambda row: function(*row), arrays, batch_size=together)
+    batch_size = min(
+        len(arrays[0]), batch_size * (1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR)
+    )
+    return jax.lax.map(lambda row: function(*row), arrays, batch_size=batch_size)

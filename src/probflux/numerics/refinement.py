@@ -30,7 +30,7 @@ def refine(rounds: Iterable[Round[T]], budget: Budget, keep: Callable[[T], None]
         for found in rounds:
             if best is None or found.supersedes or found.error <= best.error:
                 best = found
-            budget.reached(best.error)
+            budget.show_error(best.error)
             if found.final or not budget.on_time(found.next_seconds):
                 break
             keep(best.result)

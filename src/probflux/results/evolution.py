@@ -69,14 +69,15 @@ class Evolution(SolvedResult):
         return velocity.reshape(np.shape(x))[()]
 
     def times(self, count: int) -> Array:
-        """Return up to `count` round times that show the whole evolution, closer together early on."""
+        """Return the first and last times and round ones between, up to `count`, closer together early on."""
         if not (isinstance(count, Integral) and 0 <= count <= MOST_POINTS):
             raise ModelError(
                 f"the number of times is a whole number up to {MOST_POINTS:,}, not {count!r:.80}"
             )
         inner = np.linspace(np.sqrt(self.t_start), np.sqrt(self.t_end), count)[1:-1] ** 2
         digits = 1 if count < 8 else 3
-        return np.unique([self.t_start, *(float(f"{t:.{digits}g}") for t in inner), self.t_end])
+        rounded = np.clip([float(f"{t:.{digits}g}") for t in inner], self.t_start, self.t_end)
+        return np.unique([self.t_start, *rounded, self.t_end])
 
     def plot(self, ax: "Axes | None" = None, times: ArrayLike | None = None) -> "Figure":
         """Draw each variable's marginal density at several times, and return the figure."""

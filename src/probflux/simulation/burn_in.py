@@ -14,7 +14,7 @@ from probflux.model.attractors import Attractors, find_attractors
 from probflux.model.boundaries import require_no_bounce, require_no_extinction
 from probflux.model.checks import is_finite, require_finite
 from probflux.model.generator import Generator
-from probflux.model.recurrence import refuse_unheld
+from probflux.model.recurrence import refuse_transient
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.frame import Frame, bulk
 from probflux.simulation.degeneracy import FIRST_SCALE, flat_axis, refuse_escape, refuse_repeating
@@ -83,7 +83,7 @@ def _attempt(
     generator: Generator, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
 ) -> tuple[Ensemble, Frame, Attractors]:
     """Do the work of `burn_in` at one Courant number."""
-    origin, room = origin_of(generator)
+    origin, room = starting_point(generator)
     start = origin + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim))
     require_finite(generator, start)
     require_no_extinction(generator, start)
@@ -103,7 +103,7 @@ def _attempt(
     return _recall(generator, scattered, ensemble.x, home, rng), home, found
 
 
-def origin_of(generator: Generator) -> tuple[Array, Array]:
+def starting_point(generator: Generator) -> tuple[Array, Array]:
     """Return the point from which paths start, and its distance from the walls (0 if there are none).
 
     It is 0 on a line, the middle of an interval, and on a half-line the place where the drift turns back.
@@ -148,11 +148,11 @@ def _settle(
         if earlier := [x for then, x in history if then <= now / SETTLING.time_ratio]:
             axis = _moving_axis(earlier[-1], ensemble.x)
             if axis is None:
-                refuse_unheld(generator, ensemble.x, now)
+                refuse_transient(generator, ensemble.x, now)
                 return ensemble
             moving = generator.names[axis]
             if strides * STRIDE > SETTLING.patience:
-                refuse_unheld(generator, ensemble.x, now)
+                refuse_transient(generator, ensemble.x, now)
                 refuse_repeating(generator, ensemble.x, axis)
         history.append((now, ensemble.x))
         if strides * STRIDE > SETTLING.patience and not on_time():

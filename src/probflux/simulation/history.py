@@ -21,7 +21,7 @@ from probflux.numerics.frame import Frame
 from probflux.simulation.ensemble import COURANT, STRIDE, Ensemble
 
 PATHS = 4096  # that a mesh-free method follows: more cover the tails better, but each snapshot keeps them all
-LOOKS = 64  # the fewest snapshots over the whole time, so that even a slow model is resolved
+LEAST_SNAPSHOTS = 64  # the fewest snapshots over the whole time, so that even a slow model is resolved
 MOST_NUMBERS = 10**8  # in a record of paths, which bounds its memory
 
 
@@ -66,7 +66,7 @@ class History:
         return History(self.times[part], self.points[part], self.parents[part], self.masses[part], self.age)
 
 
-def follow(
+def simulate_history(
     generator: Generator,
     x: Points,
     start: float,
@@ -119,7 +119,9 @@ def snapshots_between(
     yield Snapshot(now, x, np.arange(len(x)), mass)
     while now < end:
         span = min(
-            STRIDE * float(ensemble.shared_step), (now - start + age) / HISTORY.span_divisor, end / LOOKS
+            STRIDE * float(ensemble.shared_step),
+            (now - start + age) / HISTORY.span_divisor,
+            end / LEAST_SNAPSHOTS,
         )
         until = stops.next(now, end if now + HISTORY.last_stretch * span >= end else now + span, ensemble.x)
         ensemble = ensemble.advance_to(until, generator, rng)

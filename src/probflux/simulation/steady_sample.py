@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.model.checks import require_precision, require_smooth
 from probflux.model.generator import Generator
-from probflux.model.tails import require_held
+from probflux.model.tails import require_normalisable
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.frame import Frame
 from probflux.simulation.burn_in import burn_in
@@ -60,7 +60,7 @@ def sample_steady_state(
 ) -> SteadySample:
     """Burn paths in, and collect points from them. Refuse a model that the score method can't fit."""
     ensemble, home, found = burn_in(generator, rng, on_time)
-    require_held(generator, home.centre[0], home.scale[0])
+    require_normalisable(generator, home.centre[0], home.scale[0])
     ensemble, wells, light = among_heavy_wells(generator, ensemble, found.points, home.scale, rng)
     memory = decorrelation_strides(generator, ensemble, rng)
     gap = max(1, memory // SAMPLE.per_memory)

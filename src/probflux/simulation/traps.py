@@ -30,7 +30,7 @@ class TrapSettings:
 TRAPS = TrapSettings()
 
 
-def longest_stay(
+def slowest_exit_time(
     generator: Generator,
     places: Points,
     enough: float,

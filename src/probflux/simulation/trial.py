@@ -4,7 +4,7 @@ import numpy as np
 
 from probflux.model.boundaries import require_no_bounce
 from probflux.model.checks import (
-    MOST_AXES,
+    MOST_GRID_VARIABLES,
     require_continuous_noise,
     require_finite,
     require_precision,
@@ -14,7 +14,7 @@ from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.numerics.calls import float64
-from probflux.simulation.burn_in import origin_of
+from probflux.simulation.burn_in import starting_point
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, Ensemble
 
@@ -27,14 +27,14 @@ BOXES = 16  # along each variable, in which jumps of the noise are sought
 def try_out(generator: Generator, law: InitialLaw | None) -> None:
     """Raise what a solve would raise about the model itself, on paths from `law` or else the origin."""
     rng = np.random.default_rng(0)
-    x = law.draw(PATHS, rng) if law else origin_of(generator)[0]
+    x = law.draw(PATHS, rng) if law else starting_point(generator)[0]
     x = generator.domain.fold(x + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim)))
     require_finite(generator, x)
     x = Ensemble.at(x, FIRST_SCALE, COURANT).advance(generator, rng, STRIDES).x
     x = generator.domain.fold(x + OVERSHOOT * (x - np.median(x, 0)))
     require_finite(generator, x)
     require_no_bounce(generator, x)
-    if generator.dim > MOST_AXES:
+    if generator.dim > MOST_GRID_VARIABLES:
         require_smooth(generator, x)
     else:  # the grid takes a drift that jumps
         boxes = boxes_between(*np.linspace(x.min(0), x.max(0), BOXES + 1).T, np.zeros(1))

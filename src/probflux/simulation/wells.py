@@ -92,7 +92,7 @@ def require_connected(generator: Generator, wells: Points, points: Points, hot: 
     if count > 1:
         home = groups[np.linalg.norm(places - np.median(z, 0), axis=1).argmin()]
         raise NotConverged(
-            f"the well at {generator.describe(wells[groups != home][0])} is cut off by a barrier "
+            f"the well at {generator.format_point(wells[groups != home][0])} is cut off by a barrier "
             "that paths never cross. The weights of such wells can't be found"
         )
 

@@ -18,7 +18,7 @@ from probflux.distributions.distribution import Distribution
 from probflux.distributions.exit_times import ExitSolution
 from probflux.distributions.transient import TransientSolution
 from probflux.errors import NotConverged
-from probflux.model.checks import MOST_AXES
+from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.domain import Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
@@ -90,7 +90,7 @@ def check_steady(
     if ensemble is None:
         ensemble = Ensemble.at(x[:PATHS], FIRST_SCALE, COURANT)
         ensemble = ensemble.advance(generator, rng, EFFORT.warm_up_strides)
-    few = generator.dim <= MOST_AXES
+    few = generator.dim <= MOST_GRID_VARIABLES
     most = EFFORT.grid_memory if few else MOST_MEMORY
     memory = min(memory, most) or decorrelation_strides(generator, ensemble, rng, most)
 
@@ -106,7 +106,7 @@ def check_steady(
         for stride in range(1, refinement * (EFFORT.memories * memory + EFFORT.extra_strides) + 1):
             until = stride * STRIDE * step if refinement > 1 else np.inf
             runs = [run.advance(generator, rng, until=until) for run in runs]
-        return compared(generator, x[1::2], np.concatenate([run.x for run in runs]), error)
+        return compare_samples(generator, x[1::2], np.concatenate([run.x for run in runs]), error)
 
     return _refined(at, EFFORT.grid_refinements if few else EFFORT.refinements)
 
@@ -132,7 +132,7 @@ def check_evolution(
             return None
         distribution, mass, _ = evolution.at(last.t, EFFORT.slice_tol, rng)
         allowed = error + ALLOWED.absorbed * np.sqrt(-np.log(last.mass))
-        check = compared(generator, distribution.draw(EFFORT.runs * PATHS, rng), last.x, allowed)
+        check = compare_samples(generator, distribution.draw(EFFORT.runs * PATHS, rng), last.x, allowed)
         return replace(check, marginals=max(check.marginals, float(abs(mass - last.mass))))
 
     return _refined(at, EFFORT.refinements)
@@ -166,12 +166,12 @@ def check_passage(
     return _refined(at, EFFORT.refinements)
 
 
-def if_resolved(check: Check | None, rough: bool) -> Check | None:
+def unless_rough(check: Check | None, rough: bool) -> Check | None:
     """Drop a failed check of a `rough` model, which has jumps or narrow features that paths step over."""
     return None if rough and check and not check.passed else check
 
 
-def compared(generator: Generator, x: Points, paths: Points, error: float) -> Check:
+def compare_samples(generator: Generator, x: Points, paths: Points, error: float) -> Check:
     """Compare the samples `x` of a solution, whose estimated error is `error`, with simulated `paths`."""
     return _compared(generator.names, generator.domain, x, paths, error)
 
@@ -187,7 +187,7 @@ def _refined(at: Callable[[int], C], refinements: Sequence[int]) -> C:
 
 
 def _compared(names: Sequence[str], domain: Domain, x: Points, paths: Points, error: float) -> Check:
-    """Do the work of `compared`, for quantities that need not be a generator's variables."""
+    """Do the work of `compare_samples`, for quantities that need not be a generator's variables."""
     middle = ALLOWED.tail, 1 - ALLOWED.tail
     width = np.ptp(np.quantile(x, middle, 0), axis=0)
     inner = domain.bounds.T + [[ALLOWED.wall_layer], [-ALLOWED.wall_layer]] * width

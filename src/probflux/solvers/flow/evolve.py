@@ -15,16 +15,16 @@ from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
-from probflux.simulation.history import PATHS, follow
+from probflux.simulation.history import PATHS, simulate_history
 from probflux.solvers.flow.evolution import FlowEvolution
 from probflux.solvers.flow.flow_map import FlowMap, State
 from probflux.solvers.flow.window_fit import VALIDATION_PARTICLES, FlowWindowFit
 from probflux.solvers.meshfree.chart import Chart
-from probflux.solvers.meshfree.schedule import aim_of, share_of, time_windows
+from probflux.solvers.meshfree.schedule import time_windows, window_aim, window_time_share
 from probflux.solvers.meshfree.training import train
 from probflux.solvers.meshfree.window import EDGE
 from probflux.solvers.solver import HOPELESS, Context, Solution
-from probflux.solvers.verification import compared
+from probflux.solvers.verification import compare_samples
 
 PARTICLES = 10 * CHUNK  # are carried through every window, for training and for the error
 MOST_DERIVATIVES = 64  # at order k each particle carries d^(k + 1) numbers, and a Jacobian of them all
@@ -48,7 +48,9 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
             f"order {order} carries too many derivatives in {generator.dim} dimensions. Use a lower one"
         )
     budget.stage("simulating")
-    history = follow(generator, problem.draw(PATHS, rng), problem.begin, problem.end, rng, budget.on_time)
+    history = simulate_history(
+        generator, problem.draw(PATHS, rng), problem.begin, problem.end, rng, budget.on_time
+    )
     windows = [window for window, _ in time_windows(history, chart, rng)]
     flow_maps = [FlowMap.at_rest(window, chart, rng) for window in windows]
     x = problem.law.draw(PARTICLES, rng)
@@ -58,9 +60,9 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     for k, flow_map in enumerate(flow_maps):
         budget.prefix = f"window {k + 1}/{len(windows)}: "
         window_fit = FlowWindowFit(flow_map, generator, particles, rng)
-        with budget.limited(share_of(len(windows) - k)):
+        with budget.limited(window_time_share(len(windows) - k)):
             if adam is None:
-                aim = aim_of(tol, len(windows))
+                aim = window_aim(tol, len(windows))
                 (network, _), taken = train(window_fit, flow_map.network, aim, rng, budget)
             else:
                 network, taken = window_fit.by_adam(adam, rng, budget)
@@ -76,7 +78,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     x = generator.domain.wrap(
         in_chunks(partial(_end_points, flow_maps[-1]), particles[0][:VALIDATION_PARTICLES])
     )
-    check = compared(generator, x, history.points[-1], error) if error < HOPELESS else None
+    check = compare_samples(generator, x, history.points[-1], error) if error < HOPELESS else None
     return Solution(FlowEvolution.of(problem.law, flow_maps), errors, size, steps, potential, check)
 
 

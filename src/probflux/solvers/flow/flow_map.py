@@ -44,12 +44,12 @@ class FlowMap(eqx.Module):
 
     def place(self, s: AnyArray | float, x: AnyArray) -> AnyArray:
         """Return the place w of a point in the user's variables."""
-        z = self.window.moment(s)[1].to_frame(self.chart.embed(x))
+        z = self.window.time_and_frame(s)[1].to_frame(self.chart.embed(x))
         return self.chart.with_angles(z[: len(x)], x[self.chart.angles] * self.chart.wavenumbers)
 
     def point(self, s: AnyArray | float, w: AnyArray) -> AnyArray:
         """Return the user's variables at the place w."""
-        x = self.window.moment(s)[1].from_frame(jnp.pad(w, (0, len(self.chart.angles))))
+        x = self.window.time_and_frame(s)[1].from_frame(jnp.pad(w, (0, len(self.chart.angles))))
         return self.chart.with_angles(x[: len(w)], w[self.chart.angles] / self.chart.wavenumbers)
 
     def log_volume(self, s: AnyArray | float) -> AnyArray:
@@ -58,14 +58,14 @@ class FlowMap(eqx.Module):
 
     def features(self, s: AnyArray, w: AnyArray) -> AnyArray:
         """Return the standardised features z of a place, which hold each angle's cosine and sine."""
-        angles, frame = self.chart.angles, self.window.moment(s)[1]
+        angles, frame = self.chart.angles, self.window.time_and_frame(s)[1]
         cosines = (jnp.cos(w[angles]) - frame.centre[angles]) / frame.scale[angles]
         sines = (jnp.sin(w[angles]) - frame.centre[len(w) :]) / frame.scale[len(w) :]
         return jnp.concatenate([self.chart.with_angles(w, cosines), sines])
 
     def widths(self, s: AnyArray) -> AnyArray:
         """Return the density's width along each axis of w, which is 1 but for angles."""
-        scale = self.window.moment(s)[1].scale
+        scale = self.window.time_and_frame(s)[1].scale
         return self.chart.with_angles(jnp.ones(len(self.chart.warps)), scale[self.chart.angles])
 
     def velocity(self, s: AnyArray, w: AnyArray) -> AnyArray:
@@ -95,7 +95,7 @@ class FlowMap(eqx.Module):
     ) -> tuple[AnyArray, AnyArray]:
         """Return the velocity μ − ∇·D − D∇log ρ that the equation asks for, and σ, both in w and s."""
         x = self.point(s, w)
-        t, pace = self.window.moment(s)[0], self.window.pace(s)
+        t, pace = self.window.time_and_frame(s)[0], self.window.pace(s)
         sliding, jacobian = jax.jacfwd(self.place, (0, 1))(s, x)
         noise = jnp.sqrt(pace) * jacobian @ generator.diffusion.noise(t, x)
         transport = jacobian @ generator.transport(t, x)

@@ -20,7 +20,7 @@ from probflux.solvers.flow.error import error_field, l1_errors
 from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
 from probflux.solvers.flow.losses import Group, Trajectories, jittered, trajectory_loss
 from probflux.solvers.flow.velocity import VelocityNetwork
-from probflux.solvers.meshfree.training import Candidate, FitProblem
+from probflux.solvers.meshfree.training import FitProblem
 from probflux.solvers.meshfree.window import EDGE
 
 VALIDATION_PARTICLES = 4096  # the first this many are never trained on, and give the error
@@ -87,9 +87,9 @@ class FlowWindowFit(FitProblem):
         states = tuple(part[VALIDATION_PARTICLES:][: adam.points] for part in self.particles)
         return adam.minimise(self.flow_map.network, losses, states, rng, budget)
 
-    def estimate_error(self, network: VelocityNetwork, aim: float) -> Candidate:
+    def estimate_error(self, network: VelocityNetwork, aim: float) -> float:
         found = self.window_errors(network, np.zeros(VALIDATION_PARTICLES))
-        return Candidate(network, float(found.errors.max()))
+        return float(found.errors.max())
 
     def window_errors(self, network: VelocityNetwork, carried: Array) -> WindowErrors:
         """Estimate the error over the window. `carried` is the relative error that earlier windows left."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from probflux.model.domain import OPEN, STICKY, Face
 from probflux.model.generator import Generator
-from probflux.model.tails import unheld_sides
+from probflux.model.tails import unnormalisable_sides
 from probflux.model.terms.walls import AbsorbingWall, StickyWall
 from probflux.numerics.arrays import Array, Points
 from probflux.solvers.grid.march import GridState
@@ -71,7 +71,7 @@ def may_never_end(generator: Generator, x: Points, region: Region | None) -> boo
         return False
     centre, width = np.median(x), x.std()
     reach = np.geomspace(NEAREST, FARTHEST, PROBES) * width
-    sides = unheld_sides(generator, centre, max(width, abs(centre)))
+    sides = unnormalisable_sides(generator, centre, max(width, abs(centre)))
     rays = [centre + (2 * side - 1) * reach for side in sides]
     rays += [np.linspace(centre, wall.place, PROBES) for wall in generator.terms(StickyWall)]
     return any(not (region and region(ray[:, None]).any()) for ray in rays)

@@ -15,7 +15,7 @@ from probflux.solvers.grid.march import GridState, march
 from probflux.solvers.grid.richardson import MARCHES, REFINEMENT, error_share, refine_mesh
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import check_evolution, if_resolved
+from probflux.solvers.verification import check_evolution, unless_rough
 
 MOST_NUMBERS = 10**8  # in all the steps of one march, which bounds the memory
 FEWEST_STEPS = 100  # that a march may take even when time is short
@@ -44,7 +44,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
 
     def check() -> Check | None:
         found = check_evolution(problem, solution.value, solution.error, context.rng)
-        return if_resolved(found, not featureless)
+        return unless_rough(found, not featureless)
 
     compare = partial(_compare, problem)
     solution = refine_mesh(run, compare, REFINEMENT ** (1 - dim), context.tol, budget, MARCHES[dim - 1])
@@ -59,7 +59,8 @@ def _run(problem: InitialValueProblem, resolution: float, budget: Budget) -> Run
         states.append(state)
         if state.t < problem.first:
             states = states[-LEAD_IN:]
-        numbers += state.p.size
+        else:
+            numbers += state.p.size
         if numbers > MOST_NUMBERS or (len(states) > FEWEST_STEPS and not budget.on_time()):
             cause = "time" if numbers <= MOST_NUMBERS else "memory"
             raise NotConverged(f"the grid ran out of {cause} at t = {state.t:.3g}. Ask for a shorter time")

@@ -14,14 +14,14 @@ from probflux.numerics.budget import Budget
 from probflux.numerics.deadline import check_deadline
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import ExitProblem
-from probflux.simulation.traps import find_traps, longest_stay
+from probflux.simulation.traps import find_traps, slowest_exit_time
 from probflux.solvers.grid.endless import extents, find_dead_ends, has_run_away, living_mass, may_never_end
 from probflux.solvers.grid.march import GridState, march
 from probflux.solvers.grid.occupation import Occupation, solve_occupation
 from probflux.solvers.grid.richardson import MARCHES, REFINEMENT, error_share, refine_mesh
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import check_passage, if_resolved
+from probflux.solvers.verification import check_passage, unless_rough
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
 
     def check() -> Check | None:
         found = check_passage(grid.generator, problem.start, solution.value, solution.error, context.rng)
-        return if_resolved(found, not grid.latest.last.featureless)
+        return unless_rough(found, not grid.latest.last.featureless)
 
     return solution.checked(check, budget)
 
@@ -168,7 +168,7 @@ class PassageGrid:
         # This is exact for a power law, and safe for a faster fall.
         tail = left * last.t / max(last.rates.sum() * last.t / (left + TINY) - 1, PASSAGE.least_tail_power)
         if self._problem.can_be_simulated:
-            stay = longest_stay(
+            stay = slowest_exit_time(
                 self.generator, others, context.tol * mean / share, context.rng, context.budget.on_time
             )
         else:

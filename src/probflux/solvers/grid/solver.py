@@ -1,6 +1,6 @@
 """The grid method's entry in the table of solvers: what it serves, and how its solutions are saved."""
 
-from probflux.model.checks import MOST_AXES
+from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.terms.target import Target
 from probflux.numerics.codec import Codec
 from probflux.problems import ExitProblem, InitialValueProblem, SteadyProblem
@@ -17,13 +17,13 @@ GRID = Solver(
     {
         SteadyProblem: Method(
             steady.solve,
-            MOST_AXES,
+            MOST_GRID_VARIABLES,
             WITH_WALLS,
             finest=lambda problem: GOOD_QUADRATURE * (problem.generator.dim == 1),
             share=TIME_SHARE,
         ),
-        InitialValueProblem: Method(evolve.solve, MOST_AXES, WITH_WALLS, share=TIME_SHARE),
-        ExitProblem: Method(passage.solve, MOST_AXES, WITH_WALLS | {Target}, share=TIME_SHARE),
+        InitialValueProblem: Method(evolve.solve, MOST_GRID_VARIABLES, WITH_WALLS, share=TIME_SHARE),
+        ExitProblem: Method(passage.solve, MOST_GRID_VARIABLES, WITH_WALLS | {Target}, share=TIME_SHARE),
     },
     (
         Codec(

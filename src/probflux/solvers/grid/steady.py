@@ -1,7 +1,6 @@
 """The grid's answer to a steady problem."""
 
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from probflux.model.attractors import find_attractors
 from probflux.model.checks import require_precision
 from probflux.model.domain import REFLECTING
 from probflux.model.generator import Generator
-from probflux.model.tails import require_held
+from probflux.model.tails import require_normalisable
 from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST, ErrorBudget
@@ -30,7 +29,7 @@ from probflux.solvers.mesh.axis import Mesh
 from probflux.solvers.mesh.spline import ERROR_SHARE, SplineDensity
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import check_steady, if_resolved
+from probflux.solvers.verification import check_steady, unless_rough
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
 
     def check() -> Check | None:
         found = check_steady(generator, solution.value, solution.error, rng)
-        return if_resolved(found, not grid.plan.featureless)
+        return unless_rough(found, not grid.plan.featureless)
 
     return solution.checked(check, budget)
 
@@ -107,7 +106,7 @@ class SteadyGrid:
             ensemble, frame = slow.ensemble, Frame.whiten(slow.ensemble.x)
             found = find_attractors(generator, frame.centre, frame.scale, rng)
         require_precision(generator, ensemble.x)
-        require_held(generator, frame.centre[0], frame.scale[0])
+        require_normalisable(generator, frame.centre[0], frame.scale[0])
         z, pins = frame.to_frame(ensemble.x), found.points
         densest = KDTree(z).query(z, [LINKS.neighbours])[0].argmin()
         distances = np.linalg.norm(frame.to_frame(found.orbits) - z[densest], axis=1)
@@ -118,7 +117,7 @@ class SteadyGrid:
         self._diffusive = (noises[:, 0] > 0).all()
         self._generator, self._budget, self._scale = generator, budget, frame.scale
         self._pins, self._held = pins, list(np.vstack([found.orbits, pins]).T)
-        self._solves = count(1)
+        self._solves = 0
         self._scaling = 1.0  # the factor on every resolution, which is under 1 if cells are short
         settings = MeshSettings(STEADY_FLOORS[generator.dim - 1], COARSENING, margin=1.0, cut_end=REFLECTING)
         self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
@@ -156,11 +155,12 @@ class SteadyGrid:
         hopeful = link_error > LINKS.broken and fine.resolution < LINKS.patience
         errors = ErrorBudget(cells=WORST if hopeful else change, range=fine.cut, links=link_error)
         spline = replace(fine.spline, coarse=coarse.spline)
-        return Solution(spline, errors, spline.cells, next(self._solves))
+        return Solution(spline, errors, spline.cells, self._solves)
 
     def _solved(self, resolution: float) -> tuple[Run, MeshPlan]:
         """Solve on the present plan, and return with the answer a plan that is fitted to it."""
-        self._budget.stage(f"grid {next(self._solves)}")
+        self._solves += 1
+        self._budget.stage(f"grid {self._solves}")
         generator, plan, pins = self._generator, self.plan, self._pins
         mesh = plan.mesh(self._scaling * resolution)
         operator = FiniteVolumeOperator(generator, mesh, rough=plan.rough)

@@ -76,14 +76,14 @@ class SDIRKStepper:
             move = self._inverse(right_side + GAMMA * self._dt * gains[:, 0] - self.operator.mass @ p)
             size = self.weights @ np.abs(move)
             if size < STAGE_TOLERANCE * abs(right_side.sum()):
-                break
+                return p + move, exits[:, 0]
             if size > last / LEAST_CONTRACTION:
                 self._factorise(t, self._dt)
                 size = np.inf
             else:
                 p = p + move
             last = size
-        return p + move * np.isfinite(size), exits[:, 0]
+        return p, exits[:, 0]  # what is left of the error shows in the step's own estimate
 
     def _factorise(self, t: float, dt: float) -> None:
         matrix = (self._fixed or self.operator.matrices(t))[0]

@@ -49,7 +49,7 @@ class Chart(eqx.Module):
         return type(self)(self.domain.part(axes), warps, self.centre[axes], self.width[axes])
 
     @property
-    def bent(self) -> bool:
+    def warped(self) -> bool:
         """Whether any variable is warped."""
         return any(warp != STRAIGHT for warp in self.warps)
 
@@ -71,11 +71,11 @@ class Chart(eqx.Module):
 
     def warp(self, x: ArrayT) -> ArrayT:
         """Return y, given x."""
-        return self._each(x, _FORWARD) if self.bent else x
+        return self._each(x, _FORWARD) if self.warped else x
 
     def unwarp(self, y: ArrayT) -> ArrayT:
         """Return x, given y."""
-        return self._each(y, _INVERSE) if self.bent else y
+        return self._each(y, _INVERSE) if self.warped else y
 
     def log_slopes(self, x: ArrayT) -> ArrayT:
         """Return log dy/dx for each variable."""
@@ -85,7 +85,7 @@ class Chart(eqx.Module):
         """Return the derivative of log dy/dx for each variable."""
         return self._each(x, _LOG_SLOPE_GRADIENT)
 
-    def log_fading(self, x: ArrayT, floor: float = NEAREST) -> ArrayT:
+    def log_wall_factor(self, x: ArrayT, floor: float = NEAREST) -> ArrayT:
         """Return the log of the factor tanh(distance/width), which falls to `floor` at absorbing walls."""
         xp = x.__array_namespace__()
         total = xp.zeros(x.shape[:-1])
@@ -97,7 +97,7 @@ class Chart(eqx.Module):
     @property
     def plain(self) -> bool:
         """Whether networks see x itself, and give the whole of its log-density."""
-        return not (self.bent or len(self.angles) or self.domain.faces(ABSORBING))
+        return not (self.warped or len(self.angles) or self.domain.faces(ABSORBING))
 
     def _each(self, points: ArrayT, formula: int) -> ArrayT:
         """Apply one of the `_formulas` to each variable, by that variable's own warp."""

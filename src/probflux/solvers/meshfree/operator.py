@@ -143,7 +143,7 @@ def pulled_back(
     if not chart.plain:
         # The density of x is the network's, times a known factor for each variable.
         gradient, bend = with_derivative(
-            lambda x: chart.log_slope_gradients(x) + jax.grad(chart.log_fading)(x)
+            lambda x: chart.log_slope_gradients(x) + jax.grad(chart.log_wall_factor)(x)
         )(x)
         pull = noise @ (gradient @ noise) / 2
         b_divergence += gradient @ (b - pull - divergence) - variance @ bend
@@ -168,8 +168,8 @@ def batch_for(generator: Generator, dim: int) -> int:
 def _coefficients(operator: SteadyOperator, t: AnyArray, z: AnyArray) -> tuple[AnyArray, ...]:
     at = partial(pulled_back, operator, operator.frame, t)
     shared = operator.generator.diffusion.additive and operator.chart.plain
-    together = batch_for(operator.generator, z.shape[1])
-    parts = over_points(lambda z: at(z)[: 3 if shared else 4], z, together=together)
+    batch_size = batch_for(operator.generator, z.shape[1])
+    parts = over_points(lambda z: at(z)[: 3 if shared else 4], z, batch_size=batch_size)
     noise = at(z[0])[3][None] if shared else parts[3]
     return *parts[:3], noise @ noise.mT / 2
 

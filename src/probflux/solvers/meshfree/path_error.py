@@ -42,7 +42,7 @@ def regressors(z: Points, residual: Array, rng: np.random.Generator) -> Array:
     return np.column_stack([z, z[:, i] * z[:, j], cubes, ridges, _winsorised(residual)])
 
 
-def explained(integrals: Array, features: Array) -> float:
+def explained_deviation(integrals: Array, features: Array) -> float:
     """Return the standard deviation of E[integral | features], by least squares over the paths.
 
     The variance that noise alone would explain is taken off, and the standard error of that is added.

@@ -90,11 +90,11 @@ def _misfits(frame: Frame, own: Frame) -> bool:
     return bool(np.abs(np.log(stretch)).max() > SCHEDULE.most_log_stretch or shift > SCHEDULE.most_shift)
 
 
-def aim_of(tol: float, windows: int) -> float:
+def window_aim(tol: float, windows: int) -> float:
     """Return the error to aim at in each window. Their errors add in squares, and old ones fade."""
     return SCHEDULE.aim * tol / np.sqrt(min(windows, SCHEDULE.remembered_windows))
 
 
-def share_of(windows_left: int) -> float:
+def window_time_share(windows_left: int) -> float:
     """Return the next window's share of the time left. It may be hard, but must not starve the rest."""
     return max(2 / (windows_left + 1), SCHEDULE.least_time_share)

@@ -60,7 +60,7 @@ class Candidate(NamedTuple):
 class FitProblem(ABC):
     """An equation for `train` to fit a network to: a steady state, or one window of an evolution."""
 
-    def starts(self, rng: np.random.Generator) -> Iterator[Batch] | None:
+    def first_guess_batches(self, rng: np.random.Generator) -> Iterator[Batch] | None:
         """Return batches of a simpler loss with no false minima, to fit first, if there is one."""
         return None
 
@@ -77,8 +77,8 @@ class FitProblem(ABC):
         return np.inf
 
     @abstractmethod
-    def estimate_error(self, network: Any, aim: float) -> Candidate:
-        """Return the network with its error. It may be corrected first, if that brings it nearer `aim`."""
+    def estimate_error(self, network: Any, aim: float) -> float:
+        """Return the L1 error of the network's shape. `aim` says how finely it need be known."""
 
 
 def train(
@@ -127,11 +127,10 @@ def train(
 
             budget.stage("checking")
             began = budget.elapsed
-            candidate = problem.estimate_error(network, aim)
+            errors.append(error := problem.estimate_error(network, aim))
             estimate_seconds = budget.elapsed - began
-            errors.append(error := candidate.error)
             final = error <= aim or _stalled(errors)
-            yield Round(candidate, error, final, TRAINING.round_estimates * estimate_seconds)
+            yield Round(Candidate(network, error), error, final, TRAINING.round_estimates * estimate_seconds)
 
             target_loss = losses[-1] * aim / error / TRAINING.loss_margin
             indicator = problem.error_indicator(network) + TINY
@@ -158,7 +157,7 @@ def _first_guess(
     problem: FitProblem, network: Any, rng: np.random.Generator, budget: Budget
 ) -> tuple[Any, int]:
     """Fit the network to the problem's simpler loss, if it has one. Return it, and the steps taken."""
-    starts = problem.starts(rng)
+    starts = problem.first_guess_batches(rng)
     if starts is None:
         return network, 0
     if network.linear.any():  # these need no short steps, so let them take all they can first

@@ -64,13 +64,13 @@ class Window(eqx.Module):
 
     def pace(self, s: AnyArray | float) -> AnyArray:
         """Return dt/ds, in code that JAX can trace."""
-        return jax.grad(lambda s: self.moment(s)[0])(s)
+        return jax.grad(lambda s: self.time_and_frame(s)[0])(s)
 
     def frame_at(self, t: float) -> Frame:
         """Return the frame at time t, in NumPy arrays."""
         return jax.tree.map(np.asarray, _moment(self, np.asarray(self.coordinate(t)))[1])
 
-    def moment(self, s: AnyArray | float) -> tuple[AnyArray, Frame]:
+    def time_and_frame(self, s: AnyArray | float) -> tuple[AnyArray, Frame]:
         """Return the time and the frame at s, in code that JAX can trace."""
         warped, span = (s / EDGE + 1) / 2, self.end - self.start
         elapsed = (self.start + self.age) * jnp.expm1(warped * jnp.log1p(span / (self.start + self.age)))
@@ -90,13 +90,13 @@ class WindowOperator(ScoreOperator):
         return Coefficients(*in_chunks(partial(_coefficients, self), points))
 
     def features(self, z: AnyArray) -> AnyArray:
-        return self.window.moment(z[-1])[1].from_frame(z[:-1])
+        return self.window.time_and_frame(z[-1])[1].from_frame(z[:-1])
 
     def moved(self, z: AnyArray, features: AnyArray) -> AnyArray:
-        return jnp.append(self.window.moment(z[-1])[1].to_frame(features), z[-1])
+        return jnp.append(self.window.time_and_frame(z[-1])[1].to_frame(features), z[-1])
 
 
-_moment = compiled(Window.moment)
+_moment = compiled(Window.time_and_frame)
 
 
 @compiled
@@ -105,7 +105,7 @@ def _coefficients(operator: WindowOperator, points: AnyArray) -> tuple[AnyArray,
 
     def at_point(point: AnyArray) -> tuple[AnyArray, ...]:
         z, s, dim = point[:-1], point[-1], len(operator.chart.warps)
-        (t, frame), (pace, change) = jax.jvp(operator.window.moment, (s,), (jnp.ones(()),))
+        (t, frame), (pace, change) = jax.jvp(operator.window.time_and_frame, (s,), (jnp.ones(()),))
         expansion = (change.scale / frame.scale)[:dim].sum() + (frame.whitening.T * change.axes).sum()
         b, b_divergence, divergence, noise = pulled_back(operator, frame, t, z)
         return (
@@ -115,7 +115,7 @@ def _coefficients(operator: WindowOperator, points: AnyArray) -> tuple[AnyArray,
             jnp.pad(pace * noise @ noise.T / 2, (0, 1)),
         )
 
-    return over_points(at_point, points, together=batch_for(operator.generator, points.shape[1]))
+    return over_points(at_point, points, batch_size=batch_for(operator.generator, points.shape[1]))
 
 
 def _motion(frame: Frame, change: Frame, z: AnyArray) -> AnyArray:

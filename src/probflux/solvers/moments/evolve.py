@@ -23,12 +23,12 @@ from probflux.numerics.frame import Frame
 from probflux.numerics.mixture import GaussianMixture
 from probflux.numerics.sampling import sobol
 from probflux.problems import InitialValueProblem
-from probflux.simulation.history import LOOKS, PATHS, History, follow
+from probflux.simulation.history import LEAST_SNAPSHOTS, PATHS, History, simulate_history
 from probflux.solvers.meshfree.operator import SteadyOperator
-from probflux.solvers.meshfree.path_error import explained, regressors
+from probflux.solvers.meshfree.path_error import explained_deviation, regressors
 from probflux.solvers.moments.evolution import GaussianEvolution
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import compared
+from probflux.solvers.verification import compare_samples
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     if error < min(WORST, SETTINGS.hopeless_tols * tol):
         budget.stage("checking against simulation")
         x = problem.law.draw(PATHS, rng)
-        history = follow(generator, x, problem.begin, problem.end, rng, budget.on_time)
+        history = simulate_history(generator, x, problem.begin, problem.end, rng, budget.on_time)
         if error > SETTINGS.negligible_share * tol:
             error = min(error, _error_along_paths(generator, evolution, history, rng))
         # The residual is taken where the Gaussians are, and so misses a rare escape from them. A stray
@@ -71,7 +71,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         snapshots = list(zip(history.times, history.points, strict=True))[:: -SETTINGS.stray_interval]
         error += 2 * max(_stray_share(evolution.mixture(t)[0], x) for t, x in snapshots)
         draws = evolution.at(problem.end, tol, rng).distribution.draw(PATHS, rng)
-        check = compared(generator, draws, history.points[-1], error)
+        check = compare_samples(generator, draws, history.points[-1], error)
     errors = ErrorBudget(shape=error, start=problem.start_error)
     return Solution(evolution, errors, evolution.moments[0].size, len(evolution.times), check=check)
 
@@ -131,7 +131,7 @@ def _integrate_moments(
     while times[-1] < problem.end:
         start, moments = times[-1], origin + states[-1].reshape(first.shape)
         x = [m[:, 0] + nodes[: SETTINGS.search_points] * np.sqrt(np.diag(m[:, 1:])) for m in moments]
-        stop = stops.next(start, min(start + problem.end / LOOKS, problem.end), np.concatenate(x))
+        stop = stops.next(start, min(start + problem.end / LEAST_SNAPSHOTS, problem.end), np.concatenate(x))
         inset = SETTINGS.inset * (stop - start)
         inner = start + inset, stop - inset
         latest_step = np.diff(times[-3:]).max(initial=SETTINGS.first_step * (start or stop))
@@ -173,7 +173,7 @@ def _residuals(generator: Generator, evolution: GaussianEvolution, t: float, x: 
 
 def _error_bound(generator: Generator, evolution: GaussianEvolution, rng: np.random.Generator) -> float:
     """Return the integral over time of E|r|, which bounds the L1 error. It is found by Monte Carlo."""
-    edges = evolution.times[np.unique(np.linspace(0, len(evolution.times) - 1, LOOKS).astype(int))]
+    edges = evolution.times[np.unique(np.linspace(0, len(evolution.times) - 1, LEAST_SNAPSHOTS).astype(int))]
     total = 0.0
     for start, stop in pairwise(edges):
         t = start + (stop - start) * rng.random()
@@ -200,5 +200,5 @@ def _error_along_paths(
     errors = []
     for k in np.linspace(0, len(residuals) - 1, SETTINGS.regression_times + 1).astype(int)[1:]:
         z = Frame.whiten(history.points[k]).to_frame(history.points[k])
-        errors.append(explained(integrals[k], regressors(z, residuals[k], rng)))
+        errors.append(explained_deviation(integrals[k], regressors(z, residuals[k], rng)))
     return max(errors)

@@ -1,6 +1,6 @@
 """The moments method's line in the table of solvers: what it serves, and how its solutions are saved."""
 
-from probflux.model.checks import MOST_AXES
+from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.initial import is_of_gaussians
 from probflux.numerics.codec import Codec
 from probflux.problems import InitialValueProblem
@@ -22,7 +22,7 @@ MOMENTS = Solver(
         InitialValueProblem: Method(
             evolve.solve,
             requirement=_gaussian_start,
-            automatic=lambda problem: problem.generator.dim > MOST_AXES,
+            automatic=lambda problem: problem.generator.dim > MOST_GRID_VARIABLES,
             share=TIME_SHARE,
         )
     },

@@ -16,7 +16,7 @@ from probflux.numerics.error_budget import ErrorBudget
 from probflux.numerics.refinement import Round, refine
 from probflux.problems import ExitProblem
 from probflux.simulation.exit_times import FINENESS, exit_times
-from probflux.simulation.traps import find_traps, longest_stay
+from probflux.simulation.traps import find_traps, slowest_exit_time
 from probflux.solvers.solver import Context, Solution
 
 Ends = tuple[Array, Array]  # each path's time of exit, and the index of its exit
@@ -80,7 +80,7 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
                 # A well that none of n paths fell into may yet take three in n, and keep them for very long.
                 unseen = 3 / paths / found.mean_time
                 if stay is None:
-                    stay = longest_stay(generator, traps, tol / unseen, rng, budget.on_time)
+                    stay = slowest_exit_time(generator, traps, tol / unseen, rng, budget.on_time)
                 errors = errors.plus(wells=unseen * stay)
                 hopeless = unseen * stay * paths > tol * PASSAGE.most_paths
             final = errors.total < PASSAGE.aim * tol or paths >= PASSAGE.most_paths or hopeless

@@ -73,8 +73,8 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
         while True:
             budget.stage(f"fitting {len(mixture.weights)} Gaussians")
             with budget.limited(MIXTURE.time_share):
-                mixture = _fitted(mixture, training, budget)
-            steps += MIXTURE.steps
+                mixture, taken = _fitted(mixture, training, budget)
+            steps += taken
             budget.stage("checking")
             error = mixture_error(mixture, islice(validation, 0, None, 2), aim, rng, budget)
             final = error < aim or len(mixture.weights) >= MIXTURE.most_components
@@ -88,8 +88,10 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     return solution.checked(lambda: check_steady(generator, distribution, error, rng, ensemble), budget)
 
 
-def _fitted(mixture: GaussianMixture, supply: Iterator[Points], budget: Budget) -> GaussianMixture:
-    """Improve the mixture by EM with momentum, on fresh points at every step.
+def _fitted(
+    mixture: GaussianMixture, supply: Iterator[Points], budget: Budget
+) -> tuple[GaussianMixture, int]:
+    """Improve the mixture by EM with momentum, on fresh points at every step, and count the steps.
 
     The result pools the sums of the last third of the steps, which averages their noise away.
     """
@@ -108,7 +110,7 @@ def _fitted(mixture: GaussianMixture, supply: Iterator[Points], budget: Budget) 
         mixture = latest
         if not budget.on_time():
             break
-    return _from_sums(np.sum(history[2 * len(history) // 3 :], 0), mixture)
+    return _from_sums(np.sum(history[2 * len(history) // 3 :], 0), mixture), len(history)
 
 
 def _from_sums(sums: Array, before: GaussianMixture) -> GaussianMixture:

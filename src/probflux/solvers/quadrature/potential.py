@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import logsumexp
 
 from probflux.model.checks import require_finite
-from probflux.model.coefficients import TERMS
+from probflux.model.coefficients import DRIFT_AND_DIFFUSION
 from probflux.model.features import Features, boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array, Mask, valley_levels
-from probflux.simulation.burn_in import origin_of
+from probflux.simulation.burn_in import starting_point
 from probflux.solvers.mesh.axis import halved
 from probflux.solvers.solver import NotApplicable
 
@@ -89,7 +89,7 @@ def whole_line(generator: Generator) -> Array:
     """Return edges at all distances, over the stretch round the origin in which the model has values."""
     count = 2 * LINE.decades * (LINE.per_decade if generator.equations else LINE.per_decade_for_functions) + 1
     distances = np.logspace(-LINE.decades, LINE.decades, count)
-    [walls], [origin] = generator.domain.bounds, origin_of(generator)[0]
+    [walls], [origin] = generator.domain.bounds, starting_point(generator)[0]
     centres = np.union1d(walls[np.isfinite(walls)], [0.0])
     rays = [c + sign * distances[distances > ROUNDING * abs(c)] for c in centres for sign in (-1, 1)]
     if np.isfinite(walls).all():
@@ -152,7 +152,7 @@ def _to_split(fine: Potential, edges: Array, aim: float) -> Mask:
 
 def potential_slope(generator: Generator, x: Array) -> Array:
     """Return μ/D at each place."""
-    return np.divide(*generator.values(TERMS, x[:, None]).T)
+    return np.divide(*generator.values(DRIFT_AND_DIFFUSION, x[:, None]).T)
 
 
 def _integrals(generator: Generator, lower: Array, upper: Array) -> Array:
@@ -162,4 +162,4 @@ def _integrals(generator: Generator, lower: Array, upper: Array) -> Array:
 
 
 def log_diffusion_at(generator: Generator, x: Array) -> Array:
-    return np.log(generator.values(TERMS, x[:, None])[:, 1])
+    return np.log(generator.values(DRIFT_AND_DIFFUSION, x[:, None])[:, 1])

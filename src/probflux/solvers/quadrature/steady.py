@@ -13,12 +13,12 @@ from probflux.model.checks import require_continuous_noise, require_finite, requ
 from probflux.model.domain import STICKY
 from probflux.model.features import Features, boxes_between, find_features
 from probflux.model.generator import Generator
-from probflux.model.tails import PowerTail, require_held
+from probflux.model.tails import PowerTail, require_normalisable
 from probflux.numerics.arrays import Array, Mask, valley_levels
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import SteadyProblem
-from probflux.simulation.burn_in import origin_of
+from probflux.simulation.burn_in import starting_point
 from probflux.simulation.degeneracy import refuse_repeating
 from probflux.solvers.mesh.atoms import FREE, DensityWithAtoms
 from probflux.solvers.mesh.axis import Axis, halved
@@ -39,7 +39,7 @@ from probflux.solvers.quadrature.potential import (
     with_features,
 )
 from probflux.solvers.solver import Context, NotApplicable, Solution
-from probflux.solvers.verification import check_steady, if_resolved
+from probflux.solvers.verification import check_steady, unless_rough
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ CELLS = CellSettings()
 def solve(problem: SteadyProblem, context: Context) -> Solution:
     """Integrate the formula, hold it in a spline, and check that by simulation."""
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
-    require_no_extinction(generator, origin_of(generator)[0][None])
+    require_no_extinction(generator, starting_point(generator)[0][None])
     budget.stage("integrating")
     aim = float(np.clip(tol / SEARCH.tol_divisor, SEARCH.tightest_aim, SEARCH.loosest_aim))
     with np.errstate(all="ignore"):
@@ -125,11 +125,11 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     solution = Solution(density, errors, fine.cells, rounds)
     x = fine.draw(SEARCH.samples, rng)
     require_precision(generator, x)
-    require_held(generator, np.median(x), np.ptp(np.quantile(x, [0.16, 0.84])))
+    require_normalisable(generator, np.median(x), np.ptp(np.quantile(x, [0.16, 0.84])))
     narrow = features.details[0][:, 2] < x.std() / SEARCH.narrow_divisor
     rough = features.discontinuous or bool(narrow.any())
     return solution.checked(
-        lambda: if_resolved(check_steady(generator, density, solution.error, rng), rough), budget
+        lambda: unless_rough(check_steady(generator, density, solution.error, rng), rough), budget
     )
 
 

@@ -9,8 +9,8 @@ from probflux.model.boundaries import hidden_at_walls
 from probflux.model.initial import Mixture
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.problems import InitialValueProblem
-from probflux.simulation.history import PATHS, follow
-from probflux.solvers.meshfree.schedule import aim_of, share_of, time_windows
+from probflux.simulation.history import PATHS, simulate_history
+from probflux.solvers.meshfree.schedule import time_windows, window_aim, window_time_share
 from probflux.solvers.meshfree.training import Candidate, train
 from probflux.solvers.meshfree.window import Window, WindowOperator
 from probflux.solvers.report import Check
@@ -21,7 +21,7 @@ from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.networks.mixture_window import MixtureWindowNetwork
 from probflux.solvers.score.networks.window import InitialNetwork, WindowNetwork
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import compared
+from probflux.solvers.verification import compare_samples
 
 WINDOW_RESERVE = 2  # however short of time, a window takes about this many times as long as to set it up
 CHECK_TOL = 0.1  # the check against simulation needs only samples, so a rough constant will do
@@ -36,11 +36,13 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     tol, rng, budget = context.tol, context.rng, context.budget
     budget.stage("simulating")
     generator = problem.generator
-    history = follow(generator, problem.draw(PATHS, rng), problem.begin, problem.end, rng, budget.on_time)
+    history = simulate_history(
+        generator, problem.draw(PATHS, rng), problem.begin, problem.end, rng, budget.on_time
+    )
     chart = chart_for(generator, history.points[-1], problem.end)
     hidden = hidden_at_walls(generator, history.points[-1], tol, problem.end)
     windows = list(time_windows(history, chart, rng))
-    aim = aim_of(tol, len(windows))
+    aim = window_aim(tol, len(windows))
     start: Network = InitialNetwork(problem.law, chart, windows[0][0].frame_at(problem.begin))
     fitted: list[ScoreWindow] = []
     carried = np.zeros(PATHS)  # each path's integral of the residual so far
@@ -51,13 +53,15 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         window_fit = ScoreWindowFit(WindowOperator(generator, chart, window), start, part, rng)
         warm = _warm_start(context.earlier, window, start)
         if warm:
-            candidate = window_fit.estimate_error(warm, aim)
+            candidate = Candidate(warm, window_fit.estimate_error(warm, aim))
         else:
             candidate = Candidate(_fresh(window_fit, rng), WORST)
         if candidate.error > aim:
             guessed = warm is not None or isinstance(candidate.network, MixtureWindowNetwork)
             left = len(windows) - len(fitted)
-            with budget.limited(share_of(left), reserve=WINDOW_RESERVE * left * (budget.elapsed - began)):
+            with budget.limited(
+                window_time_share(left), reserve=WINDOW_RESERVE * left * (budget.elapsed - began)
+            ):
                 candidate, taken = train(window_fit, candidate.network, aim, rng, budget, guessed)
             steps += taken
         network = candidate.network
@@ -76,7 +80,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
 
     def check() -> Check:
         x = solution.value.at(problem.end, CHECK_TOL, rng).distribution.draw(PATHS, rng)
-        return compared(generator, x, history.points[-1], solution.error)
+        return compare_samples(generator, x, history.points[-1], solution.error)
 
     return solution.checked(check, budget)
 
@@ -85,7 +89,7 @@ def _fresh(window_fit: ScoreWindowFit, rng: np.random.Generator) -> WindowNetwor
     """Return an unfitted network for a window. If it starts from a mixture, each part can move by itself."""
     start = window_fit.start
     # A warp makes tails exponential, and they are trained so far out that a polynomial would swamp the rest.
-    quartic = not window_fit.operator.chart.bent
+    quartic = not window_fit.operator.chart.warped
     plain = WindowNetwork.fresh(start, window_fit.training.z, window_fit.axes, rng, quartic)
     if not (
         isinstance(start, InitialNetwork) and isinstance(start.law, Mixture) and len(start.law.weights) > 1
@@ -97,7 +101,7 @@ def _fresh(window_fit: ScoreWindowFit, rng: np.random.Generator) -> WindowNetwor
 
 def _warm_start(earlier: TransientSolution | None, window: Window, start: Network) -> WindowNetwork | None:
     """Return an earlier solve's network for the same window, if it has one, with this solve's `start`."""
-    for stage in earlier.stages if isinstance(earlier, ScoreEvolution) else ():
+    for stage in earlier.windows if isinstance(earlier, ScoreEvolution) else ():
         old = stage.window
         if (old.start, old.end, old.centre.shape) == (window.start, window.end, window.centre.shape):
             assert isinstance(stage.network, WindowNetwork)

@@ -85,7 +85,7 @@ def train_by_adam(
     data = points.z, Coefficients(*(part / rate for part in points.coefficients))
     network, steps = adam.minimise(network, _residuals, data, rng, budget)
     budget.stage("checking")
-    return steady_fit.estimate_error(network, aim=WORST), steps  # with this aim, it is not corrected
+    return Candidate(network, steady_fit.estimate_error(network, aim=WORST)), steps
 
 
 def box_constant(

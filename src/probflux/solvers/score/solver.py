@@ -1,6 +1,6 @@
 """The score method's entry in the table of solvers: the problems that it serves, and its saved records."""
 
-from probflux.model.checks import MOST_AXES
+from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.numerics.codec import Codec
 from probflux.problems import InitialValueProblem, SteadyProblem
 from probflux.solvers.score import evolve, steady
@@ -26,7 +26,7 @@ _DISTRIBUTIONS = (
     Codec("score_density", ScoreDensity, "fit", "proposal"),
     Codec("mcmc_density", MCMCDensity, "fit", "base", "step", points="z"),
     Codec("network_fit", NetworkFit, "chart", "frame", "network", "log_constant"),
-    Codec("score_evolution", ScoreEvolution, "chart", windows="stages"),
+    Codec("score_evolution", ScoreEvolution, "chart", "windows"),
     Codec("score_window", ScoreWindow, "window", "network", "region", "clusters", "times", "drifts"),
     Codec("training_region", TrainingRegion, "axes", "lower", "upper", "radius"),
 )
@@ -58,7 +58,7 @@ SCORE = Solver(
             evolve.solve,
             MANY - 1,
             WITH_WALLS,
-            finest=lambda problem: FINEST * (problem.generator.dim <= MOST_AXES),
+            finest=lambda problem: FINEST * (problem.generator.dim <= MOST_GRID_VARIABLES),
         ),
     },
     (*_DISTRIBUTIONS, *_NETWORKS),

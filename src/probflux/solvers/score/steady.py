@@ -20,7 +20,7 @@ from probflux.solvers.score.fits.dense import DenseScoreFit
 from probflux.solvers.score.fits.sparse import MANY, SparseScoreFit
 from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.adaptive import AdaptiveNetwork
-from probflux.solvers.score.networks.base import Network, SumNetwork
+from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.recipe import PaperRecipe, box_constant, train_by_adam
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_steady
@@ -97,8 +97,4 @@ def _warm_start(earlier: Distribution | None, steady_fit: SteadyScoreFit) -> Net
     network, chart = earlier.fit.network.network, earlier.fit.chart
     if (chart.warps, chart.domain.ends) != (steady_fit.chart.warps, steady_fit.chart.domain.ends):
         return None
-    if isinstance(earlier, MCMCDensity):
-        return network
-    if type(network) is SumNetwork:  # drop the correction along slow modes
-        network = network.terms[0]
-    return network if isinstance(network, AdaptiveNetwork) else None
+    return network if isinstance(earlier, MCMCDensity) or isinstance(network, AdaptiveNetwork) else None

@@ -98,7 +98,7 @@ class ValidationPoints:
         # Near a singular end the residual has no mean, but diffusion there undoes it at once.
         rates = np.trace(self.points.coefficients.diffusion, axis1=1, axis2=2) + TINY
         self.shares = self.points.usable * (
-            np.minimum(1, WALLS.most_diffusion * np.median(rates) / rates) if operator.chart.bent else 1
+            np.minimum(1, WALLS.most_diffusion * np.median(rates) / rates) if operator.chart.warped else 1
         )
         z, box = self.points.z, operator.chart.box
         self._layers: list[tuple[Array, Collocation]] = []  # the rows near each wall, and their flux rows

@@ -47,17 +47,17 @@ class ScoreWindow(eqx.Module):
 
 
 class ScoreEvolution(TransientSolution):
-    """A density over time, as a fitted network for each of the consecutive windows in `stages`."""
+    """A density over time, as a fitted network for each of the consecutive windows in `windows`."""
 
     chart: Chart
-    stages: tuple[ScoreWindow, ...]
+    windows: tuple[ScoreWindow, ...]
 
     @property
     def end(self) -> float:
-        return float(self.stages[-1].window.end)
+        return float(self.windows[-1].window.end)
 
     def at(self, t: float, tol: float, rng: np.random.Generator) -> TimeSlice:
-        stage = next(stage for stage in self.stages if t <= stage.window.end)
+        stage = next(stage for stage in self.windows if t <= stage.window.end)
         sliced = FixedTimeNetwork(stage.network, np.asarray(stage.window.coordinate(t)))
         frame, chart = stage.window.frame_at(t), self.chart
         z, log_rough = Proposal.plain(stage.clusters).draw(SLICE.draws, rng)

@@ -16,10 +16,10 @@ class NetworkFit(LogDensityFit):
 
     def log_density(self, y: AnyArray) -> AnyArray:
         z = self.frame.to_frame(self.chart.embed(y))
-        return self.network(z) + self.chart.log_fading(self.chart.unwarp(y)) - self.log_constant
+        return self.network(z) + self.chart.log_wall_factor(self.chart.unwarp(y)) - self.log_constant
 
     def logpdf(self, y: Points) -> Array:
-        logs = values(self.network, self._standardise(y)) + self.chart.log_fading(self.chart.unwarp(y))
+        logs = values(self.network, self._standardise(y)) + self.chart.log_wall_factor(self.chart.unwarp(y))
         return np.where(self.chart.box.contains(y), logs - self.log_constant, -np.inf)
 
     def beyond(self, y: Points) -> Mask:

@@ -16,7 +16,6 @@ from probflux.solvers.meshfree.operator import SteadyOperator
 from probflux.solvers.score.error.slow_modes import FitSample, slow_modes, smooth_steps
 from probflux.solvers.score.networks.base import Network, values
 from probflux.solvers.score.networks.guard import GuardedNetwork, TrainingRegion
-from probflux.solvers.score.networks.perceptron import Perceptron
 from probflux.solvers.score.walls import ValidationPoints
 
 FAST_SHARE = 0.75  # the fast part is a standard deviation, and an L1 error is a mean size
@@ -32,9 +31,7 @@ class ShapeError:
     slow: float  # from the error's equation, in a space of smooth functions
     fast: float  # from the residual along paths
     unchecked: float  # the mass that lies where the equation was not tested
-    correction: Perceptron  # this and the next two are as in `SlowModes`
-    corrected: float
-    crossing: Array | None
+    crossing: Array | None  # as in `SlowModes`
 
     @property
     def total(self) -> float:
@@ -105,7 +102,7 @@ class ErrorEstimator:
         )
         slow = slow_modes(sample, self._steps, 1 / self._durations.sum(0).mean())
         fast = self.fast_error(fit.network)
-        return ShapeError(slow.error, fast, float(unchecked), slow.correction, slow.corrected, slow.crossing)
+        return ShapeError(slow.error, fast, float(unchecked), slow.crossing)
 
 
 def along_paths(residuals: Array, durations: Array) -> float:

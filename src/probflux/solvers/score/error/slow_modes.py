@@ -6,6 +6,9 @@ Write the true density as p̂(1 + g), where p̂ is the fit. For every test funct
 
 where v and r are the fit's velocity and residual. The L1 error is E|g|. A small residual can hide a large
 g along slow modes, such as the weights of wells, and this is what finds it.
+
+Only the size of g is used. Over a high barrier it can be off by twice or in sign, so a fit that was corrected
+by it would pass this test while being wrong.
 """
 
 from dataclasses import dataclass
@@ -19,7 +22,6 @@ from probflux.numerics.compilation import compiled
 from probflux.numerics.error_budget import WORST
 from probflux.numerics.mixture import GaussianMixture
 from probflux.solvers.meshfree.layers import Layer
-from probflux.solvers.score.networks.perceptron import Perceptron
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,12 @@ class BasisSettings:
 
 @dataclass(frozen=True)
 class ModeSettings:
-    """Which modes count as wells, and which are corrected."""
+    """Which modes count as wells, and how their size is found."""
 
     flatness: float = 300.0  # how much more a slope costs inside a well than on a barrier, to pick out wells
     well_slowness: float = 100  # a well's mode is this many times slower than a slow one
     least_noise: float = 1e-6  # D counts as singular if its eigenvalues span more than this ratio
     points: int = 4 * CHUNK  # enough for the mean of |g|, once g is known
-    significance: float = 4  # a mode is corrected only if it stands this many standard errors above zero
-    factors: tuple[float, float] = (0.05, 20)  # the limits on 1 + g in one correction, whose log must exist
     disagreement: float = 7  # the standard errors beyond which the two estimates of the source truly differ
 
 
@@ -64,11 +64,9 @@ class FitSample:
 
 @dataclass(frozen=True)
 class SlowModes:
-    """The size of the error g, and a term that takes its slow part off the network."""
+    """The size of the error g, and where the weights of wells are decided."""
 
     error: float  # E|g|, and no less than its own sampling noise
-    correction: Perceptron  # log(1 + g), along the slow modes where g stands above that noise
-    corrected: float  # the L1 size of the correction
     crossing: Array | None = None  # each point's part in the passage between wells, if that is rare
 
 
@@ -85,9 +83,7 @@ def smooth_steps(z: Points, clusters: GaussianMixture, rng: np.random.Generator)
     ends = np.concatenate([clusters.means[j], rng.choice(z, half)])
     directions = ends - starts
     pooled = clusters.covariances[i] + clusters.covariances[j]
-    directions[: len(i)] = np.linalg.solve(pooled, directions[: len(i), :, None])[
-        ..., 0
-    ]  # Fisher's discriminant
+    directions[:half] = np.linalg.solve(pooled, directions[:half, :, None])[..., 0]  # Fisher's discriminant
     between_clusters = BASIS.cluster_sharpness ** rng.random(half)
     between_points = BASIS.point_sharpness * BASIS.point_sharpness_range ** rng.random(half)
     sharpness = np.concatenate([between_clusters, between_points])
@@ -96,7 +92,7 @@ def smooth_steps(z: Points, clusters: GaussianMixture, rng: np.random.Generator)
 
 
 def slow_modes(sample: FitSample, steps: Layer, slow_rate: float) -> SlowModes:
-    """Solve for g in the span of `steps`. Modes that decay more slowly than `slow_rate` may be corrected.
+    """Solve for g in the span of `steps`. Modes that decay more slowly than `slow_rate` may be wells.
 
     Each block of points gives its own right-hand side, and the scatter of their solutions is the noise.
     """
@@ -112,7 +108,7 @@ def slow_modes(sample: FitSample, steps: Layer, slow_rate: float) -> SlowModes:
     mean = means.mean(0)
 
     if not (np.isfinite(totals).all() and np.trace(mass) - mean @ mean > 1e-9):  # NaN, or all on one point
-        return SlowModes(WORST, Perceptron((steps,), np.zeros(BASIS.size), "tanh", True), 0.0)
+        return SlowModes(WORST)
     sizes, basis = np.linalg.eigh(mass - np.outer(mean, mean))
     kept = sizes > BASIS.least_variance * sizes[-1]
     basis = basis[:, kept] / np.sqrt(sizes[kept])
@@ -133,20 +129,14 @@ def slow_modes(sample: FitSample, steps: Layer, slow_rate: float) -> SlowModes:
     wells = (penalised_rates < slow_rate) & (rates < slow_rate / MODES.well_slowness) & noisy
     source = _blended_source(fluxes @ basis, -(tested - residuals * mean) @ basis)
     solutions = np.linalg.solve(system, source.T).T
-    g, noise = solutions.mean(0), solutions.std(0) / np.sqrt(blocks - 1)
+    g = solutions.mean(0)
 
     weights = sample.weights[: MODES.points] / sample.weights[: MODES.points].sum()
     modes = (np.tanh(sample.z[: len(weights)] @ steps[0].T + steps[1]) - mean) @ basis
     error = weights @ np.abs(modes @ g)
     floor = weights @ np.abs((solutions - g) @ modes.T).mean(0) / np.sqrt(blocks - 1)
-    clear = (np.abs(g) > MODES.significance * noise) & (rates < slow_rate)
-    slow = modes[:, clear] @ g[clear]
-    shift = np.log(np.clip(1 + slow, *MODES.factors))
-    heights = basis[:, clear] @ ((shift - weights @ shift) * weights @ modes[:, clear])
-    corrected = weights @ np.abs(slow)
     crossing = _crossing(sample, steps, basis[:, wells] / np.sqrt(rates[wells])) if wells.any() else None
-    correction = Perceptron((steps,), heights, "tanh", True)
-    return SlowModes(float(max(error, floor)), correction, float(corrected), crossing)
+    return SlowModes(float(max(error, floor)), crossing)
 
 
 def _crossing(sample: FitSample, steps: Layer, modes: Array) -> Array:

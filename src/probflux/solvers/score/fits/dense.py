@@ -5,24 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
-from probflux.numerics.arrays import Array, Numbers, Points
+from probflux.numerics.arrays import Array, Points
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.mixture import GaussianMixture
 from probflux.solvers.meshfree.proposal import Proposal
-from probflux.solvers.meshfree.training import Candidate
 from probflux.solvers.score.collocation import Collocation
 from probflux.solvers.score.densities.importance import ScoreDensity
 from probflux.solvers.score.densities.network_fit import NetworkFit
 from probflux.solvers.score.densities.normalisation import by_importance
 from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.adaptive import AdaptiveNetwork, polynomials
-from probflux.solvers.score.networks.base import Network, SumNetwork
+from probflux.solvers.score.networks.base import Network
 
 
 @dataclass(frozen=True)
 class DenseSettings:
-    """The sizes of a dense fit's samples, and when it corrects the network along slow modes."""
+    """The sizes of a dense fit's samples."""
 
     validation_points: int = 32 * CHUNK  # at which slow modes are sought. Their noise counts as error
     rough_aim: float = 0.02  # for a larger aim than this, ...
@@ -33,8 +32,6 @@ class DenseSettings:
     barrier_sample: int = 4 * CHUNK  # points to which the barriers' proposal is fitted
     barrier_training: int = 8 * CHUNK  # training points that are added on the barriers
     most_focused_error: float = 3  # with a larger slow error, the fit is too wrong to show the barriers
-    corrections: int = 4  # at most. Each is right to first order only, and costs an estimate of the error
-    correctable_share: float = 0.5  # of the slow error, which a correction must remove to be worth trying
     constant_divisor: float = 8  # the constant's standard error is brought under `tol` over this
     cluster_points: int = 4 * CHUNK  # to which the rough mixture is fitted
     cluster_budget: int = 48  # its components × variables, since each component costs more in more variables
@@ -60,15 +57,14 @@ class DenseScoreFit(SteadyScoreFit):
         z = self.training.z
         return AdaptiveNetwork.standard_normal(z, self.axes, rng, *polynomials(z, self.axes))
 
-    def estimate_error(self, network: Network, aim: float) -> Candidate:
-        """Return the network with its error, corrected along slow modes if they alone keep it from `aim`."""
+    def estimate_error(self, network: Network, aim: float) -> float:
         estimator = self._estimator
         if self.warm and not self._drawn:
             # Fewer points only raise the estimate's noise, which counts as error. Rare crossings need all.
             estimator.validate_at(*self.proposal.draw(DENSE.warm_points, self._rng))
             error = estimator.estimate_error(self.guard(network))
             if error.total <= aim and error.crossing is None:
-                return Candidate(network, error.total)
+                return error.total
         if not self._drawn:
             count = DENSE.rough_points if aim > DENSE.rough_aim else DENSE.validation_points
             estimator.validate_at(*self.proposal.draw(count, self._rng))
@@ -77,22 +73,7 @@ class DenseScoreFit(SteadyScoreFit):
         if error.crossing is not None and error.slow <= DENSE.most_focused_error and not self._focused:
             self._focus(error.crossing)
             error = estimator.estimate_error(self.guard(network))
-        best = network
-        heights: Numbers = 0.0
-        for _ in range(DENSE.corrections):
-            if (
-                error.total <= aim
-                or error.fast > aim
-                or error.corrected < DENSE.correctable_share * error.slow
-            ):
-                break
-            heights = heights + error.correction.heights
-            corrected = SumNetwork((network, replace(error.correction, heights=heights)))
-            left = estimator.estimate_error(self.guard(corrected))
-            if left.total >= error.total:
-                break
-            best, error = corrected, left
-        return Candidate(best, error.total)
+        return error.total
 
     def normalised(
         self, fit: NetworkFit, tol: float, rng: np.random.Generator, budget: Budget

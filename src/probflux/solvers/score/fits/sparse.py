@@ -15,7 +15,6 @@ from probflux.numerics.chunks import CHUNK
 from probflux.numerics.error_budget import WORST
 from probflux.numerics.mixture import GaussianMixture
 from probflux.numerics.selection import select_columns
-from probflux.solvers.meshfree.training import Candidate
 from probflux.solvers.score.densities.annealing import annealed
 from probflux.solvers.score.densities.mcmc import MCMCDensity
 from probflux.solvers.score.densities.network_fit import NetworkFit
@@ -96,18 +95,17 @@ class SparseScoreFit(SteadyScoreFit):
             new += [terms[k] for k in select_columns(known, offered, residuals, room, SPARSE.least_gain)]
         return SumNetwork((products.extended(new), *network.terms[1:]))
 
-    def estimate_error(self, network: Network, aim: float) -> Candidate:
+    def estimate_error(self, network: Network, aim: float) -> float:
         fast = self.error_indicator(network)
         if fast > max(SPARSE.annealed_aims * aim, SPARSE.annealed_error):
-            return Candidate(network, min(SPARSE.error_per_fast * fast, WORST))
+            return min(SPARSE.error_per_fast * fast, WORST)
         guarded, before = self.guard(network), self._points
         self._points = next(self._draws(guarded, self._rng))
         if self._points is not before:
             self._estimator.validate_at(*self._in_x(self._points))
         error = self._estimator.estimate_error(guarded)
         # No point lies on the barriers between wells that paths seldom leave, so their weights are unchecked.
-        total = error.total if error.crossing is None else max(error.total, SPARSE.unchecked_wells)
-        return Candidate(network, total)
+        return error.total if error.crossing is None else max(error.total, SPARSE.unchecked_wells)
 
     def normalised(
         self, fit: NetworkFit, tol: float, rng: np.random.Generator, budget: Budget

@@ -108,10 +108,10 @@ class SteadyScoreFit(ScoreFit):
     def _gaps(self) -> Points:
         """Return training points where no path went, since nothing else keeps false mass from there."""
 
-    def starts(self, rng: np.random.Generator) -> Iterator[ProjectionLoss]:
+    def first_guess_batches(self, rng: np.random.Generator) -> Iterator[ProjectionLoss]:
         while True:
             # Far down a heavy tail, the residual has a second solution that rises. The start must not.
-            reach = self.visited if self.chart.bent else (self.typical + self.visited) // 2
+            reach = self.visited if self.chart.warped else (self.typical + self.visited) // 2
             points = self.training.take(rng.integers(reach, size=STEADY.start_batch))
             yield ProjectionLoss.at(points.z, points.coefficients, self.clusters, rng)
 

@@ -20,9 +20,8 @@ from probflux.numerics.gauss_newton import Batch
 from probflux.numerics.jacobian import BLOCK
 from probflux.numerics.mixture import GaussianMixture
 from probflux.simulation.history import History
-from probflux.solvers.meshfree.path_error import explained, regressors
+from probflux.solvers.meshfree.path_error import explained_deviation, regressors
 from probflux.solvers.meshfree.proposal import Proposal
-from probflux.solvers.meshfree.training import Candidate
 from probflux.solvers.meshfree.window import EDGE, WindowOperator
 from probflux.solvers.score.collocation import Collocation
 from probflux.solvers.score.fits.base import ScoreFit
@@ -160,7 +159,7 @@ class ScoreWindowFit(ScoreFit):
             ceiling = CeilingPenalty(self._voids[rows], self._ceilings[rows])
             yield JointLoss(self._upwind(loss) if fresh else loss, ceiling)
 
-    def starts(self, rng: np.random.Generator) -> Iterator[ProjectionLoss]:
+    def first_guess_batches(self, rng: np.random.Generator) -> Iterator[ProjectionLoss]:
         """Yield losses towards the likelier of two guesses: a mixture fitted to the paths, or the start.
 
         A guess that is too wide is the danger, since the fit then balances it with mass flowing in from afar.
@@ -191,8 +190,8 @@ class ScoreWindowFit(ScoreFit):
                 y, levelling(score), np.pad(probes, ((0, 0), (0, 1))), dot(probes, score), 0 * diffusion
             )
 
-    def estimate_error(self, network: Network, aim: float) -> Candidate:
-        return Candidate(network, float(self.window_errors(network, np.zeros(self.z.shape[1])).errors.max()))
+    def estimate_error(self, network: Network, aim: float) -> float:
+        return float(self.window_errors(network, np.zeros(self.z.shape[1])).errors.max())
 
     def window_errors(self, network: Network, carried: Array) -> WindowErrors:
         """Estimate the network's error at several times, from its residual along the paths and from its mass.
@@ -216,7 +215,8 @@ class ScoreWindowFit(ScoreFit):
         noises += noises[0] + spreads / np.sqrt(len(carried)) + MASS.absorption_bias * absorbed
         strays = np.maximum(0, np.abs(unexplained - unexplained[0]) - MASS.significance * noises)
         shapes = [
-            explained(integrals[k], regressors(self.z[k], residuals[k], rng)) if k else 0 for k in checked
+            explained_deviation(integrals[k], regressors(self.z[k], residuals[k], rng)) if k else 0
+            for k in checked
         ]
         # Stray mass counts twice, since after normalising it is also missing from the right place.
         return WindowErrors(
@@ -294,7 +294,9 @@ class ScoreWindowFit(ScoreFit):
         copies = [replace(close, covariances=close.covariances + k * spread) for k in (0, MASS.wide, vast)]
         mixture = GaussianMixture.blend(list(zip(MASS.shares, copies, strict=True)))
         y, log_proposal = Proposal.plain(mixture).draw(MASS.points, rng)
-        logs = chart.log_fading(chart.unwarp(y)) - chart.log_volume(frame) - log_proposal - np.log(len(y))
+        logs = (
+            chart.log_wall_factor(chart.unwarp(y)) - chart.log_volume(frame) - log_proposal - np.log(len(y))
+        )
         return frame.to_frame(chart.embed(chart.box.fold(y))), np.where(chart.box.contains(y), logs, -np.inf)
 
     def _log_mass(self, network: Network, index: int) -> tuple[float, float]:

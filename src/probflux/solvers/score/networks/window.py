@@ -35,7 +35,7 @@ class InitialNetwork(Network):
     def __call__(self, z: AnyArray) -> AnyArray:
         chart = self.chart
         x = chart.unwarp(chart.project(self.frame.from_frame(z)))
-        known = chart.log_slopes(x).sum() + chart.log_fading(x, FADING_FLOOR)
+        known = chart.log_slopes(x).sum() + chart.log_wall_factor(x, FADING_FLOOR)
         return self.law.log_density(x) - known + chart.log_volume(self.frame)
 
 
