@@ -49,7 +49,7 @@ def show(
 def plot(
     result: Saved,
     output: Output,
-    kind: Annotated[str | None, typer.Option(help="corner, landscape, or of an evolution panels.")] = None,
+    kind: Annotated[str | None, typer.Option(help="corner, landscape, or panels (evolutions only).")] = None,
     variables: Names = None,
     given: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Draw a slice.")] = None,
     times: Annotated[

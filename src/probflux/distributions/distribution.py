@@ -24,7 +24,7 @@ CLIPPED_MASS = 1e-4  # may lie above the envelope, so that a few large weights d
 class Distribution(InitialLaw):
     """A normalised density that a solver has found. The user's `Density` wraps one.
 
-    A subclass gives the log-density, its gradient and a way of importance sampling. Samples, means and
+    A subclass gives `domain`, `logpdf`, `log_density`, `score`, `complete` and `beyond`. Samples, means and
     marginals follow from those. Points have all the variables, with the periodic ones wrapped into bounds.
     """
 

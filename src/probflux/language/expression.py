@@ -58,7 +58,7 @@ def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operatio
         {name: getattr(xp, own) for name, own in names.items()}
         | {"and": lambda *parts: reduce(xp.logical_and, parts)}
         | {"or": lambda *parts: reduce(xp.logical_or, parts)}
-        | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}
+        | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}  # Dirac's, the slope of a jump
     )
 
 

@@ -62,7 +62,7 @@ def _require_clear_noises(body: str, index: str, values: range) -> None:
 
 
 def by_variable(entries: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
-    """Return a user's entries under `plain` names. One for x serves each of x1, x2, … that has none."""
+    """Return a user's entries under `plain` names. An entry for x is the default for x1, x2, …."""
     own = {plain(str(name)): entry for name, entry in entries.items()}
     stems = {
         name: stem for name in names if (stem := re.sub(r"_?[0-9]+$", "", name)) in own and stem not in names

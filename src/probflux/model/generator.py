@@ -49,7 +49,7 @@ class Generator(eqx.Module):
     diffusion: Diffusion
     domain: Domain
     time_dependent: bool = eqx.field(static=True)
-    others: tuple[Term, ...] = ()  # the terms that are not walls of the domain
+    others: tuple[Term, ...] = ()  # the terms that were added by `plus`
 
     @property
     def dim(self) -> int:

@@ -14,7 +14,7 @@ from probflux.model.terms.walls import AbsorbingWall
 from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 
 MOST_OUTSIDE = 2e-3  # the share of a start that may be cut off before it is refused
-SAMPLES = 2**15  # that measure the share cut off: enough for dozens to fall in a share of OUTSIDE
+SAMPLES = 2**15  # that measure the share cut off: enough for dozens to fall in a share of MOST_OUTSIDE
 MOST_IMAGES = 81  # periodic copies of a law that are summed, each of which costs an evaluation
 
 
@@ -47,7 +47,7 @@ class TruncatedLaw(InitialLaw):
 
 
 def require_inside(generator: Generator, law: InitialLaw) -> None:
-    """Refuse a start of which more than OUTSIDE lies beyond the walls, or on an absorbing one."""
+    """Refuse a start of which more than MOST_OUTSIDE lies beyond the walls, or on an absorbing one."""
     domain = generator.domain
     if not domain.bounded:
         return

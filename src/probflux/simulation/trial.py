@@ -25,7 +25,7 @@ BOXES = 16  # along each variable, in which jumps of the noise are sought
 
 @float64
 def try_out(generator: Generator, law: InitialLaw | None) -> None:
-    """Raise what a solve would raise about the model itself, on paths from `law` or else the origin."""
+    """Raise what a solve would raise about the model itself, on paths from `law` or the `starting_point`."""
     rng = np.random.default_rng(0)
     x = law.draw(PATHS, rng) if law else starting_point(generator)[0]
     x = generator.domain.fold(x + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim)))

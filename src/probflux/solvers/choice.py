@@ -53,7 +53,7 @@ def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[So
     for solver in solvers:
         method, context = solver.methods[type(problem)], context_for(solver)
         budget = context.budget
-        enough = max(SAFE * context.tol, method.finest(problem))
+        enough = max(SAFE * context.tol, method.good_enough(problem))
         if best and best.solution.agrees and best.solution.error <= enough:
             continue
         try:

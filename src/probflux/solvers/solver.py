@@ -73,7 +73,7 @@ class Context:
     tol: float
     rng: np.random.Generator
     budget: Budget
-    options: Any = None  # of the one solver that the user gave options for
+    options: Any = None  # the call's `PaperRecipe` or `FlowOptions`, which other solvers ignore
     earlier: Any = None  # the `value` of an earlier solution, which may serve as a first guess
     # Saves a checkpoint if one is due. It is given a function, since making the solution takes time.
     keep: Callable[[Callable[[], Solution]], None] = lambda _: None
@@ -93,7 +93,7 @@ class Method:
     requirement: Callable[[Any], str | None] = lambda _: None  # says what else a problem lacks, if anything
     # The rest matter only for method="auto".
     automatic: Callable[[Any], bool] = lambda _: True  # whether it may try this on a problem
-    finest: Callable[[Any], float] = lambda _: 0.0  # an earlier error under which this is not worth trying
+    good_enough: Callable[[Any], float] = lambda _: 0.0  # an earlier error under which this is skipped
     share: float = 1.0  # of the time left, if another solver may follow
 
     def objection(self, problem: Problem) -> str | None:

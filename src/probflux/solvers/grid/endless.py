@@ -25,9 +25,8 @@ class RunawaySettings:
     widening: float = 4  # or else their spread must have grown by this factor
     lookahead: float = 1e9  # times their shift, over which the way ahead must be clear
     probes: int = 400  # on that way
-    return_margin: float = (
-        1.01  # the factor by which a drift back must beat diffusion, so that a tie does not
-    )
+    # A drift back must beat diffusion by this factor, so that a tie does not count.
+    return_margin: float = 1.01
 
 
 RUNAWAY = RunawaySettings()

@@ -50,7 +50,7 @@ class FeatureSettings:
     noticeable_growth: float = 1.1  # in the number of cells, from which the model counts as having features
 
 
-WALLS = WallSettings()
+NEAR_WALLS = WallSettings()
 FEATURES = FeatureSettings()
 
 
@@ -73,13 +73,13 @@ class MeshPlan:
     @classmethod
     def around(cls, generator: Generator, x: Points, settings: MeshSettings, t: float = 0.0) -> Self:
         """Guess a plan from samples `x` of the density, and refuse walls and seams that no mesh can serve."""
-        require_reachable(generator, x, WALLS.most_repulsion, t)
+        require_reachable(generator, x, NEAR_WALLS.most_repulsion, t)
         singular = np.full((generator.dim, 2), np.nan)
         for wall in generator.terms(Wall):
             if not generator.domain.periodic[wall.axis]:
                 powers = repulsion(generator, wall, x, t)
-                fades = WALLS.singular_noise_order < noise_order(generator, wall, x, t) < np.inf
-                if fades or np.abs(powers).max() > WALLS.singular_repulsion:
+                fades = NEAR_WALLS.singular_noise_order < noise_order(generator, wall, x, t) < np.inf
+                if fades or np.abs(powers).max() > NEAR_WALLS.singular_repulsion:
                     singular[wall.face] = np.median(powers)
         delays = LATER_TIMES if generator.time_dependent else (0,)
         jumps = np.any([seams(generator, x, t + delay) for delay in delays], 0)
@@ -184,7 +184,7 @@ class MeshPlan:
         jumps = self.features.jumps[i] if self.features else np.zeros(0)
         jumps = np.r_[jumps, domain.bounds[0][: 2 * self.seams[i]]]
         for wall in domain.bounds[0][np.isfinite(self.singular[i])]:
-            details = details[np.abs(details[:, :2] - wall).min(1) > WALLS.graded_reach * details[:, 2]]
+            details = details[np.abs(details[:, :2] - wall).min(1) > NEAR_WALLS.graded_reach * details[:, 2]]
         if len(self.targets):
             lower, upper = self.targets[:, i]
             if own.x[0] < 2 * lower - upper < 2 * upper - lower < own.x[-1]:

@@ -17,9 +17,8 @@ MARCHES = (3, 2)  # the fewest resolutions for a solve over time, by dimension. 
 class StoppingSettings:
     """When the change between two meshes is small enough, and how far it is believed."""
 
-    aim: float = (
-        0.3  # the share of `tol` at which the cells' error is aimed. Twice this will do for the total
-    )
+    # The cells' error is aimed at this share of `tol`. Twice this will do for the total.
+    aim: float = 0.3
     minor_share: float = 0.25  # of the total error: finer cells would hardly help once theirs is under this
     fastest_fall: float = REFINEMENT**5  # the most by which one refinement is believed to lower the error
     useless_change: float = 0.5  # shows the coarser answer to be none at all, and says little of the finer
@@ -67,6 +66,6 @@ def refine_mesh(
 def error_share(order: int, usual: float) -> float:
     """Return the finer answer's error as a share of the change on refining, for a scheme of this order.
 
-    It is Richardson's estimate, but at least `usual`: 0.8 at second order, and 2 at first.
+    Richardson's estimate of it is 2 at first order and 0.8 at second. It is taken as no less than `usual`.
     """
     return max(usual, 1 / (REFINEMENT**order - 1))

@@ -19,7 +19,7 @@ GRID = Solver(
             steady.solve,
             MOST_GRID_VARIABLES,
             WITH_WALLS,
-            finest=lambda problem: GOOD_QUADRATURE * (problem.generator.dim == 1),
+            good_enough=lambda problem: GOOD_QUADRATURE * (problem.generator.dim == 1),
             share=TIME_SHARE,
         ),
         InitialValueProblem: Method(evolve.solve, MOST_GRID_VARIABLES, WITH_WALLS, share=TIME_SHARE),

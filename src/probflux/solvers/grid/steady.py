@@ -50,7 +50,11 @@ class AdaptationSettings:
 
 @dataclass(frozen=True)
 class LinkSettings:
-    """How wells are pinned, and how well the fluxes that link them must be known."""
+    """How wells are pinned, and how well the fluxes that link them must be known. See `wells.py`.
+
+    A pin is the one cell that stands for a well, and a pass is the lowest point of the barrier between two
+    wells. A stay is the time that paths spend in a well on their way to the heaviest one.
+    """
 
     neighbours: int = 16  # the densest of the paths is the one with this many nearest to it
     pin_distance: float = 3.0  # standard deviations from every attractor, beyond which that path gets a pin
@@ -58,7 +62,7 @@ class LinkSettings:
     depth: float = 1e-5  # how far under the lowest pass the range must reach
     diverted: float = 0.1  # of the mass at the range's ends. The rest is ripples, or returns to its own well
     lightest: float = 1e-3  # the weight of the lightest well that matters
-    brief_stay: float = 1e3  # times that in which the fastest pin is left: a shorter stay is not compared
+    brief_stay: float = 1e3  # stays under this multiple of the shortest escape time are not compared
     stay_factor: float = 2  # within which two meshes must agree on a stay
     broken: float = 0.5  # the error from which the wells count as not linked
     patience: float = 3.0  # the resolution up to which finer cells may yet link them

@@ -37,7 +37,10 @@ class MarkovChain(NamedTuple):
         return _steady_weights(self.rates)
 
     def stays(self, home: int | np.integer) -> Array:
-        """Return the time spent in each place's well, on the way from all of them to the place `home`."""
+        """Return the mean time spent in each pinned place's well before the well of `home` is reached.
+
+        The times are summed over one path from each of the other wells.
+        """
         rates, own = self.rates.copy(), self.states[home]
         rates[own] = 1
         weights = _steady_weights(rates)

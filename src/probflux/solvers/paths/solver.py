@@ -1,4 +1,4 @@
-"""The paths method's line in the table of solvers: what it serves, and how its solutions are saved."""
+"""The paths method's entry in the table of solvers, which says what it serves."""
 
 from probflux.model.terms.target import Target
 from probflux.problems import ExitProblem, SteadyProblem
@@ -20,12 +20,12 @@ PATHS = Solver(
     "paths",
     "paths",
     {
-        SteadyProblem: Method(steady.solve, MOST_STEADY_VARIABLES, finest=lambda _: FINEST_STEADY),
+        SteadyProblem: Method(steady.solve, MOST_STEADY_VARIABLES, good_enough=lambda _: FINEST_STEADY),
         ExitProblem: Method(
             passage.solve,
             terms=WITH_WALLS | {Target},
             requirement=_has_distances,
-            finest=lambda _: FINEST_EXIT,
+            good_enough=lambda _: FINEST_EXIT,
         ),
     },
 )

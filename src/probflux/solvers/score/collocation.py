@@ -1,4 +1,4 @@
-"""Collocation points, at which the equation is fitted or tested."""
+"""Collocation points, at which the equation is fitted or tested. The package defines z, v and r."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +17,8 @@ class Collocation:
 
     z: Points
     coefficients: Coefficients
-    usable: (
-        Mask  # False where the model is not finite or the point is unwanted; those rows repeat a usable one
-    )
+    # False where the model is not finite or the point is unwanted; those rows repeat a usable one
+    usable: Mask
 
     @classmethod
     def at(cls, operator: ScoreOperator, z: Points, wanted: Mask | bool = True) -> Self:

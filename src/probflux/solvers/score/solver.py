@@ -53,12 +53,12 @@ SCORE = Solver(
     "score",
     "parameters",
     {
-        SteadyProblem: Method(steady.solve, terms=WITH_WALLS, finest=lambda _: FINEST),
+        SteadyProblem: Method(steady.solve, terms=WITH_WALLS, good_enough=lambda _: FINEST),
         InitialValueProblem: Method(
             evolve.solve,
             MANY - 1,
             WITH_WALLS,
-            finest=lambda problem: FINEST * (problem.generator.dim <= MOST_GRID_VARIABLES),
+            good_enough=lambda problem: FINEST * (problem.generator.dim <= MOST_GRID_VARIABLES),
         ),
     },
     (*_DISTRIBUTIONS, *_NETWORKS),
