@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from scipy.stats import norm
 
 import probflux as pf
@@ -195,6 +196,28 @@ def test_the_calculus_and_domain_of_functions_are_checked_in_format_2():
     for other in (functions(calculus="stratonovich"), functions(domain={"x": (-5, 5)})):
         with pytest.raises(pf.ModelError, match="another model"):
             pf.load(path, sde=other)
+
+
+def test_a_flow_of_format_2_takes_its_functions_again():
+    sde = pf.SDE(lambda t, x: -x, 1.0, names=["x"])
+    assert pf.load(SAVED / "evolution-flow-functions-2.pflux", sde).sde is sde
+
+
+def test_a_subclass_of_gaussian_and_a_numpy_name_are_saved(tmp_path):
+    class Narrow(pf.Gaussian):
+        pass
+
+    sde = pf.SDE.parse("dx = -x dt + dW", initial=Narrow(3, 0.1))
+    pf.load(saved_with(sde, path := tmp_path / "p.pflux")).marginal(np.str_("x")).save(path)
+    assert pf.load(path).sde.initial.mean.tolist() == [3]
+
+
+@pytest.mark.parametrize("content", ['{"Density": null}', '{"dict": null}', "[]", '{"array": "0"}'])
+def test_a_tree_that_is_no_result_is_called_damaged(content, tmp_path):
+    header = {"version": "2", "content": content, "checksum": storage._checksum(content, {})}
+    safetensors.numpy.save_file({}, tmp_path / "p.pflux", {"probflux": json.dumps(header)})
+    with pytest.raises(pf.ModelError, match="damaged"):
+        pf.load(tmp_path / "p.pflux")
 
 
 def test_a_sweep_takes_its_own_model():

@@ -88,11 +88,14 @@ def _from_format_2(node: Any) -> Any:
 
 
 def _domains_in(node: Any) -> Iterator[Any]:
-    """Yield the domains that a result was solved on. A start may be the result of another model."""
+    """Yield the domains that a result was solved on.
+
+    A start may be the result of another model, and a flow's maps hold a copy for each window.
+    """
     if isinstance(node, dict):
         if node["kind"] == "domain":
             yield node
-        for field in node.keys() - {"law", "start", "model"}:
+        for field in sorted(node.keys() - {"law", "start", "model", "maps"}):
             yield from _domains_in(node[field])
 
 

@@ -8,7 +8,7 @@ from probflux.distributions.exit_times import ExitSolution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.distributions.light_wells import DensityWithWells
 from probflux.model.domain import Domain
-from probflux.model.initial import Gaussian, Mixture, Point
+from probflux.model.initial import Gaussian, Mixture
 from probflux.model.start import TruncatedLaw
 from probflux.numerics.codec import Codec
 from probflux.numerics.frame import Frame
@@ -29,7 +29,6 @@ _SHARED = (
     Codec("check", Check, "variable", "marginals", "means", "spreads", "allowed"),
     Codec("domain", Domain, "bounds", "ends"),
     # Starts
-    Codec("point", Point, build=lambda mean: Point(mean), x="mean"),
     Codec("gaussian", Gaussian, "mean", covariance="cov"),
     Codec("mixture", Mixture, "weights", "components"),
     Codec("truncated_law", TruncatedLaw, "law", "domain", "shifts", "log_mass"),

@@ -19,10 +19,21 @@ from probflux.io.files import replacing
 from probflux.io.migrations import migrated
 from probflux.io.schema import CODECS
 from probflux.io.user_code import AnotherModel, UserCode
+from probflux.model.initial import Gaussian
 from probflux.numerics.arrays import Array
 from probflux.numerics.codec import Codec
 
 VERSION = 3  # of the format. A change to any record takes a new one, and a migration
+# What reading may raise if a file's header or tree is not as the format says.
+_DAMAGE = (
+    safetensors.SafetensorError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 
 
 def write(path: Path, result: Any, codecs: Iterable[Codec]) -> None:
@@ -32,16 +43,16 @@ def write(path: Path, result: Any, codecs: Iterable[Codec]) -> None:
     by_class = {codec.holds: codec for codec in (*CODECS, *codecs)}
 
     def encode(item: Any) -> Any:
+        if item is None or isinstance(item, str | int | float):
+            return item
         if eqx.is_array(item):
             arrays[key := str(len(arrays))] = np.array(item, order="C")
             return {"kind": "array", "tensor": key}
-        if item is None or isinstance(item, str | int | float):
-            return item
         if isinstance(item, tuple | list):
             return list(map(encode, item))
         if isinstance(item, dict):
             return {"kind": "mapping", "entries": encode(list(item.items()))}
-        codec = by_class.get(type(item))
+        codec = by_class.get(Gaussian if isinstance(item, Gaussian) else type(item))  # a `Point` is one too
         kind, fields = (codec.kind, codec.write(item)) if codec else user_code.write(item)
         return {"kind": kind} | {name: encode(value) for name, value in fields.items()}
 
@@ -68,7 +79,7 @@ def read(path: Path, results: Sequence[Codec], user_code: UserCode) -> Any:
         raise ModelError(f"{path}: {error}") from None
     except OSError as error:
         raise ModelError(f"{path}: can't be read: {error}") from None
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except _DAMAGE as error:
         raise ModelError(f"{path}: is not a probflux result, or is damaged") from error
     if difference:
         message = f"{path}: was solved for another model than the one passed as sde=: {difference}"
