@@ -7,7 +7,7 @@ import probflux
 from probflux.solvers.table import SOLVERS
 
 ORDER = """
-    errors arguments numerics language model simulation sde distributions problems solvers io results api
+    errors numerics arguments language model simulation sde distributions problems solvers io results api
     __init__ cli __main__
 """.split()
 ROOT = Path(probflux.__file__).parent

@@ -109,7 +109,7 @@ def test_any_flow_on_a_circle_is_periodic_and_has_unit_mass(rng):
     flow = FlowEvolution.of(
         truncated(pf.Gaussian(1.8, 0.5), sde.domain), [stream_of(sde, shaken(12, 1, rng))]
     )
-    shape, line = flow.at(2.0, 0.01, rng).shape, np.linspace(-1, 2, 400)[:, None]
+    shape, line = flow.at(2.0, 0.01, rng).distribution, np.linspace(-1, 2, 400)[:, None]
     assert np.trapezoid(density := np.exp(shape.logpdf(line)), line[:, 0]) == pytest.approx(1, abs=1e-5)
     assert density[0] == pytest.approx(density[-1]) and np.ptp(density) > 0.05
     np.testing.assert_allclose(flow.velocity(1.0, line + 3), flow.velocity(1.0, line), atol=1e-12)
