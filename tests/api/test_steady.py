@@ -220,6 +220,12 @@ def test_steep_walls_are_not_taken_for_a_way_out(x64, rng, name):
 
 
 def test_the_weights_of_wells_over_a_high_barrier_are_right_or_in_doubt():
-    problem = problems.double_well(barrier=18.0)
-    density, _ = best_of(pf.steady, problem.sde(), tol=0.02, method="score", max_seconds=45)
+    problem = problems.double_well(barrier=25.0, dim=3)
+    density, _ = best_of(pf.steady, problem.sde(), tol=0.05, seed=2, method="score", max_seconds=40)
     assert l1_error(density, problem) < 2 * density.error
+
+
+def test_wells_round_a_circle_that_no_path_joins_are_refused():
+    text = "da = (-30 sin(2a) - sin(a)/4) dt + dW1; dy = -y dt + dW2; dz = -z dt + dW3"
+    with pytest.raises(pf.NotConverged, match="cut off by a barrier"):
+        pf.steady(pf.SDE.parse(text, domain={"a": {"periodic": True}}))

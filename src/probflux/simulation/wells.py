@@ -35,6 +35,7 @@ class WellSettings:
     most_circulation: float = 0.05  # kT between two routes to a well: more shows the same
     resettling_strides: int = 200  # after paths are moved, in which they find their step and spread again
     bins: int = 8  # between two wells, which count as joined if each bin holds a point
+    same_well: float = 0.01  # standard deviations, within which two attractors are one
     thinning_wells: int = 8  # points are thinned once more for each this many wells, as pairs grow fast
     shallow_courant: float = 0.3  # the step times the well's own rate. A longer one would throw paths out
     shallow_snapshots: int = 2000  # within which most paths leave a shallow well
@@ -76,18 +77,30 @@ def among_heavy_wells(
 
 def require_connected(generator: Generator, wells: Points, points: Points, hot: Points) -> None:
     """Raise `NotConverged` if neither `points` nor the `hot` ones, with more noise, join up all the wells."""
-    frame = Frame.whiten(points)
-    z, places = frame.to_frame(np.concatenate([points, hot])), frame.to_frame(wells)
-    some = z[:: 1 + len(wells) // WELLS.thinning_wells]
+    frame, domain = Frame.whiten(points), generator.domain
+    x = np.concatenate([points, hot])
+    z, places = frame.to_frame(x), frame.to_frame(wells)
+    some = x[:: 1 + len(wells) // WELLS.thinning_wells]
+    periods = np.where(domain.periodic, np.ptp(domain.bounds, axis=1), 0)
+
+    def nearest_image(offsets: Array) -> Array:
+        return offsets - periods * np.round(offsets / np.where(domain.periodic, periods, 1))
+
+    def covered(start: Array, way: Array) -> bool:
+        """Say whether points lie all along a way from a well."""
+        offsets, along = (
+            (nearest_image(some - start - way / 2) + way / 2) @ frame.jacobian.T,
+            frame.jacobian @ way,
+        )
+        if along @ along < WELLS.same_well**2:
+            return True
+        return bool(np.histogram(offsets @ along / (along @ along), WELLS.bins, (0, 1))[0].all())
+
     joined = np.eye(len(wells), dtype=bool)
     for i, j in zip(*np.triu_indices(len(wells), 1), strict=True):
-        way = places[j] - places[i]
-        if generator.domain.periodic.any():  # the way may lead round the back
-            way = frame.to_frame(np.where(generator.domain.periodic, wells[i], wells[j])) - places[i]
-        if way.any():
-            joined[i, j] = np.histogram((some - places[i]) @ way / (way @ way), WELLS.bins, (0, 1))[0].all()
-        else:
-            joined[i, j] = True
+        way = nearest_image(wells[j] - wells[i])
+        round_the_back = way - (np.sign(way) * np.diag(periods))[domain.periodic]
+        joined[i, j] = any(covered(wells[i], own) for own in (way, *round_the_back))
     count, groups = connected_components(joined, directed=False)
     if count > 1:
         home = groups[np.linalg.norm(places - np.median(z, 0), axis=1).argmin()]

@@ -7,8 +7,8 @@ Write the true density as p̂(1 + g), where p̂ is the fit. For every test funct
 where v and r are the fit's velocity and residual. The L1 error is E|g|. A small residual can hide a large
 g along slow modes, such as the weights of wells, and this is what finds it.
 
-Only the size of g is used. Over a high barrier it can be off by twice or in sign, so a fit that was corrected
-by it would pass this test while being wrong.
+Only the size of g is used. Over a high barrier it can be off in sign, so a fit that was corrected by it
+would pass this test while being wrong.
 """
 
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ class BasisSettings:
     point_sharpness_range: float = 5  # ... to this many times as much, for modes within a well
     middles: tuple[float, float] = (0.4, 0.6)  # where a step lies between its ends, so that repeats differ
     least_variance: float = 1e-9  # beside the largest. A combination of steps that varies less is dropped
+    least_energy: float = 1e-4  # the same for the steps on high barriers, whose few points make them noisy
+    least_split: float = 1e-3  # the variance under which a step parts no wells that matter
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class ModeSettings:
 
     flatness: float = 300.0  # how much more a slope costs inside a well than on a barrier, to pick out wells
     well_slowness: float = 100  # a well's mode is this many times slower than a slow one
+    high_barrier: float = 1e-4  # a step this much slower than a slow mode lies on a barrier of about 14 kT
     least_noise: float = 1e-6  # D counts as singular if its eigenvalues span more than this ratio
     points: int = 4 * CHUNK  # enough for the mean of |g|, once g is known
     disagreement: float = 7  # the standard errors beyond which the two estimates of the source truly differ
@@ -129,14 +132,49 @@ def slow_modes(sample: FitSample, steps: Layer, slow_rate: float) -> SlowModes:
     wells = (penalised_rates < slow_rate) & (rates < slow_rate / MODES.well_slowness) & noisy
     source = _blended_source(fluxes @ basis, -(tested - residuals * mean) @ basis)
     solutions = np.linalg.solve(system, source.T).T
-    g = solutions.mean(0)
 
     weights = sample.weights[: MODES.points] / sample.weights[: MODES.points].sum()
-    modes = (np.tanh(sample.z[: len(weights)] @ steps[0].T + steps[1]) - mean) @ basis
-    error = weights @ np.abs(modes @ g)
-    floor = weights @ np.abs((solutions - g) @ modes.T).mean(0) / np.sqrt(blocks - 1)
-    crossing = _crossing(sample, steps, basis[:, wells] / np.sqrt(rates[wells])) if wells.any() else None
-    return SlowModes(float(max(error, floor)), crossing)
+    tests = np.tanh(sample.z[: len(weights)] @ steps[0].T + steps[1]) - mean
+    error, well_modes = _size(solutions, tests @ basis, weights), basis[:, wells] / np.sqrt(rates[wells])
+    if noisy and (over := _over_high_barriers(totals, mean, fluxes, slow_rate)):
+        solutions, deepest = over
+        error, well_modes = max(error, _size(solutions, tests, weights)), np.hstack([well_modes, deepest])
+    return SlowModes(error, _crossing(sample, steps, well_modes) if well_modes.size else None)
+
+
+def _over_high_barriers(
+    matrices: Array, mean: Array, fluxes: Array, slow_rate: float
+) -> tuple[Array, Array] | None:
+    """Solve for g again, among the steps that lie on high barriers. None if there are no such steps.
+
+    These differ from each other only where the density is tiny, so a basis that is chosen by variance takes
+    them for one, and blurs the top of the barrier. This basis is chosen by E[∇φ·D∇φ] instead. The results
+    are each block's coefficients on all the steps, and the slowest mode.
+    """
+    mass, stiffness, _, carried, _ = matrices
+    covariance, energies = mass - np.outer(mean, mean), np.diag(stiffness)
+    variances = np.diag(covariance)
+    high = (
+        (variances > BASIS.least_split)
+        & (energies > 0)
+        & (energies < MODES.high_barrier * slow_rate * variances)
+    )
+    if not high.any():
+        return None
+    basis = np.eye(len(mean))[:, high] / np.sqrt(energies[high])
+    sizes, rotation = np.linalg.eigh(basis.T @ stiffness @ basis)
+    kept = sizes > BASIS.least_energy * sizes[-1]
+    basis = basis @ rotation[:, kept] / np.sqrt(sizes[kept])
+    system = basis.T @ (stiffness - carried + np.outer(fluxes.mean(0), mean)) @ basis
+    slowest = np.linalg.eigh(basis.T @ covariance @ basis)[1][:, -1:]
+    return (basis @ np.linalg.solve(system, (fluxes @ basis).T)).T, basis @ slowest
+
+
+def _size(solutions: Array, functions: Array, weights: Array) -> float:
+    """Return E|g|, and no less than its noise, from each block's coefficients on some functions at points."""
+    g = solutions.mean(0)
+    noise = weights @ np.abs((solutions - g) @ functions.T).mean(0) / np.sqrt(len(solutions) - 1)
+    return float(max(weights @ np.abs(functions @ g), noise))
 
 
 def _crossing(sample: FitSample, steps: Layer, modes: Array) -> Array:

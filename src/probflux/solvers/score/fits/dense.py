@@ -31,6 +31,9 @@ class DenseSettings:
     barrier_share: float = 0.6  # of those, on the barriers
     barrier_sample: int = 4 * CHUNK  # points to which the barriers' proposal is fitted
     barrier_training: int = 8 * CHUNK  # training points that are added on the barriers
+    barrier_weight: float = (
+        0.3  # the least importance of those, whose low density does not make them harmless
+    )
     most_focused_error: float = 3  # with a larger slow error, the fit is too wrong to show the barriers
     constant_divisor: float = 8  # the constant's standard error is brought under `tol` over this
     cluster_points: int = 4 * CHUNK  # to which the rough mixture is fitted
@@ -46,6 +49,7 @@ class DenseScoreFit(SteadyScoreFit):
     """A steady fit of the default network, which is validated and normalised by importance sampling."""
 
     _drawn = False  # whether the estimator has its full set of points
+    _on_barriers = slice(0)  # the training points that were added there
     _focused = False  # whether they have been moved to the barriers
 
     @cached_property
@@ -56,6 +60,11 @@ class DenseScoreFit(SteadyScoreFit):
     def fresh(self, rng: np.random.Generator) -> Network:
         z = self.training.z
         return AdaptiveNetwork.standard_normal(z, self.axes, rng, *polynomials(z, self.axes))
+
+    def importance(self, network: Network) -> Array:
+        importance = super().importance(network)
+        importance[self._on_barriers] += DENSE.barrier_weight * self.training.usable[self._on_barriers]
+        return importance
 
     def estimate_error(self, network: Network, aim: float) -> float:
         estimator = self._estimator
@@ -91,6 +100,7 @@ class DenseScoreFit(SteadyScoreFit):
         self._estimator.validate_at(*blend.draw(DENSE.focused_points, rng))
         y = self.chart.box.fold(barriers.draw(DENSE.barrier_training, rng)[0])
         z = self.frame.to_frame(self.chart.embed(y))
+        self._on_barriers = slice(len(self.training.z), None)
         added = Collocation.at(self.operator, z, self.region.gauge(z) <= 1)
         self.training = Collocation.join([self.training, added])
 
