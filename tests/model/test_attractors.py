@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import probflux as pf
+from benchmarks import domains
+from probflux.model import attractors
 from probflux.model.attractors import find_attractors
 
 FAR = "-{0} - 240*({0} - 10)*exp(-2*({0} - 10)^2)"
@@ -94,3 +96,19 @@ def test_a_stiff_cycle_is_found_without_its_slow_manifold(x64, rng):
     assert np.abs(
         find_attractors(sde.generator, np.zeros(2), np.ones(2), rng).orbits[:, 0]
     ).max() == pytest.approx(2, rel=0.05)
+
+
+def test_a_wrinkle_in_a_far_valley_is_no_attractor(x64):
+    scale = np.array([0.48698051, 0.95332724, 1.15833738])
+    flow = attractors._Flow(domains.wall().sde().generator, np.zeros(3), scale, None)
+    x = np.linspace(4e4, 6e4, 2000)
+    with np.errstate(all="ignore"):
+        assert not len(flow.stable_among(np.column_stack([x, 0.4 * x**2, 0 * x])))
+
+
+@pytest.mark.parametrize("pull", ["(1e7 - x)", "sign(1e7 - x)"])
+def test_a_very_far_well_is_found(x64, rng, pull):
+    generator = pf.SDE.parse(f"dx = {pull} dt + dW1; dy = -y dt + dW2").generator
+    np.testing.assert_allclose(
+        find_attractors(generator, np.zeros(2), np.ones(2), rng).points[0], [1e7, 0], 1e-6, 5
+    )

@@ -103,6 +103,7 @@ class NewtonSettings:
     short_step: float = 4  # in such spacings
     near_wall: float = 8  # in such spacings: this near a wall, only a variable with no drift is at rest
     jump: float = 1e-3  # the ratio of second to first difference from which the drift is taken to jump
+    coarse: float = 0.01  # in widths: a longer spacing is not trusted by itself
     neutral: float = 1e-6  # a growth rate under this share of the fastest decay is not an instability
 
 
@@ -357,9 +358,20 @@ class _Flow:
             clear = np.abs(x[:, None] - self.limits).min(1) / self.scale > NEWTON.near_wall * h
             rests = ((np.abs(step) < NEWTON.short_step * h) & (clear | (drift == 0))).all(1)
             rests &= np.isfinite(jacobian).all((1, 2)) & ~self.at_exit(x)
+            if (coarse := rests & (h[:, 0] > NEWTON.coarse)).any():
+                rests[coarse] = self._confirmed(x[coarse], jacobian[coarse])
             x, jacobian = np.clip(x - self.scale * step, *self.limits)[rests], jacobian[rests]
         rates = np.linalg.eigvals(jacobian).real
         return x[(rates.min(1) < 0) & (rates.max(1) < -NEWTON.neutral * rates.min(1))]
+
+    def _confirmed(self, x: Points, differences: Array) -> Mask:
+        """Say which far points are zeros by the exact Jacobian too, since `differences` skip detail there.
+
+        At a jump the differences are much the steeper, and only they can tell.
+        """
+        exact, drift = self.linearised(x)
+        on_jump = np.abs(exact).max((1, 2)) < np.abs(differences).max((1, 2)) / 2
+        return on_jump | (np.abs(_newton_step(exact, drift)) < NEWTON.coarse).all(1)
 
     def _size(self, orbits: Array) -> Array:
         """Return two rows: how wide each orbit is, and how far out it goes."""

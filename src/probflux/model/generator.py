@@ -1,10 +1,9 @@
 """The infinitesimal generator of an SDE, which is all that a solver knows of the model."""
 
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Self, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,11 +28,13 @@ from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, apply
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.deadline import check_deadline
+from probflux.numerics.pytrees import STATIC, pytree
 
 K = TypeVar("K")
 
 
-class Generator(eqx.Module):
+@pytree
+class Generator:
     """The operator L f = μ·∇f + D:∇²f of an SDE, with its walls, as a sum of terms.
 
     A steady density is the null vector of its adjoint, an evolution is its exponential, and a mean exit time
@@ -44,11 +45,11 @@ class Generator(eqx.Module):
     points of shape (n, d), at one time or at a time for each.
     """
 
-    names: tuple[str, ...] = eqx.field(static=True)
+    names: tuple[str, ...] = field(metadata=STATIC)
     drift: Drift
     diffusion: Diffusion
     domain: Domain
-    time_dependent: bool = eqx.field(static=True)
+    time_dependent: bool = field(metadata=STATIC)
     others: tuple[Term, ...] = ()  # the terms that were added by `plus`
 
     @property
@@ -82,10 +83,10 @@ class Generator(eqx.Module):
     @property
     def parameters(self) -> dict[str, float]:
         """The named parameters of a model in text. A model made of Python functions has none."""
-        field = self.drift.field
-        if not isinstance(field, TextField):
+        drift = self.drift.field
+        if not isinstance(drift, TextField):
             return {}
-        return dict(zip(field.equations.parameters, field.parameters.tolist(), strict=True))
+        return dict(zip(drift.equations.parameters, drift.parameters.tolist(), strict=True))
 
     def ito_drift(self, t: AnyArray, x: AnyArray) -> AnyArray:
         """Return the drift μ in Itô's calculus, whichever calculus the model was stated in."""

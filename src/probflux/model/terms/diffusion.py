@@ -1,19 +1,21 @@
 """The diffusion term of a generator."""
 
+from dataclasses import field
 from typing import ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 from probflux.model.terms.fields import Field
 from probflux.model.terms.term import Term
 from probflux.numerics.arrays import AnyArray
+from probflux.numerics.pytrees import STATIC, pytree
 
 CALCULI = {"ito": "Itô", "stratonovich": "Stratonovich"}
 
 
-class Diffusion(eqx.Module, Term):
+@pytree
+class Diffusion(Term):
     """The term D:∇² of the generator, where D = σσᵀ/2 and the `noise` σ(t, x) has shape (d, m).
 
     Its methods take one point, in JAX.
@@ -21,8 +23,8 @@ class Diffusion(eqx.Module, Term):
 
     name: ClassVar[str] = "noise"
     noise: Field
-    stratonovich: bool = eqx.field(static=True)
-    additive: bool = eqx.field(static=True)  # the noise does not depend on the state
+    stratonovich: bool = field(metadata=STATIC)
+    additive: bool = field(metadata=STATIC)  # the noise does not depend on the state
 
     def induced_drift(self, t: AnyArray, x: AnyArray) -> AnyArray:
         """Return the noise-induced drift, which is the Itô drift less the Stratonovich drift."""

@@ -2,14 +2,14 @@
 
 from typing import ClassVar
 
-import equinox as eqx
-
 from probflux.model.terms.fields import Field
 from probflux.model.terms.term import Term
 from probflux.numerics.arrays import AnyArray
+from probflux.numerics.pytrees import pytree
 
 
-class Drift(eqx.Module, Term):
+@pytree
+class Drift(Term):
     """The term μ·∇ of the generator. Its `field` is the drift as the user stated it, in their calculus."""
 
     name: ClassVar[str] = "a drift"

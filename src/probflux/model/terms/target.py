@@ -2,15 +2,16 @@
 
 from typing import ClassVar
 
-import equinox as eqx
 import numpy as np
 
 from probflux.model.terms.fields import Field
 from probflux.model.terms.term import Exit
 from probflux.numerics.arrays import AnyArray
+from probflux.numerics.pytrees import pytree
 
 
-class Target(eqx.Module, Exit):
+@pytree
+class Target(Exit):
     """The region that `first_passage` is given as `until`. Its `margin` is positive inside it."""
 
     name: ClassVar[str] = "a region that ends paths"
