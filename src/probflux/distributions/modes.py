@@ -54,13 +54,11 @@ def modes(
         return -max(logpdf(point)[0], -1e30), -score(point)[0] * scale
 
     climbs = [minimize(depth, start, jac=True, bounds=bounds) for start in starts]
-    periods = np.where(domain.periodic, np.ptp(domain.bounds, axis=1), 1)
     peaks: list[Array] = []
     for climb in sorted(climbs, key=lambda climb: climb.fun):
         peak = centre + scale * climb.x
         valley = -climb.fun - MODES.least_dip - MODES.dip_per_error * error
-        gaps = [other - peak for other in peaks]
-        gaps = [gap - domain.periodic * periods * np.round(gap / periods) for gap in gaps]  # the short way
+        gaps = [domain.nearest_image(other - peak) for other in peaks]
         if all(logpdf(np.linspace(peak, peak + gap, MODES.line_points)).min() < valley for gap in gaps):
             peaks.append(peak)
     return domain.wrap(np.array(peaks))

@@ -69,6 +69,15 @@ class Domain(eqx.Module):
         """Return the domain of some of the variables."""
         return type(self)(self.bounds[list(axes)], tuple(self.ends[i] for i in axes))
 
+    @property
+    def periods(self) -> Array:
+        """Each variable's period, which is 0 if it is not periodic."""
+        return np.where(self.periodic, np.ptp(self.bounds, axis=1), 0)
+
+    def nearest_image(self, offsets: Array) -> Array:
+        """Return offsets between points, taken the short way round each periodic variable."""
+        return offsets - self.periods * np.round(offsets / np.where(self.periodic, self.periods, 1))
+
     def with_ends(self, kind: str, faces: Collection[Face]) -> Self:
         """Return the same box, with the ends at some faces changed to another kind."""
         ends = (

@@ -81,25 +81,19 @@ def require_connected(generator: Generator, wells: Points, points: Points, hot: 
     x = np.concatenate([points, hot])
     z, places = frame.to_frame(x), frame.to_frame(wells)
     some = x[:: 1 + len(wells) // WELLS.thinning_wells]
-    periods = np.where(domain.periodic, np.ptp(domain.bounds, axis=1), 0)
-
-    def nearest_image(offsets: Array) -> Array:
-        return offsets - periods * np.round(offsets / np.where(domain.periodic, periods, 1))
 
     def covered(start: Array, way: Array) -> bool:
         """Say whether points lie all along a way from a well."""
-        offsets, along = (
-            (nearest_image(some - start - way / 2) + way / 2) @ frame.jacobian.T,
-            frame.jacobian @ way,
-        )
+        offsets = (domain.nearest_image(some - start - way / 2) + way / 2) @ frame.jacobian.T
+        along = frame.jacobian @ way
         if along @ along < WELLS.same_well**2:
             return True
         return bool(np.histogram(offsets @ along / (along @ along), WELLS.bins, (0, 1))[0].all())
 
     joined = np.eye(len(wells), dtype=bool)
     for i, j in zip(*np.triu_indices(len(wells), 1), strict=True):
-        way = nearest_image(wells[j] - wells[i])
-        round_the_back = way - (np.sign(way) * np.diag(periods))[domain.periodic]
+        way = domain.nearest_image(wells[j] - wells[i])
+        round_the_back = way - (np.sign(way) * np.diag(domain.periods))[domain.periodic]
         joined[i, j] = any(covered(wells[i], own) for own in (way, *round_the_back))
     count, groups = connected_components(joined, directed=False)
     if count > 1:
