@@ -5,7 +5,7 @@ for.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -48,7 +48,14 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class SteadyProblem(Problem):
+class DensityProblem(Problem):
+    """A question whose answer is a density. If only the variables `axes` matter, a solver may give just theirs."""
+
+    axes: tuple[int, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True)
+class SteadyProblem(DensityProblem):
     """Find the density p that the adjoint of L leaves unchanged: L*p = 0."""
 
     def __post_init__(self) -> None:
@@ -62,7 +69,7 @@ class SteadyProblem(Problem):
 
 
 @dataclass(frozen=True)
-class InitialValueProblem(Problem):
+class InitialValueProblem(DensityProblem):
     """Find the density that obeys ∂p/∂t = L*p and equals `law` at the time `begin`, up to the time `end`."""
 
     law: InitialLaw

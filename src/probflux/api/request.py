@@ -67,7 +67,7 @@ class Request:
 
         def result_of(answer: Answer, failure: str) -> R:
             """Wrap an answer as a result, and save that to the checkpoint."""
-            result = wrap(answer.solution.value, self._report(answer, budget, failure))
+            result = wrap(answer.solution.value, self._report(type(problem), answer, budget, failure))
             if checkpoint:
                 checkpoint.save(result)
             return result
@@ -106,7 +106,7 @@ class Request:
         cause = ": mass lies further out, or nearer to a wall, than it can resolve" * (part == "range")
         return missed + f"the {solver.name} method could not lower the part called {part}{cause}. {remedy}"
 
-    def _report(self, answer: Answer, budget: Budget, failure: str) -> Report:
+    def _report(self, kind: type[Problem], answer: Answer, budget: Budget, failure: str) -> Report:
         solver, solution = answer
         return Report(
             method=solver.name,
@@ -116,7 +116,7 @@ class Request:
             tol=float(self.tol),
             error_parts=dict(solution.errors),
             size=int(solution.size),
-            unit=solver.unit,
+            unit=solver.methods[kind].unit or solver.unit,
             steps=int(solution.steps),
             seconds=budget.elapsed,
             seed=int(self.seed),

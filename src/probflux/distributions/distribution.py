@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from probflux.distributions.averages import BLOCK, BLOCKS, Estimate, WeightedSample
+from probflux.distributions.averages import BLOCK, BLOCKS, DensityErrors, Estimate, WeightedSample
 from probflux.model.domain import Domain, Face
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
@@ -64,6 +64,11 @@ class Distribution(InitialLaw):
 
         `event` is 1 at the points where it holds and 0 elsewhere, and `error` is the density's L1 error.
         """
+        return None
+
+    @property
+    def simulated_errors(self) -> DensityErrors | None:
+        """If `weighted_samples` gives simulated paths, their errors, which owe nothing to the density's."""
         return None
 
     @property

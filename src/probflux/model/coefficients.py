@@ -19,6 +19,7 @@ from probflux.numerics.arrays import Array, Numbers, Points
 # The quantities that can be asked for, each a row of numbers at a point: the Itô drift μ; the noise σ; the
 # transport b = μ − ∇·D; and μ followed by the `entries` of D.
 DRIFT, NOISE, TRANSPORT, DRIFT_AND_DIFFUSION = "drift", "noise", "transport", "terms"
+STRATONOVICH_DRIFT = "stratonovich drift"  # only `formulas_for` gives this one
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class TextCoefficients:
     quantity: str
 
     def values(self, x: Points, t: Numbers) -> Array:
-        return self._evaluated(_formulas(self.equations, self.stratonovich, self.quantity), x, t)
+        return self._evaluated(formulas_for(self.equations, self.stratonovich, self.quantity), x, t)
 
     def linearised(self, x: Points) -> tuple[Array, Array]:
         table = self._evaluated(_jacobian(self.equations, self.stratonovich, self.quantity), x, 0.0)
@@ -41,7 +42,7 @@ class TextCoefficients:
     @np.errstate(all="ignore")
     def bounds(self, lower: Array, upper: Array, along: int | None) -> Interval:
         name = None if along is None else (*self.equations.variables, "t")[along]
-        formulas = _formulas(self.equations, self.stratonovich, self.quantity, name)
+        formulas = formulas_for(self.equations, self.stratonovich, self.quantity, name)
         result = np.empty((2, len(formulas.expressions), len(lower)))
         sides = list(zip(lower.T, upper.T, strict=True))
         for k, row in enumerate(formulas.evaluate(self._given(sides), INTERVALS)):
@@ -68,17 +69,18 @@ def entries(dim: int) -> tuple[Array, Array]:
 
 
 @lru_cache(64)
-def _formulas(equations: Equations, stratonovich: bool, quantity: str, along: str | None = None) -> Formulas:
+def formulas_for(equations: Equations, stratonovich: bool, quantity: str, along: str | None = None) -> Formulas:
     """Return the expressions for a quantity, or for its derivative by the name `along`."""
     if along is not None:
-        return _formulas(equations, stratonovich, quantity).derivative(along)
+        return formulas_for(equations, stratonovich, quantity).derivative(along)
     noise, sigma = equations.formulas(*equations.noise_entries), equations.noise
     if quantity == NOISE:
         return noise
     definitions, drift = dict(equations.definitions), list(equations.drift)
     count = len(sigma[0])  # of the sources of noise
     # The Itô drift gains ½ σⱼₖ ∂ⱼσᵢₖ over the Stratonovich one. ∇·D is that, plus ½ σᵢₖ ∂ⱼσⱼₖ.
-    own, other = (stratonovich - (quantity == TRANSPORT)) / 2, -(quantity == TRANSPORT) / 2
+    own = (stratonovich - (quantity in (TRANSPORT, STRATONOVICH_DRIFT))) / 2
+    other = -(quantity == TRANSPORT) / 2
     for j, name in enumerate(equations.variables):
         if name in noise.names and (own or other):
             slopes = noise.derivative(name)
@@ -103,7 +105,7 @@ def _formulas(equations: Equations, stratonovich: bool, quantity: str, along: st
 @lru_cache(8)
 def _jacobian(equations: Equations, stratonovich: bool, quantity: str) -> Formulas:
     """Return the expressions for a quantity, followed by those for its derivative by each variable."""
-    own = _formulas(equations, stratonovich, quantity)
+    own = formulas_for(equations, stratonovich, quantity)
     parts = [own, *map(own.derivative, equations.variables)]
     definitions = {name: expression for part in parts for name, expression in part.definitions}
     return Formulas(tuple(definitions.items()), tuple(e for part in parts for e in part.expressions))

@@ -67,7 +67,7 @@ class Domain(eqx.Module):
 
     def part(self, axes: Sequence[int]) -> Self:
         """Return the domain of some of the variables."""
-        return type(self)(self.bounds[list(axes)], tuple(self.ends[i] for i in axes))
+        return type(self)(self.bounds[np.array(axes, int)], tuple(self.ends[i] for i in axes))
 
     @property
     def periods(self) -> Array:
@@ -110,7 +110,9 @@ class Domain(eqx.Module):
         xp = x.__array_namespace__()
         lower, upper = (xp.where(axes, self.bounds[:, side], side) for side in (0, 1))
         inside = (x >= lower) & (x <= upper) | ~axes
-        return xp.where(inside, x, lower + xp.where(inside, 0, x - lower) % (widths * (upper - lower)))
+        period, offset = widths * (upper - lower), xp.where(inside, 0, x - lower)
+        # Compiled code can't vectorise the operator %.
+        return xp.where(inside, x, lower + xp.clip(offset - period * xp.floor(offset / period), 0, period))
 
 
 def _axis(entry: Any, parameters: Mapping[str, float]) -> tuple[list[float], tuple[str, str]]:

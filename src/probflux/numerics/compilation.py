@@ -20,17 +20,23 @@ KEPT_EXECUTABLES = 12
 # On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold, and its newer emitters take
 # twice as long to compile.
 _COMPILER_OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": False,
+}
+# For loops of arithmetic on long rows, those emitters are several times faster, and so are wide vectors.
+_ROW_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # our own threads fill the cores
 }
 _LOOKUP = threading.Lock()  # so that threads which want the same kernel get the same one
 
 
 @cache
-def _compiler_options() -> dict[str, Any]:
+def _compiler_options(long_rows: bool = False) -> dict[str, Any]:
     """Return those of our compiler options that the installed XLA knows."""
     known = {}
-    for name, value in _COMPILER_OPTIONS.items():
+    for name, value in (_ROW_OPTIONS if long_rows else _COMPILER_OPTIONS).items():
         with suppress(jax.errors.JaxRuntimeError), jax.disable_jit(False):
             jax.jit(lambda: 0).lower().compile({name: value})  # type: ignore[dict-item]
             known[name] = value
@@ -63,7 +69,7 @@ class _Signature:
 _Kernel = Callable[[list[AnyArray]], tuple[_Signature, list[AnyArray]]]
 
 
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
+def compiled(function: Callable[P, R], long_rows: bool = False) -> Callable[P, R]:
     """Compile a function of pytrees: arrays are traced, and all else is static, as in `equinox.filter_jit`.
 
     JAX keeps an executable for as long as the jitted function lives. So each signature gets a function of
@@ -86,7 +92,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
                 return _Signature.split(function(*args, **kwargs))
 
         kernel.__name__ = function.__name__  # for profiles, and for the files of the compilation cache
-        return jax.jit(kernel, compiler_options=_compiler_options())
+        return jax.jit(kernel, compiler_options=_compiler_options(long_rows))
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -102,3 +108,8 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         return signature.filled(jax.block_until_ready(arrays))
 
     return wrapped
+
+
+def compiled_for_rows(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile as `compiled` does, for a function whose arrays have their many points on the last axis."""
+    return compiled(function, long_rows=True)

@@ -60,7 +60,7 @@ def drive(
         t, x = state
         step = Step(t, x, step_size(t, x), generator.diffusion.noise(t, x))
         y = _step(generator, step, normals.astype(float), heat)
-        return (t + step.dt, generator.domain.fold(y)), (t, step.dt, _crossings(generator, step, y))
+        return (t + step.dt, generator.domain.fold(y)), (t, step.dt, crossings(generator, step, y))
 
     end, record = jax.lax.scan(advance, (t, x), normals)
     return Stride(*end, *record)
@@ -108,7 +108,7 @@ def _step(generator: Generator, step: Step, normals: AnyArray, heat: float | Any
     return y
 
 
-def _crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:
+def crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:
     """Return, for each exit, the chance that a Brownian bridge from the step's start to `y` met it."""
     before, after = generator.clearances(step.x), generator.clearances(y)
     variance = ((jax.jacfwd(generator.clearances)((step.x + y) / 2) @ step.noise) ** 2).sum(1) * step.dt

@@ -1,87 +1,116 @@
-"""Samples of the steady state from many paths with one fixed step, for a model whose paths mix fast."""
+"""Paths that go on and on with one fixed step, and so sample the steady state if they mix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import AnyArray, Array, Points
-from probflux.numerics.chunks import CHUNK, in_chunks
-from probflux.numerics.compilation import compiled
+from probflux.numerics.arrays import Array, Points
+from probflux.numerics.chunks import on_all_cores
 from probflux.numerics.frame import Frame
-from probflux.simulation.driver import drive, normals_for
-
-PATHS = 8 * CHUNK  # whole chunks, so that no work is spent on padding
-GAP = 8  # steps between two snapshots, since nearer ones would be much alike
+from probflux.simulation.splitting import BLOCK, LEGS, Legs, follow
 
 
 @dataclass(frozen=True)
 class MixingSettings:
-    """The test that paths have forgotten their start, which compares the cells they were in then and now."""
+    """The test that paths have forgotten their start, which compares where they were then and are now."""
 
     cells: int = 32  # more tell more wells apart, but make the correlation noisier
-    test_every: int = 8  # snapshots, since a test assigns every path to a cell
     forgotten: float = 0.25  # the correlation under which the start counts as forgotten
     margin: int = 5  # paths run this many times as long as that took, so that what is left dies away
-    most_snapshots: int = 2048  # within which the start must be forgotten, or the model is refused
+    first_snapshots: int = 4  # before the first test
+    test_divisor: int = 4  # later, the snapshots so far over this lie between two tests
+    patience: int = 512  # snapshots, after which the time that the paths need is extrapolated
+    most_snapshots: int = 8192  # within which the start must be forgotten, or the model is refused
 
 
 MIXING = MixingSettings()
 
 
-def snapshots(generator: Generator, x: Points, dt: float, rng: np.random.Generator) -> Iterator[Points]:
-    """Yield the paths from `x` after every GAP steps of length `dt`, without end.
+class Swarm:
+    """Blocks of paths that are seen after every `steps` steps of length `dt`.
 
-    All paths take the same step, since shorter ones in some places would weigh those places more.
+    All paths take the same step, since shorter ones in some places would weigh those places more. A path that
+    the scheme loses goes on as a copy of another, and is counted.
     """
-    kernel = partial(_advanced, generator, np.asarray(dt))
-    while True:
-        x = in_chunks(kernel, x, rng.integers(2**62, size=len(x)))
-        if not np.isfinite(x).all():
-            raise NotConverged("the model is too stiff in places for paths that share one step")
-        yield x
+
+    def __init__(self, generator: Generator, x: Points, dt: float, steps: int) -> None:
+        self.generator, self.dt, self.steps = generator, dt, steps
+        self.blocks = list(x.reshape(-1, BLOCK, generator.dim).mT.copy())
+        self._lost, self._seen = np.zeros((2, len(self.blocks)))
+
+    @property
+    def x(self) -> Points:
+        """Where the paths are now."""
+        return np.concatenate(self.blocks, 1).T
+
+    @property
+    def lost_share(self) -> float:
+        """The share of the points so far that were lost."""
+        return float(self._lost.sum() / max(self._seen.sum(), 1))
+
+    def snapshots(self, block: int, count: int, seed: int) -> Array:
+        """Advance one block, and return `count` snapshots of it, in shape (count, d, BLOCK)."""
+        legs = Legs(np.zeros(count), np.full(count, self.steps * self.dt), np.full(count, self.steps))
+        x = np.concatenate(list(follow(self.generator, self.blocks[block], legs, seed)))
+        alive = np.isfinite(x[-1]).all(0)
+        self._seen[block] += count * BLOCK
+        if not alive.all():
+            self._lost[block] += np.isinf(x).any(1).sum()
+        if alive.any():
+            self.blocks[block] = x[-1][:, np.where(alive, np.arange(BLOCK), np.resize(alive.nonzero(), BLOCK))]
+        return x
+
+    def advance(self, count: int, rng: np.random.Generator) -> None:
+        """Advance every block by `count` snapshots."""
+        for part in np.diff(np.r_[0:count:LEGS, count]):
+            calls = [(block, part, rng.integers(2**62)) for block in range(len(self.blocks))]
+            on_all_cores(lambda *call: len(self.snapshots(*call)), calls, np.asarray)
 
 
-def mixed(
-    generator: Generator, x: Points, dt: float, rng: np.random.Generator, on_time: Callable[[], bool]
-) -> Points:
-    """Return PATHS points from the steady state, by running paths until they have forgotten their start `x`.
+def mix(swarm: Swarm, rng: np.random.Generator, on_time: Callable[[], bool]) -> int:
+    """Run a swarm until it has forgotten its start, which may give the wells any weights.
 
-    The start may give the wells any weights. Raise `NotConverged` if the paths mix too slowly.
+    Return the snapshots that this took. Raise `NotConverged` if the paths mix too slowly.
     """
-    frame = Frame.whiten(x)
-    z = frame.to_frame(x)
-    centres = [0]
+    memory = _memory_of(swarm.x)
+    count, correlation = 0, 1.0
+    while correlation > MIXING.forgotten:
+        hopeless = count > MIXING.patience and correlation ** (MIXING.most_snapshots / count) > MIXING.forgotten
+        if hopeless or not on_time():
+            raise NotConverged("paths take too long to forget where they began, so they can't give the density")
+        more = max(MIXING.first_snapshots, count // MIXING.test_divisor)
+        swarm.advance(more, rng)
+        count, correlation = count + more, memory(swarm.x)
+    swarm.advance((MIXING.margin - 1) * count, rng)
+    return MIXING.margin * count
+
+
+def _memory_of(start: Points) -> Callable[[Points], float]:
+    """Return a function that gives the highest correlation between paths at their `start` and later."""
+    frame = Frame.whiten(start)
+    z = frame.to_frame(start)
+    centres, nearest = [], np.full(len(z), np.inf)
     while len(centres) < MIXING.cells:  # farthest-point sampling, so that every well gets a cell
-        centres.append(int(np.linalg.norm(z[:, None] - z[centres], axis=2).min(1).argmax()))
+        centres.append(z[nearest.argmax()])
+        nearest = np.minimum(nearest, np.linalg.norm(z - centres[-1], axis=1))
 
-    def cells(x: Points) -> Array:
-        return np.linalg.norm(frame.to_frame(x)[:, None] - z[centres], axis=2).argmin(1)
+    def described(x: Points) -> tuple[Array, Array]:
+        """Return each point's cell, and a bounded function of each variable, with mean 0 and variance 1."""
+        cells = (frame.to_frame(x) @ np.transpose(centres) - np.square(centres).sum(1) / 2).argmax(1)
+        bounded = np.tanh((x - frame.centre) / frame.scale)
+        return cells, (bounded - bounded.mean(0)) / bounded.std(0)
 
-    x = np.resize(x, (PATHS, generator.dim))
-    before = cells(x)
-    mixing_time = np.inf  # in snapshots
-    for count, now in enumerate(snapshots(generator, x, dt, rng), 1):
-        if count % MIXING.test_every == 0 and mixing_time == np.inf:
-            joint = np.histogram2d(before, cells(now), MIXING.cells, [(0, MIXING.cells)] * 2)[0]
-            # The second singular value is the highest correlation between any functions of the two cells.
-            scaled = joint / np.sqrt(np.outer(joint.sum(1) + 1, joint.sum(0) + 1))
-            if np.linalg.svd(scaled, compute_uv=False)[1] < MIXING.forgotten:
-                mixing_time = count
-        if count >= MIXING.margin * mixing_time:
-            return now
-        if (count > MIXING.most_snapshots and mixing_time == np.inf) or not on_time():
-            break
-    raise NotConverged("paths take too long to forget where they began, so they can't give the density")
+    first_cells, first_values = described(start)
 
+    def memory(x: Points) -> float:
+        cells, values = described(x)
+        joint = np.histogram2d(first_cells, cells, MIXING.cells, [(0, MIXING.cells)] * 2)[0]
+        # The second singular value is the highest correlation between any functions of the two cells. In
+        # many variables the cells miss a single slow one, so each is tested by itself too.
+        scaled = joint / np.sqrt(np.outer(joint.sum(1) + 1, joint.sum(0) + 1))
+        return max(np.linalg.svd(scaled, compute_uv=False)[1], np.abs((first_values * values).mean(0)).max())
 
-@compiled
-def _advanced(generator: Generator, dt: AnyArray, x: AnyArray, seeds: AnyArray) -> AnyArray:
-    """Return one chunk of paths GAP steps later. Its first row's seed serves the whole chunk."""
-    one_path = partial(drive, generator, lambda *_: dt, jnp.zeros(()))
-    return jax.vmap(one_path, (0, 1))(x, normals_for(generator, seeds[0], GAP, len(x))).x
+    return memory

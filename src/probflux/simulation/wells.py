@@ -20,7 +20,8 @@ from probflux.numerics.chunks import CHUNK
 from probflux.numerics.frame import Frame
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import Ensemble
-from probflux.simulation.stationary_paths import snapshots
+from probflux.simulation.splitting import BLOCK, LEGS
+from probflux.simulation.stationary_paths import Swarm
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class WellSettings:
     same_well: float = 0.01  # standard deviations, within which two attractors are one
     thinning_wells: int = 8  # points are thinned once more for each this many wells, as pairs grow fast
     shallow_courant: float = 0.3  # the step times the well's own rate. A longer one would throw paths out
+    shallow_steps: int = 8  # between two snapshots, since nearer ones would be much alike
     shallow_snapshots: int = 2000  # within which most paths leave a shallow well
 
 
@@ -50,6 +52,9 @@ class LightWells(NamedTuple):
     places: Points
     shares: Array  # of the whole mass
     covariances: Array
+
+    def marginal(self, axes: list[int]) -> "LightWells":
+        return LightWells(self.places[:, axes], self.shares, self.covariances[:, axes][..., axes])
 
 
 def among_heavy_wells(
@@ -108,10 +113,11 @@ def is_shallow(generator: Generator, well: Array, frame: Frame, rng: np.random.G
     """Say whether most paths soon get half way from a well to the centre of the frame, where the mass is."""
     rate = np.abs(np.linalg.eigvals(generator.linearised(well[None], frame.scale)[0][0])).max()
     way = frame.to_frame(well)
-    left = np.zeros(CHUNK, bool)
-    paths = snapshots(generator, np.tile(well, (CHUNK, 1)), WELLS.shallow_courant / rate, rng)
-    for x in islice(paths, WELLS.shallow_snapshots):
-        left |= frame.to_frame(x) @ way < way @ way / 2
+    left = np.zeros(BLOCK, bool)
+    swarm = Swarm(generator, np.tile(well, (BLOCK, 1)), WELLS.shallow_courant / rate, WELLS.shallow_steps)
+    for _ in range(WELLS.shallow_snapshots // LEGS):
+        x = swarm.snapshots(0, LEGS, rng.integers(2**62)).mT
+        left |= (frame.to_frame(x) @ way < way @ way / 2).any(0)
         if left.mean() > 0.5:
             return True
     return False

@@ -43,6 +43,7 @@ class Solution:
     potential: float | None = None  # the flow method's self-consistency potential
     check: Check | None = None
     unchecked: bool = False  # time ran out before the check
+    axes: tuple[int, ...] = ()  # the variables of `value`, if it has only those that the problem asked for
 
     @property
     def error(self) -> float:
@@ -91,6 +92,7 @@ class Method:
     most_variables: int = MOST_VARIABLES
     terms: frozenset[type[Term]] = OPEN_SPACE  # a generator with any other kind of term is refused
     requirement: Callable[[Any], str | None] = lambda _: None  # says what else a problem lacks, if anything
+    unit: str | None = None  # in place of the solver's
     # The rest matter only for method="auto".
     automatic: Callable[[Any], bool] = lambda _: True  # whether it may try this on a problem
     good_enough: Callable[[Any], float] = lambda _: 0.0  # an earlier error under which this is skipped

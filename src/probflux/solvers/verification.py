@@ -171,9 +171,13 @@ def unless_rough(check: Check | None, rough: bool) -> Check | None:
     return None if rough and check and not check.passed else check
 
 
-def compare_samples(generator: Generator, x: Points, paths: Points, error: float) -> Check:
-    """Compare the samples `x` of a solution, whose estimated error is `error`, with simulated `paths`."""
-    return _compared(generator.names, generator.domain, x, paths, error)
+def compare_samples(generator: Generator, x: Points, paths: Points, error: float, axes: Sequence[int] = ()) -> Check:
+    """Compare the samples `x` of a solution, whose estimated error is `error`, with simulated `paths`.
+
+    Both have the variables `axes`, or all of them.
+    """
+    axes = axes or range(generator.dim)
+    return _compared([generator.names[i] for i in axes], generator.domain.part(axes), x, paths, error)
 
 
 def _refined(at: Callable[[int], C], refinements: Sequence[int]) -> C:

@@ -1,13 +1,16 @@
-"""The paths method's entry in the table of solvers, which says what it serves."""
+"""The paths method's entry in the table of solvers: the problems that it serves, and its saved records."""
 
 from probflux.model.terms.target import Target
-from probflux.problems import ExitProblem, SteadyProblem
-from probflux.solvers.paths import passage, steady
+from probflux.numerics.codec import Codec
+from probflux.problems import ExitProblem, InitialValueProblem, SteadyProblem
+from probflux.solvers.paths import evolve, passage, steady
+from probflux.solvers.paths.coordinates import MovingFrame
+from probflux.solvers.paths.density import AutoregressiveFit, PathsDensity, PathsEvolution
+from probflux.solvers.paths.network import AutoregressiveNetwork, Conditionals
 from probflux.solvers.solver import WITH_WALLS, Method, Solver
 
-MOST_STEADY_VARIABLES = 4  # with more, a mixture would need too many Gaussians
 # If another method has come within these errors, sampling noise leaves little hope of doing better.
-FINEST_STEADY = 0.04
+FINEST_DENSITY = 4e-3
 FINEST_EXIT = 2e-3
 
 
@@ -18,14 +21,24 @@ def _has_distances(problem: ExitProblem) -> str | None:
 
 PATHS = Solver(
     "paths",
-    "paths",
+    "parameters",
     {
-        SteadyProblem: Method(steady.solve, MOST_STEADY_VARIABLES, good_enough=lambda _: FINEST_STEADY),
+        SteadyProblem: Method(steady.solve, terms=WITH_WALLS, good_enough=lambda _: FINEST_DENSITY),
+        InitialValueProblem: Method(evolve.solve, terms=WITH_WALLS, good_enough=lambda _: FINEST_DENSITY),
         ExitProblem: Method(
             passage.solve,
             terms=WITH_WALLS | {Target},
             requirement=_has_distances,
             good_enough=lambda _: FINEST_EXIT,
+            unit="paths",
         ),
     },
+    (
+        Codec("paths_density", PathsDensity, "fit", "proposal", "points", "bias"),
+        Codec("paths_evolution", PathsEvolution, "chart", "frame", "network", "times", "masses"),
+        Codec("autoregressive_fit", AutoregressiveFit, "chart", "frame", "network", "clock"),
+        Codec("autoregressive_network", AutoregressiveNetwork, "groups", "sources", "knots"),
+        Codec("conditionals", Conditionals, "axes", "layers", range="kind"),
+        Codec("moving_frame", MovingFrame, "times", "coefficients"),
+    ),
 )

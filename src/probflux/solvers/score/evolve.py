@@ -14,7 +14,7 @@ from probflux.solvers.meshfree.schedule import time_windows, window_aim, window_
 from probflux.solvers.meshfree.training import Candidate, train
 from probflux.solvers.meshfree.window import Window, WindowOperator
 from probflux.solvers.report import Check
-from probflux.solvers.score.charting import chart_for
+from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.score.densities.evolution import ScoreEvolution, ScoreWindow
 from probflux.solvers.score.fits.window import ScoreWindowFit
 from probflux.solvers.score.networks.base import Network

@@ -18,7 +18,7 @@ from probflux.simulation.steady_sample import sample_steady_state
 from probflux.simulation.wells import is_shallow
 from probflux.solvers.meshfree.chart import STRAIGHT
 from probflux.solvers.meshfree.operator import SteadyOperator
-from probflux.solvers.score.charting import chart_for
+from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.score.collocation import Collocation
 from probflux.solvers.score.densities.network_fit import NetworkFit
 from probflux.solvers.score.error.estimator import ErrorEstimator

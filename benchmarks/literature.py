@@ -1,0 +1,66 @@
+"""Models from the literature in three variables and more. None has a formula for its density."""
+
+from typing import NamedTuple
+
+import probflux as pf
+
+
+class Model(NamedTuple):
+    text: str
+    tol: float  # for the steady density of all the variables
+    seconds: float  # within which that is wanted
+    pair: tuple[str, str]  # the variables of the marginal that is asked for
+    domain: dict | None = None
+
+    def sde(self, **options):
+        return pf.SDE.parse(self.text, domain=self.domain, **options)
+
+
+# The squid axon, with V in mV and t in ms.
+HODGKIN_HUXLEY = """
+am = 0.1*(V + 40)/(1 - exp(-(V + 40)/10)); bm = 4*exp(-(V + 65)/18)
+ah = 0.07*exp(-(V + 65)/20); bh = 1/(1 + exp(-(V + 35)/10))
+an = 0.01*(V + 55)/(1 - exp(-(V + 55)/10)); bn = 0.125*exp(-(V + 65)/80)
+dV = (8 - 120*m^3*h*(V - 50) - 36*n^4*(V + 77) - 0.3*(V + 54.387)) dt + 3 dW
+dm = (am*(1 - m) - bm*m) dt; dh = (ah*(1 - h) - bh*h) dt; dn = (an*(1 - n) - bn*n) dt
+"""
+LORENZ_96 = "dx[i] = ((x[i+1] - x[i-2])*x[i-1] - x[i] + 4) dt + 2 dW[i] for i in ring 1..{}"
+
+MODELS = {
+    "gene-ring": Model(
+        "dx[i] = (6/(1 + x[i-1]^4) - x[i]) dt + 0.25 dW[i] for i in ring 1..3", 0.01, 60, ("x1", "x2")
+    ),
+    "molecule-counts": Model(
+        """b[i] = 1 + 60/(1 + (n[i-1]/10)^4) for i in ring 1..3
+        dn[i] = (b[i] - n[i]) dt + sqrt(b[i] + n[i]) dW[i] for i in ring 1..3""",
+        *(0.01, 60, ("n1", "n2"), {"n": {"lower": 0}}),
+    ),
+    "harvester": Model(
+        "dx = v dt; dv = (x - x^3 - 0.3v - 0.3u) dt + 0.5 dW; du = (v - u) dt", 0.01, 60, ("x", "u")
+    ),
+    "three-well-harvester": Model(
+        "dx = v dt; dv = (-x + 2.5x^3 - x^5 - 0.2v - 0.3u) dt + 0.5 dW; du = (v - u) dt", 0.01, 60, ("x", "v")
+    ),
+    "lorenz-63": Model(
+        "dx = 10(y - x) dt + dW1; dy = (x*(28 - z) - y) dt + dW2; dz = (x*y - 8z/3) dt + dW3",
+        *(0.02, 60, ("x", "z")),
+    ),
+    "two-temperatures": Model(
+        """dx = v dt; dv = (x - x^3 - 0.5v + 0.5(y - x)) dt + 0.4 dW1
+        dy = u dt; du = (-y - y^3 - 0.5u + 0.5(x - y)) dt + dW2""",
+        *(0.02, 180, ("x", "y")),
+    ),
+    "van-der-pol-pair": Model(
+        """dx = v dt; dv = (0.5(1 - x^2)v - x + 0.3(y - x)) dt + 0.7 dW1
+        dy = u dt; du = (0.5(1 - y^2)u - 1.2y + 0.3(x - y)) dt + 0.7 dW2""",
+        *(0.02, 180, ("x", "y")),
+    ),
+    "hodgkin-huxley": Model(HODGKIN_HUXLEY, 0.05, 180, ("V", "n"), dict.fromkeys("mhn", (0, 1))),
+    "gene-ring-mrna": Model(
+        """dm[i] = (20/(1 + p[i-1]^2) + 0.2 - m[i]) dt + 0.4 dW[i] for i in ring 1..3
+        dp[i] = (m[i] - p[i]) dt + 0.2 dWp[i] for i in ring 1..3""",
+        *(0.05, 300, ("p1", "p2")),
+    ),
+    "lorenz-96-5": Model(LORENZ_96.format(5), 0.05, 300, ("x1", "x3")),
+    "lorenz-96-40": Model(LORENZ_96.format(40), 0.05, 300, ("x1", "x3")),
+}

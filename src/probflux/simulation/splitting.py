@@ -1,0 +1,191 @@
+"""The fast simulator: a splitting scheme of weak order 2, for very many paths that share their steps.
+
+Densities need only the law of the paths to be right, and not each path. So a step can be Strang's splitting:
+half a step of the drift, a kick of the noise, and half a step of the drift (Ninomiya and Victoir, 2008). Each
+part is an ordinary differential equation, and takes one classical Runge–Kutta step. The weak order is 2 if
+the noise commutes, as additive noise does, and paths keep clear of the walls.
+
+The paths are held as *rows*, one array for each variable, so that the compiler vectorises over the paths.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probflux.language.expression import JAX, names_in
+from probflux.language.formulas import Formulas, product, total
+from probflux.model.coefficients import STRATONOVICH_DRIFT, formulas_for
+from probflux.model.generator import Generator
+from probflux.model.terms.fields import TextField
+from probflux.model.terms.term import Exit, Step, Term
+from probflux.model.terms.walls import Wall
+from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.compilation import compiled_for_rows
+from probflux.simulation.driver import crossings
+
+Rows = tuple[jax.Array, ...]
+
+BLOCK = 1024  # paths that are stepped together. Their rows fit in a CPU's cache
+LEGS = 32  # in one call of compiled code, over which the cost of the call is spread
+MOST_UNROLLED = 2000  # names in a text model's formulas. More take too long to compile one by one
+INSIDE = 1e-6  # the share of a step by which times stay inside it, since it may begin or end on a jump
+_MULTIPLIERS = 0x21F0AAAD, 0x735A2D97  # of a 32-bit hash with low bias, which Wellons's search found
+
+
+class Legs(NamedTuple):
+    """Stretches of time, one after another, after each of which the paths are recorded."""
+
+    starts: Array
+    lengths: Array
+    steps: Array  # the number of equal steps in each
+
+
+def follow(generator: Generator, x: Array, legs: Legs, seed: int) -> Iterator[Array]:
+    """Follow BLOCK paths from `x`, of shape (d, BLOCK), and yield their places after each of the legs.
+
+    They come LEGS at a time, in shape (legs, d, BLOCK). A path that has met an exit is NaN, and one that the
+    scheme has lost, as it may where the model is stiff, is infinite.
+    """
+    rng = np.random.default_rng(seed)
+    survival, cutoffs = np.ones(BLOCK), rng.random(BLOCK)  # a path ends once its chance falls to its cutoff
+    for first in range(0, len(legs.steps), LEGS):
+        count = min(LEGS, len(legs.steps) - first)
+        padded = Legs(*(np.concatenate([part[first : first + LEGS], np.zeros(LEGS - count, part.dtype)]) for part in legs))
+        keys = rng.integers(2**32, size=(LEGS, 2), dtype=np.uint32)
+        x, survival, seen = _run(generator, x, survival, cutoffs, padded, keys)
+        yield np.asarray(seen)[:count]
+
+
+@compiled_for_rows
+def _run(
+    generator: Generator, x: AnyArray, survival: AnyArray, cutoffs: AnyArray, legs: Legs, keys: AnyArray
+) -> tuple[Any, Any, AnyArray]:
+    drift, kick = _vector_fields(generator)
+    sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
+
+    def leg(state: tuple[Rows, jax.Array], given: tuple[Legs, AnyArray]) -> tuple:
+        (start, length, steps), key = given
+        dt = length / jnp.maximum(steps, 1)
+
+        def step(i: jax.Array, state: tuple[Rows, jax.Array, jax.Array]) -> tuple[Rows, jax.Array, jax.Array]:
+            """Follow the drift from one kick to the next, which joins two half steps, and then kick."""
+            x, survival, normals = state
+            begin, end = (start + dt * jnp.clip(i + side, INSIDE, steps - INSIDE) for side in (-0.5, 0.5))
+            span = jnp.where((i == 0) | (i == steps), dt / 2, dt)
+            y = _runge_kutta(lambda s, y: drift(begin + s * (end - begin), _folded(generator, y)), x, span)
+            variance = jnp.where(i == steps, 0, dt)
+            noise = tuple(jnp.sqrt(variance) * row for row in normals.astype(float))
+            if generator.diffusion.additive:
+                kicked = _moved(y, kick(end, y, noise), 1.0)
+            else:
+                kicked = _runge_kutta(lambda _, y: kick(end, _folded(generator, y), noise), y, 1.0)
+            kicked, survival = _after_terms(generator, (end, variance, x), kicked, survival)
+            # Drawn a step ahead, the normals are stored, where the compiler would draw them again for each use.
+            return kicked, survival, _normals(key, i + 1, sources)
+
+        first = *state, _normals(key, jnp.zeros((), int), sources)
+        x, survival, _ = jax.lax.fori_loop(0, steps + (steps > 0), step, first)
+        seen = jnp.stack(x)
+        return (x, survival), jnp.where(survival <= cutoffs, np.nan, jnp.where(jnp.isnan(seen), np.inf, seen))
+
+    (rows, left), seen = jax.lax.scan(leg, (tuple(jnp.asarray(x)), jnp.asarray(survival)), (legs, keys))
+    return jnp.stack(rows), left, seen
+
+
+def _runge_kutta(field: Callable[[float, Rows], Rows], x: Rows, dt: float | AnyArray) -> Rows:
+    """Take one classical step of order 4. The `field` is given the share of the step that has passed."""
+    a = field(0, x)
+    b = field(0.5, _moved(x, a, dt / 2))
+    c = field(0.5, _moved(x, b, dt / 2))
+    d = field(1, _moved(x, c, dt))
+    return _moved(x, jax.tree.map(lambda a, b, c, d: a + 2 * (b + c) + d, a, b, c, d), dt / 6)
+
+
+def _moved(x: Rows, velocity: Rows, dt: float | AnyArray) -> Rows:
+    return tuple(row + dt * speed for row, speed in zip(x, velocity, strict=True))
+
+
+def _folded(generator: Generator, x: Rows) -> Rows:
+    return tuple(generator.domain.part([i]).fold(row[:, None])[:, 0] for i, row in enumerate(x))
+
+
+def _after_terms(
+    generator: Generator, began: tuple[AnyArray, AnyArray, Rows], y: Rows, survival: jax.Array
+) -> tuple[Rows, jax.Array]:
+    """Let the walls and other terms act on a step that would end at `y`, and lower the chances of survival.
+
+    `began` holds the step's time, the variance of its kick, and its first places.
+    """
+    # If each variable has its own noise, a wall only mirrors paths, and folding does that.
+    mirrored = Wall if _has_diagonal_noise(generator) else ()
+    acting = [t for t in generator.terms(Term) if type(t).move is not Term.move and not isinstance(t, mirrored)]
+
+    def one_path(x: Rows, end: Rows) -> tuple[Rows, jax.Array]:
+        t, place, y = began[0], jnp.stack(x), jnp.stack(end)
+        step = Step(t, place, began[1], generator.diffusion.noise(t, place))
+        for term in acting:
+            y = term.move(step, y)
+        return tuple(y), jnp.prod(1 - crossings(generator, step, y)) if generator.terms(Exit) else jnp.ones(())
+
+    if acting or generator.terms(Exit):
+        y, chance = jax.vmap(one_path)(began[2], y)
+        survival *= jnp.nan_to_num(chance, nan=1.0)
+    return _folded(generator, y), survival
+
+
+def _has_diagonal_noise(generator: Generator) -> bool:
+    """Say whether the text of a model shows that no two variables share a source of noise."""
+    equations = generator.equations
+    return bool(equations) and all(sum(e != 0 for e in column) < 2 for column in zip(*equations.noise, strict=True))
+
+
+def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[..., Rows]]:
+    """Return the Stratonovich drift, as a function of (t, rows), and σw, as one of (t, rows, rows of w)."""
+    diffusion, field = generator.diffusion, generator.drift.field
+    if isinstance(field, TextField):
+        equations = field.equations
+        drifts = formulas_for(equations, diffusion.stratonovich, STRATONOVICH_DRIFT)
+        sources = [f"noise {k}" for k in range(len(equations.noise[0]))]  # no user can type these names
+        sums = (total(*map(product, row, sources)) for row in equations.noise)
+        kicks = Formulas(equations.definitions, tuple(sums))
+
+        def evaluated(formulas: Formulas, t: AnyArray, x: Rows, noise: Rows = ()) -> Rows:
+            given = {"t": t} | dict(zip(equations.parameters, field.parameters, strict=True))
+            given |= dict(zip((*equations.variables, *sources), (*x, *noise), strict=False))
+            return tuple(formulas.evaluate(given, JAX))
+
+        written = *drifts.expressions, *kicks.expressions, *dict(drifts.definitions).values()
+        if sum(1 for expression in written for _ in names_in(expression)) <= MOST_UNROLLED:
+            return partial(evaluated, drifts), partial(evaluated, kicks)
+
+    def drift(t: AnyArray, x: Rows) -> Rows:
+        point = jnp.stack(x)
+        induced = 0 if diffusion.stratonovich else diffusion.induced_drift(t, point)
+        return tuple(generator.drift(t, point) - induced)
+
+    def kick(t: AnyArray, x: Rows, noise: Rows) -> Rows:
+        return tuple(diffusion.noise(t, jnp.stack(x)) @ jnp.stack(noise))
+
+    return jax.vmap(drift, (None, 0)), jax.vmap(kick, (None, 0, 0))
+
+
+def _normals(key: AnyArray, step: jax.Array, sources: int) -> jax.Array:
+    """Return standard normals of shape (sources, BLOCK), by hashing their places with a key and a step.
+
+    JAX's own generator would take most of the simulator's time.
+    """
+    inner, outer = (_hashed(part + _hashed(step.astype(np.uint32))) for part in key)
+    places = jnp.arange(sources * BLOCK, dtype=np.uint32).reshape(sources, BLOCK)
+    bits = _hashed(_hashed(places ^ inner) + outer).astype(np.int32)
+    uniforms = ((bits >> 7) | 1).astype(np.float32) * np.float32(2**-24)  # symmetric, and inside (−1, 1)
+    return np.float32(np.sqrt(2)) * jax.lax.erf_inv(uniforms)
+
+
+def _hashed(bits: AnyArray) -> jax.Array:
+    for shift, multiplier in zip((16, 15), _MULTIPLIERS, strict=True):
+        bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
+    return jnp.asarray(bits ^ (bits >> 15))

@@ -1,0 +1,39 @@
+"""An evolution by the paths method: one density of the variables given the time, fitted to ever new paths."""
+
+from probflux.problems import InitialValueProblem
+from probflux.simulation.history import PATHS, simulate_history
+from probflux.solvers.paths.density import PathsEvolution
+from probflux.solvers.paths.moving_source import MovingSource
+from probflux.solvers.paths.rounds import AIM, Fitted, fit
+from probflux.solvers.paths.steady import FINISHING_SECONDS
+from probflux.solvers.report import Check
+from probflux.solvers.solver import Context, Solution
+from probflux.solvers.verification import compare_samples
+
+GUIDE_NUMBERS = 2**15  # in a snapshot of the paths that find the steps, so that many variables take fewer paths
+FEWEST_GUIDES = 512
+
+
+def solve(problem: InitialValueProblem, context: Context) -> Solution:
+    """Return the density over time of the problem's `axes`, with its error."""
+    generator, rng, budget = problem.generator, context.rng, context.budget
+    axes = list(problem.axes or range(generator.dim))
+    aim = max((AIM * context.tol) ** 2 - problem.start_error**2, (AIM * context.tol / 2) ** 2) ** 0.5
+    budget.stage("simulating")
+    x = problem.law.draw(max(min(PATHS, GUIDE_NUMBERS // generator.dim), FEWEST_GUIDES), rng)
+    history = simulate_history(generator, x, problem.begin, problem.end, rng, budget.on_time)
+    source = MovingSource(problem, axes, history, aim, rng)
+
+    def solution_of(fitted: Fitted) -> Solution:
+        masses = source.masses(source.times)
+        evolution = PathsEvolution(source.chart, source.frame, fitted.network, source.times, masses)
+        errors = fitted.errors.plus(start=problem.start_error)
+        return Solution(evolution, errors, fitted.network.size, fitted.steps, axes=problem.axes)
+
+    def check() -> Check:
+        own = solution.value.at(problem.end, context.tol, rng).distribution.draw(PATHS, rng)
+        return compare_samples(generator, own, history.points[-1][:, axes], solution.error, axes)
+
+    with budget.limited(1, reserve=FINISHING_SECONDS):
+        solution = solution_of(fit(source, aim, rng, budget, lambda best: context.keep(lambda: solution_of(best))))
+    return solution.checked(check, budget)

@@ -1,0 +1,118 @@
+"""The supply of points from a steady state: swarms of paths that have forgotten where they began."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from itertools import product
+
+import numpy as np
+
+from probflux.distributions import averages
+
+from probflux.errors import NotConverged
+from probflux.model.generator import Generator
+from probflux.numerics.arrays import TINY, Points
+from probflux.simulation.ensemble import Ensemble
+from probflux.simulation.splitting import BLOCK, LEGS
+from probflux.simulation.stationary_paths import Swarm, mix
+from probflux.simulation.weak_order import weak_order
+from probflux.solvers.meshfree.charting import chart_for
+from probflux.solvers.paths.coordinates import MovingFrame
+from probflux.solvers.paths.source import GROUPS, SNAPSHOTS, PathSource, Snapshots, first_divisor
+
+
+@dataclass(frozen=True)
+class SwarmSettings:
+    """How the swarms start, and how far apart their snapshots are."""
+
+    gap: float = 10  # in an ensemble's steps, in which paths forget the density's finer features
+    most_steps: int = 24  # between two snapshots, lest a short step make each point dear
+    well_share: float = 0.25  # of the paths start in the wells that the search found, so that each is tested
+    well_courant: float = 1.0  # the most for the step times a well's rate. A longer one might throw paths out
+    trial_snapshots: int = 8  # in which a step must lose no path, or else it is halved
+    halvings: int = 8  # at most
+    most_kept: int = 2**21  # numbers in a `sample`, which is saved with a result
+    resettling_divisor: int = 2  # after a change of step, paths run for their mixing time over this
+
+
+SWARMS = SwarmSettings()
+
+
+class SteadySource(PathSource):
+    """Points from a steady state. Making one runs the paths until they have mixed, or raises `NotConverged`."""
+
+    moving = False
+
+    def __init__(
+        self,
+        generator: Generator,
+        axes: list[int],
+        ensemble: Ensemble,
+        wells: Points,
+        aim: float,
+        rng: np.random.Generator,
+        on_time: Callable[[], bool],
+    ) -> None:
+        self.generator, self.axes = generator, axes
+        self._gap = SWARMS.gap * float(ensemble.shared_step)
+        start = rng.choice(ensemble.x, 2 * GROUPS * BLOCK)
+        dt = float(ensemble.shared_step)
+        dt /= first_divisor(aim, weak_order(generator, ensemble.x, dt))
+        if len(wells):
+            chosen = rng.random(len(start)) < SWARMS.well_share
+            start[chosen] = rng.choice(wells, chosen.sum())
+            slopes = np.nan_to_num(generator.linearised(wells, ensemble.x.std(0))[0])
+            dt = min(dt, SWARMS.well_courant / (np.abs(np.linalg.eigvals(slopes)).max() + TINY))
+        swarm = self._stable_swarm(start, dt, rng)
+        self._mixing_time = mix(swarm, rng, on_time) * swarm.steps * swarm.dt
+        x = swarm.x
+        self.order = weak_order(generator, x, swarm.dt)
+        self._deal(x, swarm.dt, rng)
+        self.chart = chart_for(generator, x, hot=x).part(axes)
+        self.frame = MovingFrame.fixed(self.chart, self.chart.warp(x[:, axes]))
+
+    @property
+    def lost_share(self) -> float:
+        return self._validation.lost_share
+
+    def for_training(self, turn: int, seed: int) -> Snapshots:
+        return np.zeros(SNAPSHOTS), self._training.snapshots(turn % GROUPS, SNAPSHOTS, seed)[:, self.axes]
+
+    def for_validation(self, group: int, seed: int, coarse: bool) -> Snapshots:
+        swarm = self._coarse if coarse else self._validation
+        return np.zeros(LEGS), swarm.snapshots(group, LEGS, seed)[:, self.axes]
+
+    def sample(self, rng: np.random.Generator) -> Points:
+        """Return points for means and quantiles, in BLOCKS runs that are independent of each other."""
+        count = averages.BLOCK // BLOCK  # snapshots in a run
+        while count > 1 and count * BLOCK * averages.BLOCKS * len(self.axes) > SWARMS.most_kept:
+            count //= 2
+        runs = []
+        for swarm, block in product((self._training, self._validation), range(GROUPS)):
+            x = np.concatenate(swarm.snapshots(block, count, rng.integers(2**62))[:, self.axes], 1).T
+            runs.append(np.resize(x[np.isfinite(x).all(1)], x.shape))
+        return np.concatenate(runs)
+
+    def shorten_step(self, divisor: float, rng: np.random.Generator) -> None:
+        self._deal(np.concatenate([self._training.x, self._validation.x]), self._training.dt / divisor, rng)
+        self._advance(self._validation, rng)
+
+    def _deal(self, x: Points, dt: float, rng: np.random.Generator) -> None:
+        """Share out mixed paths between training and validation, and let a copy settle to the coarse step."""
+        self._training, self._validation = (self._swarm(half, dt) for half in np.split(x, 2))
+        self._coarse = self._swarm(self._training.x, self.coarsening * dt)
+        self._advance(self._coarse, rng)
+
+    def _advance(self, swarm: Swarm, rng: np.random.Generator) -> None:
+        swarm.advance(int(self._mixing_time / SWARMS.resettling_divisor / (swarm.dt * swarm.steps)) + 1, rng)
+
+    def _swarm(self, x: Points, dt: float) -> Swarm:
+        return Swarm(self.generator, x, dt, int(np.clip(round(self._gap / dt), 1, SWARMS.most_steps)))
+
+    def _stable_swarm(self, x: Points, dt: float, rng: np.random.Generator) -> Swarm:
+        """Return a swarm from `x` whose step is at most `dt`, and short enough to lose no path at once."""
+        for step in dt / 2.0 ** np.arange(SWARMS.halvings):
+            (trial := self._swarm(x, step)).advance(SWARMS.trial_snapshots, rng)
+            if not trial.lost_share:
+                return trial
+        raise NotConverged("the model is too stiff in places for paths that share one step")
