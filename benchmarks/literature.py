@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 import probflux as pf
 
 
@@ -63,4 +65,35 @@ MODELS = {
     ),
     "lorenz-96-5": Model(LORENZ_96.format(5), 0.05, 300, ("x1", "x3")),
     "lorenz-96-40": Model(LORENZ_96.format(40), 0.05, 300, ("x1", "x3")),
+}
+
+
+class Transient(NamedTuple):
+    """An evolution over a few periods, from a Gaussian with these means and one sd."""
+
+    model: Model
+    t_end: float
+    mean: list[float]
+    sd: float | list[float]
+
+    def sde(self):
+        return self.model.sde(initial=pf.Gaussian(self.mean, np.square(self.sd)))
+
+
+DUMBBELL = """g = (1 - 3.2exp(-2(x^2 + y^2 + z^2)))/2
+dx = (y - g*x) dt + dW1; dy = -g*y dt + dW2; dz = -g*z dt + dW3"""
+# The values at t = 10 that fpcross ships.
+DUMBBELL_MOMENTS = {"2g*x*y": 1.0328125, "2g*(x^2 - y^2)": 2.071143}
+
+TRANSIENTS = {
+    "dumbbell": Transient(Model(DUMBBELL, 0.02, 120, ("x", "y")), 10, [0, 0, 0], 1),
+    "gene-ring": Transient(MODELS["gene-ring"], 15, [3, 1, 0.5], 0.2),
+    "molecule-counts": Transient(MODELS["molecule-counts"], 15, [30, 10, 10], 2),
+    "harvester": Transient(MODELS["harvester"], 15, [1.5, 0, 0], 0.2),
+    "three-well-harvester": Transient(MODELS["three-well-harvester"], 12, [1, 0, 0], 0.2),
+    "lorenz-63": Transient(MODELS["lorenz-63"], 2, [-5, -7, 20], 1),
+    "van-der-pol-pair": Transient(MODELS["van-der-pol-pair"], 18, [2, 0, -1, 0], 0.2),
+    "hodgkin-huxley": Transient(MODELS["hodgkin-huxley"], 40, [-65, 0.05, 0.6, 0.32], [1, 0.005, 0.02, 0.02]),
+    "gene-ring-mrna": Transient(MODELS["gene-ring-mrna"], 30, [5, 2, 1, 3, 2, 1], 0.2),
+    "lorenz-96-40": Transient(MODELS["lorenz-96-40"], 4, [5] + [4] * 39, 0.5),
 }

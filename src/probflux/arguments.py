@@ -1,5 +1,6 @@
 """Checks on the arguments of public calls, which turn bad ones into a `ModelError`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral, Real
 from os import PathLike, fsdecode
@@ -9,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probflux.errors import ModelError
+from probflux.errors import ModelError, unknown
 from probflux.numerics.arrays import Array
 
 SHORTEST = 1e-60  # of times, and its inverse is the longest, so that their squares fit in a float
@@ -55,3 +56,13 @@ def require_time(t_end: Any) -> None:
         raise ModelError(
             f"t_end must be a positive time, from {SHORTEST:g} to {1 / SHORTEST:g}, not {t_end!r:.80}"
         )
+
+
+def axes_of(wanted: Any, names: Sequence[str]) -> list[int]:
+    """Return the places in `names` of the variables that the user named, or refuse them."""
+    for name in wanted:
+        if not isinstance(name, str) or name not in names:
+            raise ModelError(unknown("variable", name, names))
+    if not wanted or len(set(wanted)) < len(wanted):
+        raise ModelError(f"name one or more different variables, from {', '.join(names)}")
+    return [names.index(name) for name in wanted]

@@ -26,10 +26,10 @@ INTERVAL = 20.0  # seconds between saves, which trades their cost against the wo
 class Checkpoint(Generic[R]):
     """A file that keeps the best result so far. `earlier` is what it held when the solve began, or None."""
 
-    def __init__(self, path: str | Path, kind: type[R], sde: SDE) -> None:
+    def __init__(self, path: str | Path, kind: type[R], sde: SDE, names: tuple[str, ...]) -> None:
         self.path = as_path(path)
         self._saved_at = 0.0  # seconds into the solve
-        self.earlier = earlier_result(self.path, kind, sde)
+        self.earlier = earlier_result(self.path, kind, sde, names)
 
     def is_due(self, budget: Budget) -> bool:
         return budget.elapsed - self._saved_at > INTERVAL
@@ -39,11 +39,11 @@ class Checkpoint(Generic[R]):
         self._saved_at = result.report.seconds
 
 
-def earlier_result(path: Path, kind: type[R], sde: SDE, swept: str | None = None) -> R | None:
+def earlier_result(path: Path, kind: type[R], sde: SDE, names: tuple[str, ...], swept: str | None = None) -> R | None:
     """Return what an earlier solve of `sde` left at `path`, or None.
 
     Refuse a file that holds another `kind` of result or another model's, since it would be overwritten.
-    `swept` names the parameter that a sweep varies.
+    `names` are the variables that are wanted, and `swept` names the parameter that a sweep varies.
     """
     require_writable(path, [".pflux"])
     if not path.exists():
@@ -52,7 +52,7 @@ def earlier_result(path: Path, kind: type[R], sde: SDE, swept: str | None = None
         raise ModelError(f"{path}: holds another kind of result, and would be overwritten. Move or delete it")
     if isinstance(result, Sweep) and not any(result):  # there is nothing to lose
         return None
-    if difference := _difference(path, result, sde, swept):
+    if difference := _difference(path, result, sde, names, swept):
         raise ModelError(
             f"{path}: holds the work on another model ({difference}), and would be overwritten. "
             "Move or delete it, or save under another name"
@@ -60,9 +60,9 @@ def earlier_result(path: Path, kind: type[R], sde: SDE, swept: str | None = None
     return result
 
 
-def _difference(path: Path, result: Any, sde: SDE, swept: str | None) -> str | None:
+def _difference(path: Path, result: Any, sde: SDE, names: tuple[str, ...], swept: str | None) -> str | None:
     """Say how `sde` differs from the model of `result`, or return None. Captions and comments don't count."""
-    if result.names != sde.names:
+    if result.names != names:
         return f"its variables are {', '.join(result.names)}"
     if isinstance(result, Sweep):
         if result.parameter != swept:

@@ -1,5 +1,6 @@
 """The public call `evolve`, which finds a model's density over time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from probflux.api.checkpoint import Checkpoint
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
 from probflux.arguments import require_time
-from probflux.distributions.transient import TransientSolution
+from probflux.distributions.transient import WholeOfMarginal
 from probflux.errors import ModelError
 from probflux.numerics.adam import Adam
 from probflux.numerics.calls import float64
@@ -16,6 +17,7 @@ from probflux.results.evolution import Evolution
 from probflux.sde import SDE
 from probflux.solvers.flow.evolve import FlowOptions
 from probflux.solvers.report import Report
+from probflux.solvers.solver import Solution
 
 
 @float64
@@ -27,6 +29,7 @@ def evolve(
     method: str = "auto",
     seed: int = 0,
     *,
+    variables: Sequence[str] | None = None,
     max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
     start: Evolution | None = None,
@@ -39,8 +42,9 @@ def evolve(
     If `tol` is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best result.
 
     `initial` is the distribution at t = 0, in place of the model's own. From a point, the result covers the
-    times from `t_end`/100 on. `method` is "grid", "moments", "score" or "flow"; "auto" tries those of the
-    first three that suit the model. `seed` fixes the random numbers, and `progress` shows a bar on a
+    times from `t_end`/100 on. `variables` names those whose density is wanted, and `tol` then applies to
+    theirs alone. `method` is "grid", "moments", "spectral", "score", "paths" or "flow"; "auto" tries those
+    that suit the model, but for the last. `seed` fixes the random numbers, and `progress` shows a bar on a
     terminal.
 
     `start` is an earlier result of the score method to refine. `checkpoint` is a `.pflux` file that keeps
@@ -64,12 +68,14 @@ def evolve(
         if method not in ("auto", "flow"):
             raise ModelError('order and optimizer are options of method="flow"')
         request = replace(request, method="flow")
-    problem = InitialValueProblem.of(sde.generator, sde.start(initial), float(t_end), tol)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, Evolution, sde)
+    names, axes = request.wanted(variables)
+    problem = replace(InitialValueProblem.of(sde.generator, sde.start(initial), float(t_end), tol), axes=axes)
+    saved = None if checkpoint is None else Checkpoint(checkpoint, Evolution, sde, names)
     earlier = saved.earlier if saved and saved.earlier else start
 
-    def evolution(solution: TransientSolution, report: Report) -> Evolution:
-        return Evolution(sde.names, report, problem.first, solution, sde)
+    def evolution(solution: Solution, report: Report) -> Evolution:
+        own = solution.value if solution.axes or names == sde.names else WholeOfMarginal(solution.value, sde.names)
+        return Evolution(names, report, problem.first, own, sde)
 
     options = FlowOptions(order or 0, optimizer)
     return request.run(problem, evolution, saved, earlier and earlier.solution, options)

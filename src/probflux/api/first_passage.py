@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
-from probflux.distributions.exit_times import ExitSolution
 from probflux.numerics.arrays import Array
 from probflux.numerics.calls import float64
 from probflux.problems import ExitProblem
 from probflux.results.passage import Passage
 from probflux.sde import SDE
 from probflux.solvers.report import Report
+from probflux.solvers.solver import Solution
 
 
 @float64
@@ -37,8 +37,8 @@ def first_passage(
     request = Request(sde, tol, method, seed, max_seconds, progress)
     problem = ExitProblem.of(sde.generator, sde.start(initial), until)
 
-    def passage(exits: ExitSolution, report: Report) -> Passage:
+    def passage(solution: Solution, report: Report) -> Passage:
         condition = until if isinstance(until, str) else None
-        return Passage(sde.names, report, problem.exits, exits, condition, sde)
+        return Passage(sde.names, report, problem.exits, solution.value, condition, sde)
 
     return request.run(problem, passage)

@@ -1,7 +1,7 @@
 """What every public solve does: check the common arguments, run the solvers, and report."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Real
@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from probflux.api.checkpoint import Checkpoint
-from probflux.arguments import require_seed
+from probflux.arguments import axes_of, require_seed
 from probflux.errors import ModelError, NotConverged
+from probflux.language.parser import plain
+from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST
-from probflux.problems import Problem
+from probflux.problems import DensityProblem, Problem
 from probflux.results.base import SolvedResult
 from probflux.sde import SDE
 from probflux.solvers.choice import SAFE, Answer, choose, solve
@@ -50,15 +52,26 @@ class Request:
             raise ModelError(f"max_seconds must be a positive number, not {self.max_seconds!r}")
         require_seed(self.seed)
 
+    def wanted(self, variables: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+        """Return the names that the user gave as `variables`, and their axes unless they are all of them."""
+        if variables is None:
+            return self.sde.names, ()
+        if isinstance(variables, str):
+            variables = variables.split(",")
+        if not isinstance(variables, Sequence | np.ndarray):
+            raise ModelError(f"variables is a list of names, such as {list(self.sde.names[:2])}, not {variables!r:.80}")
+        axes = axes_of([plain(name).strip() if isinstance(name, str) else name for name in variables], self.sde.names)
+        return tuple(self.sde.names[i] for i in axes), tuple(axes) * (len(axes) < self.sde.dim)
+
     def run(
         self,
         problem: Problem,
-        wrap: Callable[[Any, Report], R],
+        wrap: Callable[[Solution, Report], R],
         checkpoint: Checkpoint[R] | None = None,
         earlier: Any = None,
         options: Any = None,
     ) -> R:
-        """Solve a problem, and return the result that `wrap` makes of the solution's value and its report.
+        """Solve a problem, and return the result that `wrap` makes of the solution and its report.
 
         A result that misses `tol` is raised inside a `NotConverged`. `earlier` and `options` are as in
         `Context`.
@@ -67,7 +80,7 @@ class Request:
 
         def result_of(answer: Answer, failure: str) -> R:
             """Wrap an answer as a result, and save that to the checkpoint."""
-            result = wrap(answer.solution.value, self._report(type(problem), answer, budget, failure))
+            result = wrap(answer.solution, self._report(type(problem), answer, budget, failure))
             if checkpoint:
                 checkpoint.save(result)
             return result
@@ -81,13 +94,13 @@ class Request:
 
         with Budget(self.max_seconds, self.tol, self.progress) as budget:
             answer = solve(problem, solvers, context_for)
-            failure = self.failure(answer, budget)
-            result = result_of(answer, failure)
+            result = result_of(answer, self.failure(problem, answer, budget))
+            failure = result.report.failure
             if failure or budget.interrupted:
                 raise NotConverged(failure or "the solve was interrupted", result, budget.interrupted)
             return result
 
-    def failure(self, answer: Answer, budget: Budget) -> str:
+    def failure(self, problem: Problem, answer: Answer, budget: Budget) -> str:
         """Return why an answer has not converged and what to try, or an empty string if it has."""
         solver, solution = answer
         if not solution.agrees:
@@ -100,6 +113,8 @@ class Request:
         remedy = OTHER_WAYS
         if solution.error < MOST_USEFUL_ERROR:
             remedy = f"Ask for tol = {SUGGESTED_MARGIN * solution.error:.2g}, if that will do"
+        if isinstance(problem, DensityProblem) and not problem.axes and problem.generator.dim > MOST_GRID_VARIABLES:
+            remedy += f". If only some variables matter, name them, as in variables={list(self.sde.names[:2])}"
         if budget.ran_out or solution.unchecked:
             return missed + f"max_seconds = {self.max_seconds:g} ran out. Allow more time. {remedy}"
         part = solution.errors.largest

@@ -1,12 +1,12 @@
 """The public call `steady`, which finds a model's steady density."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from probflux.api.checkpoint import Checkpoint
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
-from probflux.distributions.distribution import Distribution
 from probflux.errors import ModelError
 from probflux.numerics.adam import Adam
 from probflux.numerics.calls import float64
@@ -15,6 +15,7 @@ from probflux.results.density import Density
 from probflux.sde import SDE
 from probflux.solvers.report import Report
 from probflux.solvers.score.recipe import PaperRecipe
+from probflux.solvers.solver import Solution
 
 
 @float64
@@ -24,6 +25,7 @@ def steady(
     method: str = "auto",
     seed: int = 0,
     *,
+    variables: Sequence[str] | None = None,
     max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
     start: Density | None = None,
@@ -37,6 +39,9 @@ def steady(
 
     If `tol` is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best result. If
     the model has no steady density, it raises `NoSteadyState`.
+
+    `variables` names those whose density is wanted, and `tol` then applies to theirs alone. One to three are
+    far easier to find than all of many.
 
     `method` is "quadrature", "grid", "score" or "paths"; "auto" tries those that suit the model in turn.
     `seed` fixes the random numbers, and `progress` shows a bar on a terminal. `start` is an earlier result of
@@ -57,11 +62,14 @@ def steady(
         if method not in ("auto", "score"):
             raise ModelError("network, optimizer and constant are options of the score method")
         request = replace(request, method="score")
-    problem = SteadyProblem(sde.generator)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, Density, sde)
+    names, axes = request.wanted(variables)
+    problem = SteadyProblem(sde.generator, axes=axes)
+    saved = None if checkpoint is None else Checkpoint(checkpoint, Density, sde, names)
     earlier = saved.earlier if saved and saved.earlier else start
 
-    def density(distribution: Distribution, report: Report) -> Density:
-        return Density(sde.names, report, sde.names, distribution, sde)
+    def density(solution: Solution, report: Report) -> Density:
+        solved = names if solution.axes else sde.names
+        whole = Density(solved, report, solved, solution.value, sde)
+        return whole if solved == names else whole.marginal(*names)
 
     return request.run(problem, density, saved, earlier and earlier.distribution, recipe)

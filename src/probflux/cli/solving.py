@@ -19,6 +19,7 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the re
 Tol = Annotated[float, typer.Option(help="The error wanted.")]
 Method = Annotated[str, typer.Option(help="auto, or one of the command's methods.")]
 MaxSeconds = Annotated[float, typer.Option(help="The time allowed, checks included.")]
+Variables = Annotated[str | None, typer.Option(metavar="x,v", help="Find the density of these alone.")]
 Start = Annotated[Path | None, typer.Option(metavar="FILE.pflux", help="An earlier result to refine.")]
 
 
@@ -30,6 +31,7 @@ def steady(
     method: Method = "auto",
     seed: Seed = 0,
     max_seconds: MaxSeconds = DEFAULT_SECONDS,
+    variables: Variables = None,
     start: Start = None,
     as_json: Json = False,
 ) -> None:
@@ -42,7 +44,7 @@ def steady(
     with exit_statuses():
         sde = read_sde(model, settings)
         earlier = pf.load(start) if start else None
-        options: dict[str, Any] = {"max_seconds": max_seconds, "start": earlier}
+        options: dict[str, Any] = {"max_seconds": max_seconds, "start": earlier, "variables": variables}
         _solve(lambda path: pf.steady(sde, tol, method, seed, checkpoint=path, **options), output, as_json)
 
 
@@ -55,13 +57,14 @@ def evolve(
     method: Method = "auto",
     seed: Seed = 0,
     max_seconds: MaxSeconds = DEFAULT_SECONDS,
+    variables: Variables = None,
     start: Start = None,
     as_json: Json = False,
 ) -> None:
     """Find a model's density at all times up to T.
 
-    It starts from the file's [initial], and the summary is of time T. The methods are grid, moments, score
-    and flow.
+    It starts from the file's [initial], and the summary is of time T. The methods are grid, moments,
+    spectral, score, paths and flow.
 
     Example: probflux evolve optical-trap.toml --until 1e-4 -o trap.pflux
     """
@@ -69,7 +72,7 @@ def evolve(
         sde = read_sde(model, settings)
         earlier = pf.load(start) if start else None
         options: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
-        _solve(lambda path: pf.evolve(sde, until, start=earlier, checkpoint=path, **options), output, as_json)
+        _solve(lambda path: pf.evolve(sde, until, start=earlier, variables=variables, checkpoint=path, **options), output, as_json)
 
 
 def passage(

@@ -41,3 +41,17 @@ class TransientSolution(eqx.Module):
     def velocity(self, t: float, x: Points) -> Array | None:
         """Return the velocity J/p at `x` if the solver fitted that field itself, and otherwise None."""
         return None
+
+
+class WholeOfMarginal(TransientSolution):
+    """An evolution of all the `variables`, behind a result that shows only some of them."""
+
+    whole: TransientSolution
+    variables: tuple[str, ...]
+
+    @property
+    def end(self) -> float:
+        return self.whole.end
+
+    def at(self, t: float, tol: float, rng: np.random.Generator) -> TimeSlice:
+        return self.whole.at(t, tol, rng)

@@ -96,7 +96,7 @@ def landscape(p: Any, ax: "Axes | None") -> "Figure":
     filled = panel.contourf(*lines, heights, np.linspace(0, DEPTH, 21), cmap="viridis", extend="max")
     figure.colorbar(filled, label=label, ticks=np.linspace(0, DEPTH, 6))
     name_axes(panel, *map(p.label, p.names))
-    if p.sde and not p.given:
+    if p.sde and len(p.variables) == p.sde.dim:
         _draw_current(panel, p, lines[:, ::2], heights[::2, ::2] >= DEPTH)
     return figure
 

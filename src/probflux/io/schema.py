@@ -7,6 +7,7 @@ from probflux.distributions.conditional import Conditional
 from probflux.distributions.exit_times import ExitSolution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.distributions.light_wells import DensityWithWells
+from probflux.distributions.transient import WholeOfMarginal
 from probflux.model.domain import Domain
 from probflux.model.initial import Gaussian, Mixture
 from probflux.model.start import TruncatedLaw
@@ -41,6 +42,7 @@ _SHARED = (
           domain="space"),
     Codec("density_with_atoms", DensityWithAtoms, "sides", "shares", "coarse",
           domain="space", parts="tables"),
+    Codec("whole_of_marginal", WholeOfMarginal, "whole", "variables"),
     Codec("exit_times", ExitSolution, "times", "shares", "rates", "mean_time", "mean_square"),
     # Coordinates of the mesh-free methods
     Codec("chart", Chart, "domain", "warps", "centre", "width"),

@@ -17,9 +17,9 @@ from probflux.numerics.arrays import AnyArray, Array
 class SoapSettings:
     """The share of each running mean that a step keeps."""
 
-    momentum: float = 0.9
-    squares: float = 0.99
-    covariances: float = 0.995  # a longer memory, since a whole matrix is estimated
+    momentum: float = 0.98
+    squares: float = 0.97
+    covariances: float = 0.985  # a longer memory, since a whole matrix is estimated
     least_size: float = 1e-9  # of a gradient: keeps a direction that has none from being divided by zero
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probflux.arguments import as_numbers, require_seed
+from probflux.arguments import as_numbers, axes_of, require_seed
 from probflux.distributions.averages import RAREST, DensityErrors, Estimate, WeightedSample, average
 from probflux.distributions.conditional import Conditional
 from probflux.distributions.distribution import Distribution
@@ -201,6 +201,8 @@ class Density(SolvedResult, Start):
         """
         event = self._observable(condition, condition=True)
         share = self._average(event, rtol, bounded=True)
+        if self.distribution.simulated_errors:
+            return share
         if self.report.unreliable:
             return Estimate(self.mass * share, np.inf)
         if not (self.trusted or self.distribution.on_mesh):  # all that is misplaced may lie in the event
@@ -274,7 +276,7 @@ class Density(SolvedResult, Start):
         """Return the differential entropy −E[log p], in nats and in the variables' own units."""
         if any(self.died_out.values()):
             raise ModelError("some of the mass lies on a wall, where there is no density, and so no entropy")
-        if len(self.names) == len(self.variables):
+        if len(self.names) == len(self.variables) and not self.distribution.simulated_errors:
             return self._average(lambda x: np.log(self.mass) - self.logpdf(x), None)
         logs = np.log(self.mass) - self.logpdf(self.sample(ENTROPY.marginal_samples))
         noise = 2 * logs.std() / np.sqrt(len(logs))
@@ -307,7 +309,7 @@ class Density(SolvedResult, Start):
         score = self.distribution.score(x)
         rate = self._average(rates, None, bounded=True)
         bias = ENTROPY.score_error_factor * self.error**2 * dot(score, generator.diffused(score, x, t)).mean()
-        return Estimate(rate, rate.error + bias)
+        return Estimate(rate, np.inf if self.report.unreliable else rate.error + bias)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw a curve in one variable, contours in two and a corner plot in more, and return the figure."""
@@ -377,11 +379,7 @@ class Density(SolvedResult, Start):
 
     def _axes_of(self, names: tuple[str, ...]) -> list[int]:
         """Return the distribution's axes for names that the user gave, or refuse them."""
-        for name in names:
-            if not isinstance(name, str) or name not in self.names:
-                raise ModelError(unknown("variable", name, self.names))
-        if not names or len(set(names)) < len(names):
-            raise ModelError(f"name one or more different variables, from {', '.join(self.names)}")
+        axes_of(names, self.names)
         return [self.variables.index(name) for name in names]
 
     def _living_weights(self, axes: Sequence[int]) -> Array:
@@ -393,7 +391,12 @@ class Density(SolvedResult, Start):
 
     def _diverges(self, values: Array) -> bool:
         """Return whether a mean may be infinite. A failed fit's tails say nothing of the model's."""
-        return not self.report.unreliable and self._sample.remainder(values) == np.inf
+        return not self._unfounded and self._sample.remainder(values) == np.inf
+
+    @property
+    def _unfounded(self) -> bool:
+        """Whether means rest on a density whose error can't be believed."""
+        return self.report.unreliable and not self.distribution.simulated_errors
 
     @property
     def _axes(self) -> list[int]:
@@ -407,7 +410,7 @@ class Density(SolvedResult, Start):
     def _generator(self) -> Generator:
         if self.given:
             raise ModelError("a conditional density has no current of its own")
-        return model_of(self.sde).generator
+        return generator_of(self.sde, self.variables)
 
     def _samples(self, seed: int) -> Iterator[WeightedSample]:
         return self.distribution.weighted_samples(np.random.default_rng([self.report.seed, seed]))
@@ -455,7 +458,7 @@ class Density(SolvedResult, Start):
         """Return the mean of `function` with its error bar. Its tail is tested unless it is `bounded`."""
         if rtol is not None and not (isinstance(rtol, Real) and rtol > 0):
             raise ModelError(f"rtol must be positive, not {rtol}")
-        unreliable = self.report.unreliable
+        unreliable = self._unfounded
         remainders = [0.0]  # what the tail may add, by each sample
 
         def values(sample: WeightedSample) -> Array:
@@ -482,6 +485,8 @@ class Density(SolvedResult, Start):
     @property
     def _errors(self) -> DensityErrors:
         """The report's error as it bears on means, less the cells' part, since `local_error` has it."""
+        if simulated := self.distribution.simulated_errors:
+            return simulated
         if not self.distribution.on_mesh:
             factor = 1 if self.trusted else ERROR_BARS.unconverged_factor
             return DensityErrors(self.error * factor, 0.0, 0.0)
@@ -513,8 +518,10 @@ def as_points(x: ArrayLike, names: tuple[str, ...]) -> tuple[Points, tuple[int, 
     return x.reshape(-1, dim), x.shape[:-1]
 
 
-def model_of(sde: SDE | None) -> SDE:
-    """Return a result's model, or refuse if it was not passed again to `load`."""
+def generator_of(sde: SDE | None, variables: tuple[str, ...]) -> Generator:
+    """Return the generator of a result's model, or refuse if the result lacks it or some of its variables."""
     if sde is None:
         raise ModelError("this needs the model's functions: pass them again, as load(path, sde=...)")
-    return sde
+    if len(variables) < sde.dim:
+        raise ModelError("this needs the density of all the variables: solve again without variables=")
+    return sde.generator

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probflux.arguments import as_numbers, as_path
-from probflux.distributions.transient import TransientSolution
+from probflux.distributions.transient import TransientSolution, WholeOfMarginal
 from probflux.errors import ModelError
 from probflux.io import pictures
 from probflux.io.exports import MOST_POINTS, Marginals, notes_on
@@ -20,7 +20,7 @@ from probflux.numerics.arrays import Array
 from probflux.numerics.calls import float64
 from probflux.numerics.codec import Codec
 from probflux.results.base import SolvedResult
-from probflux.results.density import Density, as_points, model_of
+from probflux.results.density import Density, as_points, generator_of
 from probflux.sde import SDE
 from probflux.solvers.report import Report
 
@@ -65,7 +65,9 @@ class Evolution(SolvedResult):
         t, points = self._time(t), as_points(x, self.names)[0]
         velocity = self.solution.velocity(t, points)
         if velocity is None:
-            velocity = model_of(self.sde).generator.velocity(self.at(t).score(points), points, t)
+            if isinstance(self.solution, WholeOfMarginal):
+                raise ModelError("this needs the density of all the variables: solve again without variables=")
+            velocity = generator_of(self.sde, self.names).velocity(self.at(t).score(points), points, t)
         return velocity.reshape(np.shape(x))[()]
 
     def times(self, count: int) -> Array:
@@ -135,7 +137,9 @@ class Evolution(SolvedResult):
         tol = max(self.report.tol, self.error / ERROR_RATIO)
         distribution, mass, parts = self.solution.at(t, tol, np.random.default_rng(self.report.seed))
         report = self.report.with_parts(parts)
-        return Density(self.names, report, self.names, distribution, self.sde, time=t, mass=mass)
+        variables = self.solution.variables if isinstance(self.solution, WholeOfMarginal) else self.names
+        density = Density(variables, report, variables, distribution, self.sde, time=t, mass=mass)
+        return density if variables == self.names else density.marginal(*self.names)
 
 
 def _times(times: ArrayLike) -> Array:

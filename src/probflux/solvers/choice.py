@@ -1,12 +1,14 @@
 """Choosing the solvers for a problem, and running them until one is good enough."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from probflux.errors import ModelError, NotConverged, unknown
 from probflux.problems import Problem
 from probflux.solvers.report import BELIEVABLE
-from probflux.solvers.solver import HOPELESS, Context, NotApplicable, Solution, Solver
+from probflux.solvers.solver import HOPELESS, Context, GaveWay, NotApplicable, Solution, Solver
 from probflux.solvers.table import SOLVERS
 
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
@@ -46,20 +48,27 @@ def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[So
     """Run the solvers in turn, until one is safely under `tol` or time is up, and return the best answer.
 
     A `ModelError` from the first solver that applies is raised at once, since the model itself is at fault.
-    Other failures pass the problem on, and one is raised only if no solver gives an answer.
+    Other failures pass the problem on, and one is raised only if no solver gives an answer. A solver that
+    gives way goes to the back of the queue.
     """
     best: Answer | None = None
     misses: list[Exception] = []
-    for solver in solvers:
-        method, context = solver.methods[type(problem)], context_for(solver)
+    queue = deque((solver, True) for solver in solvers)  # each with whether this is its first turn
+    while queue:
+        solver, first_turn = queue.popleft()
+        method = solver.methods[type(problem)]
+        context = replace(context_for(solver), impatient=first_turn and bool(queue))
         budget = context.budget
         enough = max(SAFE * context.tol, method.good_enough(problem))
         if best and best.solution.agrees and best.solution.error <= enough:
             continue
         try:
-            with budget.enforced(), budget.limited(1 if solver is solvers[-1] else method.share):
+            with budget.enforced(), budget.limited(method.share if queue else 1):
                 found = Answer(solver, method.solve(problem, context))
                 best = _better(best, found) if best else found
+        except GaveWay:
+            queue.append((solver, False))
+            continue
         except (NotConverged, ModelError) as miss:
             first = not best and all(isinstance(other, NotApplicable) for other in misses)
             if isinstance(miss, ModelError) and first:
@@ -79,7 +88,7 @@ def _better(one: Answer, other: Answer) -> Answer:
         return answer.solution.error >= HOPELESS, not answer.solution.agrees, answer.solution.error
 
     (solver, best), (_, rest) = sorted((one, other), key=rank)
-    sound = rest.agrees and rest.error < BELIEVABLE
+    sound = rest.agrees and rest.error < BELIEVABLE and rest.axes == best.axes
     if sound and (gap := best.value.distance(rest.value)) > MOST_GAP * (best.error + rest.error):
         best = best.with_errors(methods=gap)
     return Answer(solver, best)

@@ -24,6 +24,7 @@ from probflux.problems import Problem
 from probflux.solvers.report import Check
 
 HOPELESS = 0.5  # an error at which a check against simulation has nothing to add
+PATHS_REACH = 0.002  # about the least error of a density from paths, for each of its variables
 # The usual sets of terms for a `Method` to serve.
 OPEN_SPACE = frozenset[type[Term]]({Drift, Diffusion})
 WITH_WALLS = OPEN_SPACE | {ReflectingWall, StickyWall, AbsorbingWall, PeriodicWall}
@@ -78,6 +79,11 @@ class Context:
     earlier: Any = None  # the `value` of an earlier solution, which may serve as a first guess
     # Saves a checkpoint if one is due. It is given a function, since making the solution takes time.
     keep: Callable[[Callable[[], Solution]], None] = lambda _: None
+    impatient: bool = False  # whether another solver is waiting, so that this one may raise `GaveWay`
+
+
+class GaveWay(Exception):
+    """A solver found that another is likely to do better. It gets a second turn if none of the rest does."""
 
 
 class NotApplicable(NotConverged):

@@ -89,11 +89,13 @@ def train(
     budget: Budget,
     warm: bool = False,
     keep: Callable[[Candidate], None] = lambda _: None,
+    watch: Callable[[int, float, float], None] = lambda *_: None,
 ) -> tuple[Candidate, int]:
     """Fit a network until its error is under `aim` or stops falling. Return the best, and the steps taken.
 
     The network grows only if the error is too large and the loss falls slowly. A `warm` network was fitted
-    to a problem like this one. `keep` is shown the best candidate between rounds.
+    to a problem like this one. `keep` is shown the best candidate between rounds. `watch` is shown the rounds
+    so far, the error or its indicator, and the aim, and may raise an exception to end the fit.
     """
     network, steps = (network, 0) if warm else _first_guess(problem, network, rng, budget)
 
@@ -120,15 +122,19 @@ def train(
                     losses.append(loss)
                     if loss < target_loss:
                         break
-                    due = len(losses) % TRAINING.indicator_interval == 0
-                    if due and error_per_indicator * problem.error_indicator(network) < aim:
-                        break
+                    if len(losses) % TRAINING.indicator_interval == 0:
+                        indicator = problem.error_indicator(network)
+                        if error_per_indicator * indicator < aim:
+                            break
+                        if not errors and np.isfinite(indicator):
+                            watch(0, indicator, aim)
             steps += len(losses)
 
             budget.stage("checking")
             began = budget.elapsed
             errors.append(error := problem.estimate_error(network, aim))
             estimate_seconds = budget.elapsed - began
+            watch(len(errors), min(errors), aim)
             final = error <= aim or _stalled(errors)
             yield Round(Candidate(network, error), error, final, TRAINING.round_estimates * estimate_seconds)
 

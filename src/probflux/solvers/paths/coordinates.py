@@ -32,7 +32,7 @@ class MovingFrame(eqx.Module):
     coefficients: Array  # (n, 4, numbers), highest power first. `_numbers` gives the order of the last axis
 
     @classmethod
-    def through(cls, chart: Chart, times: Array, clocks: Array, moments: Sequence["Moments"]) -> Self:
+    def through(cls, chart: Chart, sequence: Array, times: Array, clocks: Array, moments: Sequence["Moments"]) -> Self:
         """Return the frame that standardises the chart's y at each of the `times`."""
         centres = np.array([own.centre for own in moments])
         for axis in chart.angles:  # an angle's centre must not jump, whether by a period or at random
@@ -40,12 +40,12 @@ class MovingFrame(eqx.Module):
             firm[0] = True
             unwrapped = np.unwrap(centres[firm, axis], period=chart.domain.periods[axis])
             centres[:, axis] = np.interp(times, times[firm], unwrapped)
-        numbers = [_numbers(chart, *each) for each in zip(clocks, centres, moments, strict=True)]
+        numbers = [_numbers(chart, sequence, *each) for each in zip(clocks, centres, moments, strict=True)]
         return cls(times, CubicSpline(times, numbers).c.transpose(1, 0, 2))
 
     @classmethod
-    def fixed(cls, chart: Chart, y: Points) -> Self:
-        return cls.through(chart, np.arange(2.0), np.zeros(2), [Moments(chart, y)] * 2)
+    def fixed(cls, chart: Chart, sequence: Array, y: Points) -> Self:
+        return cls.through(chart, sequence, np.arange(2.0), np.zeros(2), [Moments(chart, y)] * 2)
 
     def parts(self, t: AnyArray, dim: int) -> tuple[AnyArray, ...]:
         """Return the clock, the centre, the scale and the whitening matrix at one time."""
@@ -108,10 +108,12 @@ def warped_bounds(chart: Chart) -> AnyArray:
     return jnp.where(far, np.array([-1e100, 1e100]), chart.warp(jnp.nan_to_num(bounds).T).T).T[..., None]
 
 
-def _numbers(chart: Chart, clock: float, centre: Array, moments: Moments) -> Array:
+def _numbers(chart: Chart, sequence: Array, clock: float, centre: Array, moments: Moments) -> Array:
     """Return the clock, the centre, the logarithms of the scales, and the whitening matrix, in one row."""
     scale, straight = np.sqrt(np.diag(moments.covariance)), ~chart.domain.periodic
     correlation = moments.covariance / scale / scale[:, None] * straight * straight[:, None]
     np.fill_diagonal(correlation, 1 + RIDGE)
     scale = np.where(straight, scale, np.minimum(scale, chart.domain.periods / LEAST_PERIOD))
-    return np.r_[clock, centre, np.log(scale), np.tril(np.linalg.inv(np.linalg.cholesky(correlation))).ravel()]
+    whitening, ordered = np.zeros_like(correlation), np.ix_(sequence, sequence)
+    whitening[ordered] = np.tril(np.linalg.inv(np.linalg.cholesky(correlation[ordered])))
+    return np.r_[clock, centre, np.log(scale), whitening.ravel()]

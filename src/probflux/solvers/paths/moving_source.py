@@ -15,7 +15,7 @@ from probflux.simulation.splitting import BLOCK, Legs, follow
 from probflux.simulation.weak_order import weak_order
 from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.paths.coordinates import Moments, MovingFrame
-from probflux.solvers.paths.source import SNAPSHOTS, PathSource, Snapshots, first_divisor
+from probflux.solvers.paths.source import SNAPSHOTS, PathSource, Snapshots, first_divisor, slowest_first
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class MovingSource(PathSource):
         self._steps = STRIDE
         self.shorten_step(first_divisor(aim, self.order), rng)
         self.chart = chart_for(generator, history.points[-1], problem.end).part(axes)
+        self.sequence = slowest_first(generator, axes, history.points[-1])
         self.frame = self._fitted_frame(rng)
         checked = self._spans_at(np.linspace(0, 1, TIMES.checked_times))
         self._checked = np.unique(np.round(checked).astype(int))
@@ -133,4 +134,4 @@ class MovingSource(PathSource):
                     raise NotConverged(f"too few paths are left to give a density at t = {self._time_at(span):.3g}")
                 moments.append(Moments(self.chart, self.chart.warp(x)))
         spans = spans[spans >= self._first]
-        return MovingFrame.through(self.chart, self._time_at(spans), self._clocks_at(spans), moments)
+        return MovingFrame.through(self.chart, self.sequence, self._time_at(spans), self._clocks_at(spans), moments)

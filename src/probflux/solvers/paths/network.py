@@ -33,9 +33,8 @@ class NetworkSettings:
     """The size of each conditional's network. Small ones see more paths in the same time, and so do better."""
 
     depth: int = 3
-    widths: tuple[int, int] = (32, 48)  # for up to `few_inputs` variables with time, and for more
-    few_inputs: int = 3
-    components: int = 8
+    width: int = 32
+    components: int = 12
     first_components: int = 24  # for the first variable of a steady state, which needs no network
     knots: int = 32  # bumps over time, which are inputs too. A network would be slow to learn waves from t
     gain: float = 1.4  # on the hidden layers' first weights, since the activation halves a variance
@@ -109,30 +108,31 @@ class Conditionals(eqx.Module):
     """The networks of consecutive variables that are of one `kind`, stacked so that they compile as one."""
 
     axes: Array
+    visible: Array  # (variables, features): whether each network sees each feature
     layers: tuple[Array, ...]  # each (variables, outputs, inputs + 1), with the biases in the last column
     kind: str = eqx.field(static=True)
 
 
 class AutoregressiveNetwork(eqx.Module):
-    """The networks of all the variables. `sources` gives the variable behind each feature."""
+    """The networks of all the variables, in the sequence in which they are conditioned."""
 
     groups: tuple[Conditionals, ...]
-    sources: Array
     knots: int = eqx.field(static=True)  # 0 for a steady state
 
     @classmethod
-    def fresh(cls, chart: Chart, moving: bool, rng: np.random.Generator) -> Self:
+    def fresh(cls, chart: Chart, sequence: Array, moving: bool, rng: np.random.Generator) -> Self:
         """Return an unfitted network for the chart's variables, with time as an input if it is `moving`."""
         kinds = [ends[0] if ends in ((OPEN,) * 2, (PERIODIC,) * 2) else WALLED for ends in chart.box.ends]
         knots = NETWORK.knots * moving
-        width = NETWORK.widths[len(kinds) + moving > NETWORK.few_inputs]
         groups = []
-        for (kind, alone), run in groupby(range(len(kinds)), lambda i: (kinds[i], i == 0 and not moving)):
-            hidden = [width] * NETWORK.depth * (not alone)
+        places = np.argsort(sequence)
+        for (kind, alone), run in groupby(sequence, lambda i: (kinds[i], i == sequence[0] and not moving)):
+            hidden = [NETWORK.width] * NETWORK.depth * (not alone)
             components = NETWORK.first_components if alone else NETWORK.components
             axes, sizes = np.array(list(run)), [len(chart.sources) + knots, *hidden, 3 * components]
-            groups.append(Conditionals(axes, _first_layers(axes + moving, sizes, rng), kind))
-        return cls(tuple(groups), chart.sources, knots)
+            visible = places[chart.sources] < places[axes, None]
+            groups.append(Conditionals(axes, visible, _first_layers(visible.sum(1) + moving, sizes, rng), kind))
+        return cls(tuple(groups), knots)
 
     @property
     def size(self) -> int:
@@ -141,7 +141,7 @@ class AutoregressiveNetwork(eqx.Module):
 
     def mixture(self, group: Conditionals, points: Standardised) -> LineMixture:
         """Return the mixture of one variable. Its `group` has been cut down to it, without a first axis."""
-        inputs = points.features * (self.sources < group.axes)[:, None]
+        inputs = points.features * group.visible[:, None]
         if self.knots:
             offsets = linear(lambda s: jnp.stack([s] * self.knots), points.clock * (self.knots - 1))
             bumps = elementwise(lambda u: jnp.exp(-(u**2) / 2), offsets - np.arange(self.knots, dtype="f")[:, None])

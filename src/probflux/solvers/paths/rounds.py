@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.numerics.budget import Budget
-from probflux.numerics.error_budget import WORST, ErrorBudget
+from probflux.numerics.error_budget import ErrorBudget
 from probflux.numerics.refinement import Round, refine
 from probflux.solvers.paths.network import AutoregressiveNetwork
 from probflux.solvers.paths.source import SNAPSHOTS, PathSource
@@ -22,7 +22,10 @@ class RoundSettings:
     """How time is shared between fitting and testing, and how their findings become an error."""
 
     first_passes: int = 4
-    doubling_rounds: int = 3  # in which the passes double
+    growth: float = 2 ** (1 / 3)  # of the passes in a round
+    # A test is dear, so it waits until the error may have met the aim, or the passes have grown by a ratio.
+    fastest_fall: float = 0.6  # the power of the passes by which the error may fall
+    test_ratio: float = 4
     # Cells can't see what is finer than they are, but the fit's change since half as many passes can. Its error
     # counts as at least this share of that change.
     change_share: float = 0.7
@@ -30,9 +33,9 @@ class RoundSettings:
     step_target: float = 0.3  # the share at which it is then aimed
     most_shortening: float = 4  # at once, since the order may be higher than was thought
     step_test_aims: float = 4  # the step is tested for the aim itself once the error is within so many aims
-    most_doublings: int = 3  # of a test's points, while its noise alone keeps it from passing
+    most_doublings: int = 2  # of a test's points, while its noise alone keeps it from passing
     testing_share: float = 0.12  # of the time, which is kept back for the last test
-    patience: int = 6  # rounds without progress before giving up
+    patience: int = 4  # the fit gives up if this many times the passes have brought no progress
     progress: float = 0.9  # the error must fall to this share of an earlier one to count as progress
 
 
@@ -57,34 +60,37 @@ def fit(
 def _rounds(source: PathSource, aim: float, rng: np.random.Generator, budget: Budget) -> Iterator[Round[Fitted]]:
     trainer, probes = Trainer(source, rng), source.for_training(0, int(rng.integers(2**62)))
     networks = {0: trainer.network}  # by their passes
-    errors: list[float] = []
-    step_error = step_aim = np.inf  # the step's bias, and the error for which that was measured
+    tested: dict[int, float] = {}  # and their errors, for those that were tested
+    step_error = step_level = np.inf  # the step's bias, and the error for which it was measured
     reserve = ROUNDS.testing_share * (budget.max_seconds - budget.elapsed)
-    passes = float(ROUNDS.first_passes)
     while True:
         budget.stage("fitting to paths")
-        with budget.limited(1, reserve=reserve):
-            while trainer.passes < round(passes) and (not trainer.passes or budget.on_time()):
-                trainer.take_pass()
-        late, network = trainer.passes < round(passes), trainer.network
-        halfway = min(networks, key=lambda earlier: abs(earlier - trainer.passes / 2))
+        passes = max(trainer.passes * ROUNDS.growth, trainer.passes + ROUNDS.first_passes)
+        trainer.take_pass()
+        while (on_time := budget.on_time(reserve)) and trainer.passes < passes:
+            trainer.take_pass()
+        network, passes = trainer.network, trainer.passes
+        halfway = min(networks, key=lambda earlier: abs(earlier - passes / 2))
         change = ROUNDS.change_share * distance_between(source, networks[halfway], network, probes)
-        networks[trainer.passes], trainer.error = network, change
-
+        last = max(tested, default=0)
+        expected = max(change, tested.get(last, 0) * (last / passes) ** ROUNDS.fastest_fall)
+        networks[passes], trainer.error = network, expected
+        level = aim if expected < ROUNDS.step_test_aims * aim and on_time else max(aim, expected)
+        due = expected < aim or not on_time or passes >= ROUNDS.test_ratio * max(last, ROUNDS.first_passes)
+        if level == aim < step_level or (due and level < step_level / ROUNDS.step_test_aims):
+            budget.stage("checking the step")
+            step_error, step_level = _step_error(source, network, level, on_time, rng, budget), level
+        room = np.sqrt(max(aim**2 - step_error**2, (aim / 2) ** 2))
+        if DEBUG: print(passes, "%.1fs" % budget.elapsed, "change %.4f" % change, DEBUG(network))
+        if not due or (room < expected < aim and on_time):
+            continue
         budget.stage("checking")
-        level = aim if change < ROUNDS.step_test_aims * aim and not late else max(aim, change)
-        if level < step_aim / ROUNDS.step_test_aims or level == aim < step_aim or late and step_error > level / 2:
-            step_error, step_aim = _step_error(source, network, level, not late, rng, budget), level
-        room = np.sqrt(max(aim**2 - step_error**2, aim**2 / 4))
-        shape = _shape_error(source, network, change, room, rng, budget)
-        found = ErrorBudget(shape=shape, steps=step_error)
-        errors.append(found.total)
-        earlier, latest = errors[: -ROUNDS.patience], errors[-ROUNDS.patience :]
-        stalled = bool(earlier) and WORST / 2 > min(latest) > ROUNDS.progress * min(earlier)
-        final = found.total <= aim or late or stalled
-        if DEBUG: print(trainer.passes, "%.1fs" % budget.elapsed, "change %.4f" % change, dict(found), DEBUG(network))
-        yield Round(Fitted(network, found, SNAPSHOTS * trainer.passes), found.total, final)
-        passes = max(passes * 2 ** (1 / ROUNDS.doubling_rounds), trainer.passes + ROUNDS.first_passes)
+        errors = ErrorBudget(shape=_shape_error(source, network, change, max(room, change), room, rng, budget), steps=step_error)
+        tested[passes] = errors["shape"]
+        earlier = [error for before, error in tested.items() if before * ROUNDS.patience <= passes]
+        stalled = bool(earlier) and errors["shape"] > ROUNDS.progress * min(earlier)
+        final = errors.total <= aim or errors["shape"] < room or stalled or not budget.on_time(reserve)
+        yield Round(Fitted(network, errors, SNAPSHOTS * passes), errors.total, final, supersedes=True)
 
 DEBUG = None
 
@@ -92,23 +98,21 @@ def _shape_error(
     source: PathSource,
     network: AutoregressiveNetwork,
     least: float,
+    expected: float,
     aim: float,
     rng: np.random.Generator,
     budget: Budget,
 ) -> float:
     """Return the L1 distance from the network's density to that of the paths, which is at `least` this."""
-    bits, level = bits_for(source), max(aim, least)
-    finest = min(bits + CELLS.level_bits, CELLS.steady_bits) // CELLS.level_bits * CELLS.level_bits
-    if least > aim:  # the round can't be the last for its error's sake, so a rough test will do
-        bits, finest = CELLS.step_bits, min(finest, CELLS.least_bits + CELLS.level_bits)
-    tally = Tally(source, network, finest)
+    bits = bits_for(source)
+    tally = Tally(source, network, min(bits + CELLS.level_bits, CELLS.steady_bits))
     for doublings in range(ROUNDS.most_doublings + 1):
-        tally.fill(points_for(bits, level) * 2**doublings, rng, budget.on_time)
+        tally.fill(points_for(bits, expected) * 2**doublings, rng, budget.on_time)
         found = tally.against_fit()
-        if not max(least, found.distance(level, caution=0)) < aim < found.distance(level):
+        if not max(least, found.distance(bits, caution=0)) < aim < found.distance(bits):
             break
-    if DEBUG: print("   chi", np.round(100 * np.sign(found.value.max(0)) * abs(found.value.max(0)) ** .5, 2), np.round(100 * found.noise.max(0) ** .5, 2), tally.points)
-    return max(least, found.distance(level))
+    if DEBUG: print("   chi", np.round(100 * np.sign(found.value.max(0)) * abs(found.value.max(0)) ** .5, 2), np.round(100 * found.noise.max(0) ** .5, 2), tally.points, round(found.distance(bits), 4))
+    return max(least, found.distance(bits))
 
 
 def _step_error(
@@ -131,10 +135,10 @@ def _step_error(
             for tally in tallies:
                 tally.fill(2 * points_for(CELLS.step_bits, allowed) * 2**doublings, rng, budget.on_time)
             found = tallies[0].against(tallies[1])
-            if not found.distance(allowed, caution=-1) < allowed < found.distance(allowed):
+            if not found.distance(CELLS.step_bits, caution=-1) < allowed < found.distance(CELLS.step_bits):
                 break
-        error = found.distance(allowed) / ratio + 2 * source.lost_share
-        needed = found.distance(allowed, caution=-1) / ratio + 2 * source.lost_share > ROUNDS.step_share * level
+        error = found.distance(CELLS.step_bits) / ratio + 2 * source.lost_share
+        needed = found.distance(CELLS.step_bits, caution=-1) / ratio + 2 * source.lost_share > ROUNDS.step_share * level
         if DEBUG: print("   step", error, needed, tally.points, source.order, "%.1fs" % budget.elapsed)
         if not (needed and may_shorten and budget.on_time()):
             return error

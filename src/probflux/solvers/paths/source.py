@@ -7,12 +7,13 @@ import numpy as np
 
 from probflux.model.generator import Generator
 from probflux.model.terms.term import Exit
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.paths.coordinates import MovingFrame
 
 SNAPSHOTS = 64  # of a block of paths, in the points that one replica of the fit takes at once
 GROUPS = 8  # of independent paths for validation, whose scatter tells noise from error
+RATE_PROBES = 256  # points at which the variables' own rates of relaxation are read
 COARSEST_AIM = 0.016  # an error under this needs shorter steps than the Courant number gives
 
 Snapshots = tuple[Array, Array]  # times (k,), and places (k, d, BLOCK), not finite for paths that have ended
@@ -27,6 +28,7 @@ class PathSource(ABC):
     moving: ClassVar[bool]  # whether the density changes with time
     generator: Generator
     axes: list[int]
+    sequence: Array  # the order in which those variables are conditioned on each other
     chart: Chart
     frame: MovingFrame
     order: float  # the simulator's weak order on this model
@@ -69,3 +71,14 @@ class PathSource(ABC):
 def first_divisor(aim: float, order: float) -> float:
     """Return a guess at how many times shorter than an ensemble's step ours must be, for an error of `aim`."""
     return max(1, np.sqrt(COARSEST_AIM / aim)) * (1 if order == 2 else 2)
+
+
+def slowest_first(generator: Generator, axes: list[int], x: Points) -> Array:
+    """Return the places in `axes`, in the order of how fast each variable relaxes at the points `x`.
+
+    A fast variable is nearly a smooth function of the slow ones, whereas a slow one given the fast ones lies
+    on several sheets that fold.
+    """
+    slopes = generator.linearised(x[:RATE_PROBES], np.ones(generator.dim))[0]
+    rates = np.nan_to_num(-np.median(np.diagonal(slopes, 0, 1, 2), 0))[axes]
+    return np.argsort(rates, kind="stable")

@@ -31,7 +31,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     require_precision(generator, ensemble.x)
     require_smooth(generator, ensemble.x, wells=wells)
     with budget.limited(MIXING_SHARE):
-        source = SteadySource(generator, axes, ensemble, wells, aim, rng, budget.on_time)
+        source = SteadySource(generator, axes, ensemble, wells, aim, rng, budget, context.impatient)
 
     def solution_of(fitted: Fitted, density: PathsDensity | None = None) -> Solution:
         density = density or PathsDensity.of(source.chart, source.frame, fitted.network, 0.0)

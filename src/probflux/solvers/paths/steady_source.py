@@ -1,6 +1,5 @@
 """The supply of points from a steady state: swarms of paths that have forgotten where they began."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from itertools import product
@@ -12,13 +11,15 @@ from probflux.distributions import averages
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import TINY, Points
+from probflux.numerics.budget import Budget
+from probflux.solvers.solver import GaveWay
 from probflux.simulation.ensemble import Ensemble
 from probflux.simulation.splitting import BLOCK, LEGS
 from probflux.simulation.stationary_paths import Swarm, mix
 from probflux.simulation.weak_order import weak_order
 from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.paths.coordinates import MovingFrame
-from probflux.solvers.paths.source import GROUPS, SNAPSHOTS, PathSource, Snapshots, first_divisor
+from probflux.solvers.paths.source import GROUPS, SNAPSHOTS, PathSource, Snapshots, first_divisor, slowest_first
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,14 @@ class SwarmSettings:
     """How the swarms start, and how far apart their snapshots are."""
 
     gap: float = 10  # in an ensemble's steps, in which paths forget the density's finer features
-    most_steps: int = 24  # between two snapshots, lest a short step make each point dear
+    most_steps: int = 16  # between two snapshots, lest a short step make each point dear
     well_share: float = 0.25  # of the paths start in the wells that the search found, so that each is tested
     well_courant: float = 1.0  # the most for the step times a well's rate. A longer one might throw paths out
     trial_snapshots: int = 8  # in which a step must lose no path, or else it is halved
     halvings: int = 8  # at most
+    # A model is too dear to simulate if the time won't buy about this many points, for this error.
+    usual_points: float = 5e6
+    usual_aim: float = 0.01
     most_kept: int = 2**21  # numbers in a `sample`, which is saved with a result
     resettling_divisor: int = 2  # after a change of step, paths run for their mixing time over this
 
@@ -51,7 +55,8 @@ class SteadySource(PathSource):
         wells: Points,
         aim: float,
         rng: np.random.Generator,
-        on_time: Callable[[], bool],
+        budget: Budget,
+        impatient: bool,
     ) -> None:
         self.generator, self.axes = generator, axes
         self._gap = SWARMS.gap * float(ensemble.shared_step)
@@ -64,12 +69,18 @@ class SteadySource(PathSource):
             slopes = np.nan_to_num(generator.linearised(wells, ensemble.x.std(0))[0])
             dt = min(dt, SWARMS.well_courant / (np.abs(np.linalg.eigvals(slopes)).max() + TINY))
         swarm = self._stable_swarm(start, dt, rng)
-        self._mixing_time = mix(swarm, rng, on_time) * swarm.steps * swarm.dt
+        began = budget.elapsed
+        swarm.advance(SWARMS.trial_snapshots, rng)
+        seconds = (budget.elapsed - began) * SWARMS.usual_points / len(start) / SWARMS.trial_snapshots * (SWARMS.usual_aim / aim)
+        if impatient and began + seconds > budget.max_seconds:
+            raise GaveWay
+        self._mixing_time = mix(swarm, rng, budget.on_time) * swarm.steps * swarm.dt
         x = swarm.x
         self.order = weak_order(generator, x, swarm.dt)
         self._deal(x, swarm.dt, rng)
         self.chart = chart_for(generator, x, hot=x).part(axes)
-        self.frame = MovingFrame.fixed(self.chart, self.chart.warp(x[:, axes]))
+        self.sequence = slowest_first(generator, axes, x)
+        self.frame = MovingFrame.fixed(self.chart, self.sequence, self.chart.warp(x[:, axes]))
 
     @property
     def lost_share(self) -> float:

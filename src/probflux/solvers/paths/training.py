@@ -33,12 +33,13 @@ class FitSettings:
     """How the loss is weighted and minimised. A *pass* is SNAPSHOTS steps of each replica."""
 
     replicas: int = 2  # each takes a pass on its own paths and core, and then their weights are averaged
-    rate: float = 0.012  # at first. It falls as a power of the steps, so that the fit may stop at any time
+    outer_momentum: float = 0.5  # on that average, which makes up for the steps that sharing the work costs
+    rate: float = 0.01  # at first. It falls as a power of the steps, so that the fit may stop at any time
     rate_steps: float = 500
     rate_power: float = 0.75
     warm_up_steps: int = 128  # over which the rate rises, while the optimiser finds its bases
-    averaging: float = 6  # the result is a mean over the passes, weighted by about this power of their number
-    residual_effort: int = 256  # points with a residual in a step, times the rows of their jets
+    averaging: float = 5  # the result is a mean over the passes, weighted by about this power of their number
+    residual_effort: int = 128  # points with a residual in a step, times the rows of their jets
     fewest_residuals: int = 16  # in a step, which is one vector in single precision
     robust_scale: float = 3  # in median residuals. Larger ones count only by their logarithm
     # The residual's weight is this times the error, squared, so what it can gain at the likelihood's cost
@@ -64,9 +65,10 @@ class Trainer:
 
     def __init__(self, source: PathSource, rng: np.random.Generator) -> None:
         self._source, self._rng = source, rng
-        self.network = AutoregressiveNetwork.fresh(source.chart, source.moving, rng)
+        self.network = AutoregressiveNetwork.fresh(source.chart, source.sequence, source.moving, rng)
         self.passes, self.error = 0, np.inf
         self._states = tuple(tuple(map(Soap.at, group.layers)) for group in self.network.groups)
+        self._merged = self._states  # the replicas' last average
         self._residual_scale = np.inf  # so the first pass has only the likelihood
 
     def take_pass(self) -> None:
@@ -74,7 +76,8 @@ class Trainer:
         turns = FIT.replicas * self.passes + np.arange(FIT.replicas)
         found = on_all_cores(self._replica, zip(turns, seeds, strict=True), np.asarray)
         states, residuals = jax.tree.map(lambda *parts: sum(parts) / len(parts), *found)
-        self._states = tuple(tuple(state.rebased() for state in group) for group in states)
+        self._states = jax.tree.map(_carried_on, states, self._merged, is_leaf=lambda part: isinstance(part, Soap))
+        self._merged = states
         self._residual_scale = FIT.robust_scale * float(residuals)
         self.passes += 1
         share = min(1, FIT.averaging / self.passes)
@@ -97,6 +100,10 @@ class Trainer:
         states, residuals = _steps(self.network, self._states, batches, schedule, loss)
         sizes = np.abs(np.asarray(residuals))
         return states, float(np.median(sizes[np.isfinite(sizes)])) if np.isfinite(sizes).any() else np.inf
+
+
+def _carried_on(now: Soap, before: Soap) -> Soap:
+    return now._replace(weights=now.weights + FIT.outer_momentum * (now.weights - before.weights)).rebased()
 
 
 def residual(logs: Jet, divergence: AnyArray) -> AnyArray:

@@ -35,13 +35,13 @@ class CellSettings:
     step_bits: int = 9  # for the bias of the step, which is smooth
     level_bits: int = 3  # between one partition and the next
     line_bins: int = 16  # along each variable alone, since in many variables cells can halve only some
-    clear_noise: float = 0.4  # a partition is clear if its noise is under this share of the χ² in question
-    coarse_partitions: int = 4  # count as clear however noisy: the bins, and up to `step_bits`
-    doubt: float = 3.5  # standard errors, which are taken off the χ² of any other
+    clear_noise: float = 0.4  # a partition is resolved if its noise is under this share of the χ² in question
+    doubt: float = 3  # standard errors, which are taken off the χ² of cells that are not resolved
 
 
 CELLS = CellSettings()
-L1_PER_CHI = 0.8  # the mean size of a normal error over its sd. It is less for one that is concentrated
+# A fit's error gathers in its tails and folds, so its mean size is under the 0.8 of χ that a normal one has.
+L1_PER_CHI = 0.65
 
 
 class ChiSquare(NamedTuple):
@@ -50,15 +50,13 @@ class ChiSquare(NamedTuple):
     value: Array
     noise: Array
 
-    def distance(self, aim: float, caution: float = 1.0) -> float:
+    def distance(self, bits: int, caution: float = 1.0) -> float:
         """Return the L1 distance at the worst time, with `caution` standard errors added to χ².
 
-        Finer cells see more, but are noisier. Those too noisy to tell an error of `aim` count only for what
-        they show beyond doubt.
+        Cells finer than `bits` see more, but are so noisy that they count only for what they show beyond doubt.
         """
-        clear = self.noise < CELLS.clear_noise * np.maximum(self.value, (aim / L1_PER_CHI) ** 2)
-        clear[:, : CELLS.coarse_partitions] = True
-        squares = self.value + np.where(clear, caution, -CELLS.doubt) * self.noise
+        resolved = np.arange(self.value.shape[1]) * CELLS.level_bits <= bits
+        squares = self.value + np.where(resolved, caution, -CELLS.doubt) * self.noise
         return float(np.fmin(L1_PER_CHI * np.sqrt(np.maximum(squares.max(), 0)), WORST))
 
 
@@ -117,7 +115,7 @@ def bits_for(source: PathSource) -> int:
     """Return the bits of the partition that a test of the fit must resolve."""
     most = CELLS.moving_bits if source.moving else CELLS.steady_bits
     wanted = max(CELLS.bits_per_variable * len(source.axes), CELLS.least_bits)
-    return min(wanted, most)
+    return min(wanted // CELLS.level_bits * CELLS.level_bits, most)
 
 
 def points_for(bits: int, error: float) -> float:

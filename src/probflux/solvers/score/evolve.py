@@ -20,10 +20,13 @@ from probflux.solvers.score.fits.window import ScoreWindowFit
 from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.networks.mixture_window import MixtureWindowNetwork
 from probflux.solvers.score.networks.window import InitialNetwork, WindowNetwork
-from probflux.solvers.solver import Context, Solution
+from probflux.solvers.score.prospects import Prospects
+from probflux.solvers.solver import PATHS_REACH, Context, Solution
 from probflux.solvers.verification import compare_samples
 
 WINDOW_RESERVE = 2  # however short of time, a window takes about this many times as long as to set it up
+MOST_WINDOWS = 6  # each takes many seconds, so with more of them paths are sooner done
+TIGHT = 2  # unless `tol` is under this many times what paths reach in a steady state
 CHECK_TOL = 0.1  # the check against simulation needs only samples, so a rough constant will do
 
 
@@ -34,6 +37,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     the end of the one before, and the solution so far is offered to the checkpoint.
     """
     tol, rng, budget = context.tol, context.rng, context.budget
+    prospects = Prospects(problem, context)
     budget.stage("simulating")
     generator = problem.generator
     history = simulate_history(
@@ -42,6 +46,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     chart = chart_for(generator, history.points[-1], problem.end)
     hidden = hidden_at_walls(generator, history.points[-1], tol, problem.end)
     windows = list(time_windows(history, chart, rng))
+    prospects.require(len(windows) <= MOST_WINDOWS or tol < TIGHT * PATHS_REACH * generator.dim)
     aim = window_aim(tol, len(windows))
     start: Network = InitialNetwork(problem.law, chart, windows[0][0].frame_at(problem.begin))
     fitted: list[ScoreWindow] = []
@@ -62,7 +67,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
             with budget.limited(
                 window_time_share(left), reserve=WINDOW_RESERVE * left * (budget.elapsed - began)
             ):
-                candidate, taken = train(window_fit, candidate.network, aim, rng, budget, guessed)
+                candidate, taken = train(window_fit, candidate.network, aim, rng, budget, guessed, watch=prospects.watch)
             steps += taken
         network = candidate.network
         found = window_fit.window_errors(network, carried)

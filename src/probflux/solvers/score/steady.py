@@ -21,6 +21,7 @@ from probflux.solvers.score.fits.sparse import MANY, SparseScoreFit
 from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.adaptive import AdaptiveNetwork
 from probflux.solvers.score.networks.base import Network
+from probflux.solvers.score.prospects import Prospects
 from probflux.solvers.score.recipe import PaperRecipe, box_constant, train_by_adam
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_steady
@@ -55,7 +56,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
         # With random numbers of its own, a checkpoint leaves the result as it would have been.
         context.keep(lambda: normalised(best, 0, np.random.default_rng(0)))
 
-    began = budget.elapsed
+    prospects, began = Prospects(problem, context), budget.elapsed
     chosen = recipe.build(generator.dim + generator.domain.periodic.sum(), rng)
     if recipe.stated and generator.dim >= MANY:
         raise ModelError(f"network, optimizer and constant serve fewer than {MANY} variables")
@@ -73,7 +74,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     steady_fit.warm = warm is not None
     with budget.limited(1, reserve=FINISHING_RESERVE * (budget.elapsed - began)):
         if adam is None:
-            candidate, steps = train(steady_fit, start, SHAPE_SHARE * tol, rng, budget, steady_fit.warm, keep)
+            candidate, steps = train(steady_fit, start, SHAPE_SHARE * tol, rng, budget, steady_fit.warm, keep, prospects.watch)
         else:
             candidate, steps = train_by_adam(steady_fit, start, adam, rng, budget)
     budget.stage("normalising")
