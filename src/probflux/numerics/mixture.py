@@ -18,7 +18,6 @@ from probflux.numerics.compilation import compiled
 EM_STEPS = 25  # in a plain `fit`, which stops after these and does not test for convergence
 JITTER = 1e-14  # the relative rise of each variance that keeps a flat cloud's covariance positive definite
 LEAST_LOG_DENSITY = -40  # beside the largest component. Far lower ones give denormals, which are slow
-PLAIN_SHARE = 0.01  # of the covariance without momentum, mixed in lest an extrapolated factor be singular
 
 
 class GaussianMixture(eqx.Module):
@@ -42,17 +41,15 @@ class GaussianMixture(eqx.Module):
         z = np.linalg.solve(root, (points - centre).T).T
         design = monomials(z)
         mixture = cls(np.ones(count), rng.choice(z, count), np.tile(np.eye(dim) / 2, (count, 1, 1)))
-        fits = expectation_maximisation(
-            mixture,
-            lambda mixture: component_sums(mixture.coefficients(), design),
-            lambda sums, _: cls.from_sums(sums, np.eye(dim)),
-        )
-        *_, (_, fitted) = islice(fits, steps)
-        return fitted.transformed(centre, root)
+        for _ in range(steps):
+            logs = (mixture.coefficients() @ design.T).T  # NumPy is faster when the long axis is contiguous
+            shares = np.exp(np.maximum(logs - logs.max(1, keepdims=True), LEAST_LOG_DENSITY))
+            mixture = cls.from_sums(((design / shares.sum(1, keepdims=True)).T @ shares).T, np.eye(dim))
+        return mixture.transformed(centre, root)
 
     @classmethod
     def from_sums(cls, sums: Array, prior: Array) -> Self:
-        """Return the mixture that has these `component_sums`, which is the M step of EM.
+        """Return the mixture whose components have these sums of `monomials`, which is the M step of EM.
 
         The covariance `prior` counts as one more point of each component, and keeps it from collapsing.
         """
@@ -140,56 +137,12 @@ class GaussianMixture(eqx.Module):
         return log_peaks, inverse, (inverse @ self.means[:, :, None])[:, :, 0]
 
 
-def expectation_maximisation(
-    mixture: GaussianMixture,
-    expect: Callable[[GaussianMixture], Array],
-    maximise: Callable[[Array, GaussianMixture], GaussianMixture],
-    momentum: float = 0.0,
-) -> Iterator[tuple[Array, GaussianMixture]]:
-    """Yield the sums and the mixture of each step of EM (Dempster, Laird and Rubin, 1977), without end.
-
-    `expect` gives a mixture's `component_sums`, over fixed points or fresh ones. `maximise` makes a mixture
-    of those sums, and is also given the one that they came from. With `momentum`, each step starts from the
-    last result carried on by that share of the step before.
-    """
-    earlier = mixture
-    while True:
-        sums = expect(mixture)
-        plain = maximise(sums, mixture)
-        yield sums, plain
-        earlier, mixture = mixture, _extrapolated(plain, mixture, earlier, momentum) if momentum else plain
 
 
-def component_sums(coefficients: AnyArray, design: ArrayT) -> ArrayT:
-    """Return each component's sums of `monomials`, with each point shared between the components.
-
-    This is the E step of EM. `coefficients` are the mixture's, and `design` holds the points' `monomials`.
-    """
-    shares = relative_densities(coefficients, design)
-    return ((design / shares.sum(1, keepdims=True)).T @ shares).T
 
 
-def relative_densities(coefficients: AnyArray, design: ArrayT) -> ArrayT:
-    """Return each weighted component's density at each point, divided by the largest at that point."""
-    xp = design.__array_namespace__()
-    # NumPy is faster when the long axis is the contiguous one, and XLA when the short one is.
-    logs = (coefficients @ design.T).T if xp is np else design @ coefficients.T
-    return xp.exp(xp.maximum(logs - logs.max(1, keepdims=True), LEAST_LOG_DENSITY))
 
 
-def _extrapolated(
-    new: GaussianMixture, now: GaussianMixture, before: GaussianMixture, momentum: float
-) -> GaussianMixture:
-    """Return `new`, moved on by the share `momentum` of the step from `before` to `now`.
-
-    Weights move by their logarithms and covariances by their Cholesky factors, so both stay positive.
-    """
-    root, *roots = (np.linalg.cholesky(part.covariances) for part in (new, now, before))
-    root += momentum * (roots[0] - roots[1])
-    weights = new.weights * (now.weights / before.weights) ** momentum
-    covariances = (1 - PLAIN_SHARE) * root @ root.mT + PLAIN_SHARE * new.covariances
-    means = new.means + momentum * (now.means - before.means)
-    return GaussianMixture(weights / weights.sum(), means, covariances)
 
 
 def monomials(z: ArrayT) -> ArrayT:

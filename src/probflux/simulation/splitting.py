@@ -64,36 +64,42 @@ def follow(generator: Generator, x: Array, legs: Legs, seed: int) -> Iterator[Ar
 def _run(
     generator: Generator, x: AnyArray, survival: AnyArray, cutoffs: AnyArray, legs: Legs, keys: AnyArray
 ) -> tuple[Any, Any, AnyArray]:
-    drift, kick = _vector_fields(generator)
-    sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
-
     def leg(state: tuple[Rows, jax.Array], given: tuple[Legs, AnyArray]) -> tuple:
-        (start, length, steps), key = given
-        dt = length / jnp.maximum(steps, 1)
-
-        def step(i: jax.Array, state: tuple[Rows, jax.Array, jax.Array]) -> tuple[Rows, jax.Array, jax.Array]:
-            """Follow the drift from one kick to the next, which joins two half steps, and then kick."""
-            x, survival, normals = state
-            begin, end = (start + dt * jnp.clip(i + side, INSIDE, steps - INSIDE) for side in (-0.5, 0.5))
-            span = jnp.where((i == 0) | (i == steps), dt / 2, dt)
-            y = _runge_kutta(lambda s, y: drift(begin + s * (end - begin), _folded(generator, y)), x, span)
-            variance = jnp.where(i == steps, 0, dt)
-            noise = tuple(jnp.sqrt(variance) * row for row in normals.astype(float))
-            if generator.diffusion.additive:
-                kicked = _moved(y, kick(end, y, noise), 1.0)
-            else:
-                kicked = _runge_kutta(lambda _, y: kick(end, _folded(generator, y), noise), y, 1.0)
-            kicked, survival = _after_terms(generator, (end, variance, x), kicked, survival)
-            # Drawn a step ahead, the normals are stored, where the compiler would draw them again for each use.
-            return kicked, survival, _normals(key, i + 1, sources)
-
-        first = *state, _normals(key, jnp.zeros((), int), sources)
-        x, survival, _ = jax.lax.fori_loop(0, steps + (steps > 0), step, first)
+        x, survival = take_leg(generator, *state, given[0], partial(hashed_normals, generator, given[1]))
         seen = jnp.stack(x)
         return (x, survival), jnp.where(survival <= cutoffs, np.nan, jnp.where(jnp.isnan(seen), np.inf, seen))
 
     (rows, left), seen = jax.lax.scan(leg, (tuple(jnp.asarray(x)), jnp.asarray(survival)), (legs, keys))
     return jnp.stack(rows), left, seen
+
+
+def take_leg(generator: Generator, x: Rows, survival: jax.Array, leg: Legs, normals_at: Callable[[jax.Array], jax.Array]) -> tuple[Rows, jax.Array]:
+    """Return the paths and their chances of survival after one leg, in compiled code.
+
+    `normals_at` gives the standard normals for the kick of each step.
+    """
+    drift, kick = _vector_fields(generator)
+    start, length, steps = leg
+    dt = length / jnp.maximum(steps, 1)
+
+    def step(i: jax.Array, state: tuple[Rows, jax.Array, jax.Array]) -> tuple[Rows, jax.Array, jax.Array]:
+        """Follow the drift from one kick to the next, which joins two half steps, and then kick."""
+        x, survival, normals = state
+        begin, end = (start + dt * jnp.clip(i + side, INSIDE, steps - INSIDE) for side in (-0.5, 0.5))
+        span = jnp.where((i == 0) | (i == steps), dt / 2, dt)
+        y = _runge_kutta(lambda s, y: drift(begin + s * (end - begin), _folded(generator, y)), x, span)
+        variance = jnp.where(i == steps, 0, dt)
+        noise = tuple(jnp.sqrt(variance) * row for row in normals.astype(float))
+        if generator.diffusion.additive:
+            kicked = _moved(y, kick(end, y, noise), 1.0)
+        else:
+            kicked = _runge_kutta(lambda _, y: kick(end, _folded(generator, y), noise), y, 1.0)
+        kicked, survival = _after_terms(generator, (end, variance, x), kicked, survival)
+        # Drawn a step ahead, the normals are stored. Otherwise the compiler would draw them for each use.
+        return kicked, survival, normals_at(i + 1)
+
+    first = x, survival, normals_at(jnp.zeros((), int))
+    return jax.lax.fori_loop(0, steps + (steps > 0), step, first)[:2]
 
 
 def _runge_kutta(field: Callable[[float, Rows], Rows], x: Rows, dt: float | AnyArray) -> Rows:
@@ -173,11 +179,12 @@ def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[
     return jax.vmap(drift, (None, 0)), jax.vmap(kick, (None, 0, 0))
 
 
-def _normals(key: AnyArray, step: jax.Array, sources: int) -> jax.Array:
-    """Return standard normals of shape (sources, BLOCK), by hashing their places with a key and a step.
+def hashed_normals(generator: Generator, key: AnyArray, step: jax.Array) -> jax.Array:
+    """Return standard normals of shape (sources, BLOCK), by hashing their places with a `key` and a step.
 
-    JAX's own generator would take most of the simulator's time.
+    The key is two 32-bit numbers. JAX's own generator would take most of the simulator's time.
     """
+    sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
     inner, outer = (_hashed(part + _hashed(step.astype(np.uint32))) for part in key)
     places = jnp.arange(sources * BLOCK, dtype=np.uint32).reshape(sources, BLOCK)
     bits = _hashed(_hashed(places ^ inner) + outer).astype(np.int32)

@@ -27,17 +27,20 @@ class MixingSettings:
 
 
 MIXING = MixingSettings()
+SLOW = "paths take too long to forget where they began, so they can't give the density"
+Rebalancing = Callable[[Points, np.random.Generator], Points]
 
 
 class Swarm:
     """Blocks of paths that are seen after every `steps` steps of length `dt`.
 
     All paths take the same step, since shorter ones in some places would weigh those places more. A path that
-    the scheme loses goes on as a copy of another, and is counted.
+    the scheme loses goes on as a copy of another, and is counted. If the paths can't mix between wells,
+    `rebalanced` gives those their shares before each run.
     """
 
-    def __init__(self, generator: Generator, x: Points, dt: float, steps: int) -> None:
-        self.generator, self.dt, self.steps = generator, dt, steps
+    def __init__(self, generator: Generator, x: Points, dt: float, steps: int, rebalanced: Rebalancing | None = None) -> None:
+        self.generator, self.dt, self.steps, self._rebalanced = generator, dt, steps, rebalanced
         self.blocks = list(x.reshape(-1, BLOCK, generator.dim).mT.copy())
         self._lost, self._seen = np.zeros((2, len(self.blocks)))
 
@@ -53,6 +56,8 @@ class Swarm:
 
     def snapshots(self, block: int, count: int, seed: int) -> Array:
         """Advance one block, and return `count` snapshots of it, in shape (count, d, BLOCK)."""
+        if self._rebalanced:
+            self.blocks[block] = self._rebalanced(self.blocks[block].T, np.random.default_rng([seed, 1])).T
         legs = Legs(np.zeros(count), np.full(count, self.steps * self.dt), np.full(count, self.steps))
         x = np.concatenate(list(follow(self.generator, self.blocks[block], legs, seed)))
         alive = np.isfinite(x[-1]).all(0)
@@ -80,7 +85,7 @@ def mix(swarm: Swarm, rng: np.random.Generator, on_time: Callable[[], bool]) -> 
     while correlation > MIXING.forgotten:
         hopeless = count > MIXING.patience and correlation ** (MIXING.most_snapshots / count) > MIXING.forgotten
         if hopeless or not on_time():
-            raise NotConverged("paths take too long to forget where they began, so they can't give the density")
+            raise NotConverged(SLOW)
         more = max(MIXING.first_snapshots, count // MIXING.test_divisor)
         swarm.advance(more, rng)
         count, correlation = count + more, memory(swarm.x)

@@ -15,7 +15,7 @@ from scipy.special import softmax
 from probflux.errors import NotConverged
 from probflux.model.coefficients import TRANSPORT
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array, Points
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.frame import Frame
 from probflux.simulation.degeneracy import FIRST_SCALE
@@ -109,9 +109,14 @@ def require_connected(generator: Generator, wells: Points, points: Points, hot: 
         )
 
 
+def fastest_rate(generator: Generator, wells: Points, scale: Array) -> float:
+    """Return the largest rate of the drift at any of the wells. `scale` is a width for each variable."""
+    return float(np.abs(np.linalg.eigvals(np.nan_to_num(generator.linearised(wells, scale)[0]))).max() + TINY)
+
+
 def is_shallow(generator: Generator, well: Array, frame: Frame, rng: np.random.Generator) -> bool:
     """Say whether most paths soon get half way from a well to the centre of the frame, where the mass is."""
-    rate = np.abs(np.linalg.eigvals(generator.linearised(well[None], frame.scale)[0][0])).max()
+    rate = fastest_rate(generator, well[None], frame.scale)
     way = frame.to_frame(well)
     left = np.zeros(BLOCK, bool)
     swarm = Swarm(generator, np.tile(well, (BLOCK, 1)), WELLS.shallow_courant / rate, WELLS.shallow_steps)

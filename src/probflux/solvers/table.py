@@ -6,5 +6,6 @@ from probflux.solvers.moments.solver import MOMENTS
 from probflux.solvers.paths.solver import PATHS
 from probflux.solvers.quadrature.solver import QUADRATURE
 from probflux.solvers.score.solver import SCORE
+from probflux.solvers.spectral.solver import SPECTRAL
 
-SOLVERS = (QUADRATURE, GRID, MOMENTS, SCORE, FLOW, PATHS)
+SOLVERS = (QUADRATURE, GRID, MOMENTS, SPECTRAL, SCORE, FLOW, PATHS)

@@ -8,6 +8,7 @@ the simulator's own.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -29,6 +30,8 @@ from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.history import snapshots_between
+from probflux.simulation.stationary_paths import Swarm
+from probflux.simulation.well_weights import nearest_well, weigh_wells
 from probflux.simulation.steady_sample import MOST_MEMORY, decorrelation_strides
 from probflux.solvers.report import Check
 
@@ -50,6 +53,8 @@ class CheckEffort:
     extra_strides: int = 4  # on top of those, for a model that forgets at once
     steady_refinement: int = 2  # a further divisor of the step there, since its bias would look like a fault
     stiff_quantile: float = 0.98  # of the paths' own rates, which a refined step must resolve
+    well_steps: int = 8  # between two looks at the paths that fill a deep well
+    well_error: float = 0.03  # to which deep wells are weighed. A fit that is wrong there is usually far off
     slice_tol: float = 0.1  # for the evolution's density at one time, which is only sampled
 
 
@@ -164,6 +169,30 @@ def check_passage(
         return replace(check, marginals=max(check.marginals, float(gap)))
 
     return _refined(at, EFFORT.refinements)
+
+
+def wells_disagreement(
+    generator: Generator,
+    distribution: Distribution,
+    ensemble: Ensemble,
+    wells: Points,
+    rng: np.random.Generator,
+    on_time: Callable[[], bool],
+) -> float:
+    """Return the L1 gap, beyond its noise, between a density's weights of deep wells and their rates' own.
+
+    It is 0 if the wells are not of a kind that can be weighed so.
+    """
+    swarm_from = partial(Swarm, generator, dt=float(ensemble.shared_step), steps=EFFORT.well_steps)
+    try:
+        found = weigh_wells(swarm_from, wells, 2, EFFORT.well_error, rng, on_time)
+    except NotConverged:
+        check_deadline()
+        return 0.0
+    sample = next(distribution.weighted_samples(rng))
+    own = np.bincount(nearest_well(generator, found.basins, sample.x), sample.weights, len(found.weights))
+    gap = np.abs(own / own.sum() - found.weights).sum()
+    return float(gap) if gap > 2 * found.error else 0.0
 
 
 def unless_rough(check: Check | None, rough: bool) -> Check | None:

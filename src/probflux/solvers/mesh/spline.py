@@ -90,7 +90,7 @@ class SplineDensity(MeshDensity):
         for axis in mesh:
             centres, cells = axis.padded(SPLINE.padding)
             spline = make_interp_spline(centres, logs[cells])
-            logs = spline.c.T  # the next axis comes first
+            logs = np.moveaxis(spline.c, 0, -1)  # the next axis comes first
             knots.append(spline.t)
         density = cls(domain, faces, tuple(knots), logs, ())
         x, weights = density.quadrature()
@@ -183,7 +183,8 @@ def _smoothed_logs(p: Array, volume: Array) -> Array:
     for _ in range(p.ndim):
         ramp = SPLINE.steepest * np.arange(logs.shape[-1])
         falling = np.maximum.accumulate(logs + ramp, -1) - ramp
-        logs = np.maximum(falling, np.maximum.accumulate((logs - ramp)[..., ::-1], -1)[..., ::-1] + ramp).T
+        logs = np.maximum(falling, np.maximum.accumulate((logs - ramp)[..., ::-1], -1)[..., ::-1] + ramp)
+        logs = np.moveaxis(logs, -1, 0)  # the next axis goes last
     return logs
 
 

@@ -4,7 +4,7 @@ from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, simulate_history
 from probflux.solvers.paths.density import PathsEvolution
 from probflux.solvers.paths.moving_source import MovingSource
-from probflux.solvers.paths.rounds import AIM, Fitted, fit
+from probflux.solvers.paths.rounds import AIM, Fitted, fit, room_left
 from probflux.solvers.paths.steady import FINISHING_SECONDS
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
@@ -18,7 +18,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     """Return the density over time of the problem's `axes`, with its error."""
     generator, rng, budget = problem.generator, context.rng, context.budget
     axes = list(problem.axes or range(generator.dim))
-    aim = max((AIM * context.tol) ** 2 - problem.start_error**2, (AIM * context.tol / 2) ** 2) ** 0.5
+    aim = room_left(AIM * context.tol, problem.start_error)
     budget.stage("simulating")
     x = problem.law.draw(max(min(PATHS, GUIDE_NUMBERS // generator.dim), FEWEST_GUIDES), rng)
     history = simulate_history(generator, x, problem.begin, problem.end, rng, budget.on_time)

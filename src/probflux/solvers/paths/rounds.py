@@ -57,6 +57,11 @@ def fit(
     return refine(_rounds(source, aim, rng, budget), budget, keep)
 
 
+def room_left(aim: float, taken: float) -> float:
+    """Return the error that is left to aim at, once a part is `taken`. It is never under half of the aim."""
+    return max(aim**2 - taken**2, (aim / 2) ** 2) ** 0.5
+
+
 def _rounds(source: PathSource, aim: float, rng: np.random.Generator, budget: Budget) -> Iterator[Round[Fitted]]:
     trainer, probes = Trainer(source, rng), source.for_training(0, int(rng.integers(2**62)))
     networks = {0: trainer.network}  # by their passes
@@ -80,7 +85,7 @@ def _rounds(source: PathSource, aim: float, rng: np.random.Generator, budget: Bu
         if level == aim < step_level or (due and level < step_level / ROUNDS.step_test_aims):
             budget.stage("checking the step")
             step_error, step_level = _step_error(source, network, level, on_time, rng, budget), level
-        room = np.sqrt(max(aim**2 - step_error**2, (aim / 2) ** 2))
+        room = room_left(aim, step_error)
         if DEBUG: print(passes, "%.1fs" % budget.elapsed, "change %.4f" % change, DEBUG(network))
         if not due or (room < expected < aim and on_time):
             continue

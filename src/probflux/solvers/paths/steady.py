@@ -11,12 +11,12 @@ from probflux.problems import SteadyProblem
 from probflux.simulation.burn_in import burn_in
 from probflux.simulation.wells import among_heavy_wells
 from probflux.solvers.paths.density import PathsDensity
-from probflux.solvers.paths.rounds import AIM, Fitted, fit
+from probflux.solvers.paths.rounds import AIM, Fitted, fit, room_left
 from probflux.solvers.paths.steady_source import SteadySource
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_steady
 
-MIXING_SHARE = 0.5  # of the time left, within which paths must forget their start
+MIXING_SHARE = 0.6  # of the time left, within which paths must forget their start or wells be weighed
 FINISHING_SECONDS = 2.0  # are kept back from the fit, to compile the density's sampler and make the check
 
 
@@ -33,16 +33,18 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     with budget.limited(MIXING_SHARE):
         source = SteadySource(generator, axes, ensemble, wells, aim, rng, budget, context.impatient)
 
+    weighing = {"wells": source.wells_error} if source.wells_error else {}
+
     def solution_of(fitted: Fitted, density: PathsDensity | None = None) -> Solution:
         density = density or PathsDensity.of(source.chart, source.frame, fitted.network, 0.0)
         whole, more = with_light_wells(density, light and light.marginal(axes))
-        return Solution(whole, fitted.errors.plus(**more), fitted.network.size, fitted.steps, axes=problem.axes)
+        return Solution(whole, fitted.errors.plus(**more).plus(**weighing), fitted.network.size, fitted.steps, axes=problem.axes)
 
     with budget.limited(1, reserve=FINISHING_SECONDS):
-        fitted = fit(source, aim, rng, budget, lambda best: context.keep(lambda: solution_of(best)))
+        fitted = fit(source, room_left(aim, source.wells_error), rng, budget, lambda best: context.keep(lambda: solution_of(best)))
     density = PathsDensity.of(source.chart, source.frame, fitted.network, 0.0)
-    if fitted.errors.total > aim and light is None:
-        density = replace(density, points=source.sample(rng), bias=np.asarray(fitted.errors["steps"]))
+    if solution_of(fitted, density).error > aim and light is None:
+        density = replace(density, points=source.sample(rng), bias=np.asarray(np.hypot(fitted.errors["steps"], source.wells_error)))
     solution = solution_of(fitted, density)
     if problem.axes:  # paths can't be started from a marginal
         return solution

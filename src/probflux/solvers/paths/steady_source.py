@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -10,13 +11,15 @@ from probflux.distributions import averages
 
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import TINY, Points
+from probflux.numerics.arrays import Points
 from probflux.numerics.budget import Budget
 from probflux.solvers.solver import GaveWay
 from probflux.simulation.ensemble import Ensemble
 from probflux.simulation.splitting import BLOCK, LEGS
-from probflux.simulation.stationary_paths import Swarm, mix
+from probflux.simulation.stationary_paths import Rebalancing, Swarm, mix
 from probflux.simulation.weak_order import weak_order
+from probflux.simulation.well_weights import weigh_wells
+from probflux.simulation.wells import fastest_rate
 from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.paths.coordinates import MovingFrame
 from probflux.solvers.paths.source import GROUPS, SNAPSHOTS, PathSource, Snapshots, first_divisor, slowest_first
@@ -27,7 +30,11 @@ class SwarmSettings:
     """How the swarms start, and how far apart their snapshots are."""
 
     gap: float = 10  # in an ensemble's steps, in which paths forget the density's finer features
-    most_steps: int = 16  # between two snapshots, lest a short step make each point dear
+    usual_steps: int = 16  # at most between two snapshots, lest a short step make each point dear
+    # Slow features are known only as well as the paths' whole time allows. So the gap is at least this times
+    # the mixing time over the square of the aim, within a limit.
+    slow_gap: float = 3.5e-7
+    most_steps: int = 96
     well_share: float = 0.25  # of the paths start in the wells that the search found, so that each is tested
     well_courant: float = 1.0  # the most for the step times a well's rate. A longer one might throw paths out
     trial_snapshots: int = 8  # in which a step must lose no path, or else it is halved
@@ -35,6 +42,7 @@ class SwarmSettings:
     # A model is too dear to simulate if the time won't buy about this many points, for this error.
     usual_points: float = 5e6
     usual_aim: float = 0.01
+    wells_share: float = 0.65  # of the aim, for the weights of wells
     most_kept: int = 2**21  # numbers in a `sample`, which is saved with a result
     resettling_divisor: int = 2  # after a change of step, paths run for their mixing time over this
 
@@ -46,6 +54,8 @@ class SteadySource(PathSource):
     """Points from a steady state. Making one runs the paths until they have mixed, or raises `NotConverged`."""
 
     moving = False
+    _rebalanced: Rebalancing | None = None
+    wells_error = 0.0  # in L1, if the paths never mixed and their wells had to be weighed
 
     def __init__(
         self,
@@ -59,6 +69,7 @@ class SteadySource(PathSource):
         impatient: bool,
     ) -> None:
         self.generator, self.axes = generator, axes
+        self._aim, self._mixing_time = aim, 0.0
         self._gap = SWARMS.gap * float(ensemble.shared_step)
         start = rng.choice(ensemble.x, 2 * GROUPS * BLOCK)
         dt = float(ensemble.shared_step)
@@ -66,18 +77,25 @@ class SteadySource(PathSource):
         if len(wells):
             chosen = rng.random(len(start)) < SWARMS.well_share
             start[chosen] = rng.choice(wells, chosen.sum())
-            slopes = np.nan_to_num(generator.linearised(wells, ensemble.x.std(0))[0])
-            dt = min(dt, SWARMS.well_courant / (np.abs(np.linalg.eigvals(slopes)).max() + TINY))
+            dt = min(dt, SWARMS.well_courant / fastest_rate(generator, wells, ensemble.x.std(0)))
         swarm = self._stable_swarm(start, dt, rng)
         began = budget.elapsed
         swarm.advance(SWARMS.trial_snapshots, rng)
         seconds = (budget.elapsed - began) * SWARMS.usual_points / len(start) / SWARMS.trial_snapshots * (SWARMS.usual_aim / aim)
         if impatient and began + seconds > budget.max_seconds:
             raise GaveWay
-        self._mixing_time = mix(swarm, rng, budget.on_time) * swarm.steps * swarm.dt
-        x = swarm.x
-        self.order = weak_order(generator, x, swarm.dt)
-        self._deal(x, swarm.dt, rng)
+        self.order = weak_order(generator, swarm.x, swarm.dt)
+        try:
+            self._mixing_time = mix(swarm, rng, budget.on_time) * swarm.steps * swarm.dt
+            x, dt = swarm.x, swarm.dt
+        except NotConverged:
+            budget.stage("weighing wells")
+            swarm_from = partial(self._swarm, dt=swarm.dt)
+            found = weigh_wells(swarm_from, wells, self.order, SWARMS.wells_share * aim, rng, budget.on_time)
+            self._mixing_time, self.wells_error = found.settling_time, found.error
+            self._rebalanced = partial(found.rebalanced, generator)
+            x, dt = self._rebalanced(np.resize(np.concatenate(found.clouds), start.shape), rng), found.dt
+        self._deal(x, dt, rng)
         self.chart = chart_for(generator, x, hot=x).part(axes)
         self.sequence = slowest_first(generator, axes, x)
         self.frame = MovingFrame.fixed(self.chart, self.sequence, self.chart.warp(x[:, axes]))
@@ -106,19 +124,20 @@ class SteadySource(PathSource):
 
     def shorten_step(self, divisor: float, rng: np.random.Generator) -> None:
         self._deal(np.concatenate([self._training.x, self._validation.x]), self._training.dt / divisor, rng)
-        self._advance(self._validation, rng)
 
     def _deal(self, x: Points, dt: float, rng: np.random.Generator) -> None:
-        """Share out mixed paths between training and validation, and let a copy settle to the coarse step."""
+        """Share out mixed paths between training and validation, and let those that judge settle to their step."""
         self._training, self._validation = (self._swarm(half, dt) for half in np.split(x, 2))
         self._coarse = self._swarm(self._training.x, self.coarsening * dt)
-        self._advance(self._coarse, rng)
+        for swarm in (self._validation, self._coarse):
+            self._advance(swarm, rng)
 
     def _advance(self, swarm: Swarm, rng: np.random.Generator) -> None:
         swarm.advance(int(self._mixing_time / SWARMS.resettling_divisor / (swarm.dt * swarm.steps)) + 1, rng)
 
     def _swarm(self, x: Points, dt: float) -> Swarm:
-        return Swarm(self.generator, x, dt, int(np.clip(round(self._gap / dt), 1, SWARMS.most_steps)))
+        slow = min(SWARMS.slow_gap * self._mixing_time / self._aim**2 / dt, SWARMS.most_steps)
+        return Swarm(self.generator, x, dt, round(max(min(self._gap / dt, SWARMS.usual_steps), slow, 1)), self._rebalanced)
 
     def _stable_swarm(self, x: Points, dt: float, rng: np.random.Generator) -> Swarm:
         """Return a swarm from `x` whose step is at most `dt`, and short enough to lose no path at once."""

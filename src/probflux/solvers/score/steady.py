@@ -23,8 +23,8 @@ from probflux.solvers.score.networks.adaptive import AdaptiveNetwork
 from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.prospects import Prospects
 from probflux.solvers.score.recipe import PaperRecipe, box_constant, train_by_adam
-from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import check_steady
+from probflux.solvers.solver import HOPELESS, Context, Solution
+from probflux.solvers.verification import check_steady, wells_disagreement
 
 SHAPE_SHARE = 0.6  # of `tol`, at which the shape's error is aimed. The rest is for the constant's
 # The time kept back from training, as a multiple of that spent before it. Estimating the error, normalising
@@ -56,6 +56,10 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
         # With random numbers of its own, a checkpoint leaves the result as it would have been.
         context.keep(lambda: normalised(best, 0, np.random.default_rng(0)))
 
+    def watch(rounds: int, error: float, aim: float) -> None:
+        prospects.require(not steady_fit.has_doubtful_wells)
+        prospects.watch(rounds, error, aim)
+
     prospects, began = Prospects(problem, context), budget.elapsed
     chosen = recipe.build(generator.dim + generator.domain.periodic.sum(), rng)
     if recipe.stated and generator.dim >= MANY:
@@ -74,7 +78,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     steady_fit.warm = warm is not None
     with budget.limited(1, reserve=FINISHING_RESERVE * (budget.elapsed - began)):
         if adam is None:
-            candidate, steps = train(steady_fit, start, SHAPE_SHARE * tol, rng, budget, steady_fit.warm, keep, prospects.watch)
+            candidate, steps = train(steady_fit, start, SHAPE_SHARE * tol, rng, budget, steady_fit.warm, keep, watch)
         else:
             candidate, steps = train_by_adam(steady_fit, start, adam, rng, budget)
     budget.stage("normalising")
@@ -82,6 +86,10 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     if steady_fit.overlooks_a_well(candidate.network):
         solution = solution.with_errors(wells=WORST)
     cloud = steady_fit.cloud
+    if steady_fit.has_doubtful_wells and solution.error < HOPELESS:
+        budget.stage("weighing wells")
+        gap = wells_disagreement(generator, solution.value, cloud.ensemble, cloud.wells, rng, budget.on_time)
+        solution = replace(solution, errors=solution.errors.plus(wells=gap))
     return solution.checked(
         lambda: check_steady(generator, solution.value, solution.error, rng, cloud.ensemble, cloud.memory),
         budget,

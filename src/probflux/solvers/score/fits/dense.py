@@ -50,7 +50,6 @@ class DenseScoreFit(SteadyScoreFit):
 
     _drawn = False  # whether the estimator has its full set of points
     _on_barriers = slice(0)  # the training points that were added there
-    _focused = False  # whether they have been moved to the barriers
 
     @cached_property
     def proposal(self) -> Proposal:
@@ -79,7 +78,7 @@ class DenseScoreFit(SteadyScoreFit):
             estimator.validate_at(*self.proposal.draw(count, self._rng))
             self._drawn = True
         error = estimator.estimate_error(self.guard(network))
-        if error.crossing is not None and error.slow <= DENSE.most_focused_error and not self._focused:
+        if error.crossing is not None and error.slow <= DENSE.most_focused_error and not self.rarely_crosses:
             self._focus(error.crossing)
             error = estimator.estimate_error(self.guard(network))
         return error.total
@@ -94,7 +93,7 @@ class DenseScoreFit(SteadyScoreFit):
     def _focus(self, crossing: Array) -> None:
         """Move most of the validation points to where paths cross between wells, and train there too."""
         rng = self._rng
-        self._focused = True
+        self.rarely_crosses = True
         barriers = self.proposal.refitted(self._estimator.barrier_points(crossing, DENSE.barrier_sample), rng)
         blend = self.proposal.blended(barriers, DENSE.barrier_share)
         self._estimator.validate_at(*blend.draw(DENSE.focused_points, rng))

@@ -59,6 +59,7 @@ class SteadyScoreFit(ScoreFit):
     to integrate it.
     """
 
+    rarely_crosses = False  # whether the error estimate has found wells whose weights rest on a high barrier
     warm = False  # whether the fit starts from an earlier one, and so is likely to pass at once
 
     def __init__(self, generator: Generator, whiten: bool, rng: np.random.Generator, budget: Budget) -> None:
@@ -128,6 +129,11 @@ class SteadyScoreFit(ScoreFit):
             points = self.training.take(rows)
             flux = ProjectionLoss.exact(points.z, points.coefficients, importance[rows], rng)
             yield JointLoss(self.score_loss(importance, size - CHUNK, rng), flux)
+
+    @property
+    def has_doubtful_wells(self) -> bool:
+        """Whether wells' weights rest on the residual over a high barrier, where its estimate can be far off."""
+        return self.rarely_crosses and not self._balanced
 
     def error_indicator(self, network: Network) -> float:
         return self._estimator.fast_error(network)

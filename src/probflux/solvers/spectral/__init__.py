@@ -1,0 +1,1 @@
+"""The spectral method: Fourier collocation on a box, for evolutions in three variables."""

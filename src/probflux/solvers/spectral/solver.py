@@ -1,0 +1,38 @@
+"""The spectral method's entry in the table of solvers: what it serves, and how its solutions are saved."""
+
+from probflux.model.checks import MOST_GRID_VARIABLES
+from probflux.model.terms.walls import PeriodicWall
+from probflux.numerics.codec import Codec
+from probflux.problems import InitialValueProblem
+from probflux.solvers.solver import OPEN_SPACE, Method, Solver
+from probflux.solvers.spectral import evolve
+from probflux.solvers.spectral.evolution import SpectralEvolution
+from probflux.solvers.spectral.operator import FourierOperator
+
+MOST_VARIABLES = 3  # with four, the nodes that fit in memory resolve too little
+TIME_SHARE = 0.3  # of the time left. If the density proves too fine, paths need the rest
+
+
+def _autonomous(problem: InitialValueProblem) -> str | None:
+    """Object to a model that depends on t, since a result holds the coefficients at only one time."""
+    return "needs a model that does not depend on t" if problem.generator.time_dependent else None
+
+
+SPECTRAL = Solver(
+    "spectral",
+    "nodes",
+    {
+        InitialValueProblem: Method(
+            evolve.solve,
+            MOST_VARIABLES,
+            OPEN_SPACE | {PeriodicWall},
+            _autonomous,
+            automatic=lambda problem: problem.generator.dim > MOST_GRID_VARIABLES,
+            share=TIME_SHARE,
+        )
+    },
+    (
+        Codec("spectral_evolution", SpectralEvolution, "domain", "operator", "times", "masses"),
+        Codec("fourier_operator", FourierOperator, "bounds", "step", "drifts", "spreads", "pairs", "diffusions"),
+    ),
+)
