@@ -1,4 +1,4 @@
-"""A family of tilted double wells along the diagonal of four variables, with a current about that diagonal."""
+"""Tilted double wells along the diagonal of four variables, with a current about that diagonal."""
 
 import numpy as np
 

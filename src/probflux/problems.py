@@ -49,7 +49,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class DensityProblem(Problem):
-    """A question whose answer is a density. If only the variables `axes` matter, a solver may give just theirs."""
+    """A question whose answer is a density. If it has `axes`, a solver may give theirs alone."""
 
     axes: tuple[int, ...] = field(default=(), kw_only=True)
 

@@ -151,9 +151,18 @@ def test_a_density_from_paths_alone(tmp_path):
     assert np.trapezoid(pf.load(path).marginal("x2").pdf(line), line) == pytest.approx(1, abs=1e-3)
 
 
-def test_paths_that_never_leave_their_wells_give_no_density():
-    with pytest.raises(pf.NotConverged, match="forget"):
-        pf.steady(pf.SDE.parse("dx = (4x - 4x^3 + 0.1) dt + 0.35 dW"), method="paths", max_seconds=6)
+def test_wells_that_paths_never_leave_are_weighed_by_their_rates():
+    sde = pf.SDE.parse("dx = (4x - 4x^3 + 0.03) dt + 0.35 dW")  # over a barrier of 16 kT
+    density = pf.steady(sde, 0.04, "paths")
+    assert "wells" in density.report.error_parts
+    line = np.linspace(-2, 2, 2001)
+    assert np.trapezoid(abs(density.pdf(line) - pf.steady(sde).pdf(line)), line) < 1.3 * density.error
+
+
+def test_paths_that_forget_too_slowly_give_no_density():
+    sde = pf.SDE.parse("g = 1 - x^2 - y^2; dx = (g*x - y) dt + 0.002 dW1; dy = (g*y + x) dt + 0.002 dW2")
+    with pytest.raises(pf.NotConverged, match="forget"):  # their phase round the cycle
+        pf.steady(sde, method="paths", max_seconds=20)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,17 @@ def test_a_passage_and_a_sweep_of_format_1_open():
     np.testing.assert_allclose(pf.load(SAVED / "sweep-1.pflux").mean(), [[0], [2]], atol=1e-3)
 
 
+def test_an_autoregressive_density_of_format_3_opens():
+    density = pf.load(SAVED / "density-autoregressive-3.pflux")
+    assert density.pdf([0.5, -1]) == pytest.approx(norm.pdf(0.5) * norm.pdf(1), rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["paths", "spectral"])
+def test_an_evolution_of_one_variable_of_two_opens_from_format_3(method):
+    evolution, line = pf.load(SAVED / f"evolution-{method}-3.pflux"), np.linspace(-0.5, 2, 6)
+    np.testing.assert_allclose(evolution.at(0.4).pdf(line), norm.pdf(line, np.exp(-0.4)), rtol=0.05)
+
+
 def test_a_passage_of_format_3_opens():
     passage = pf.load(SAVED / "passage-3.pflux")  # Brownian motion from 0.3, between 0 and 1
     assert (passage.mean_time, passage.sd_time) == pytest.approx((0.21, 0.20149), rel=1e-3)

@@ -164,3 +164,11 @@ def test_a_model_that_cannot_cross_as_it_is_is_refused(monkeypatch):
     monkeypatch.setitem(globals(), "RATE", 2.0)
     with pytest.raises(pf.ModelError, match="global variable"):
         pickle.loads(pickle.dumps(sde))
+
+
+@pytest.mark.parametrize("long_rows", [False, True])
+def test_a_product_with_a_repeated_column_is_compiled_right(long_rows):
+    # With XLA's library fusions for products, this gave wrong numbers.
+    matrix, column = np.random.default_rng(0).random((2, 16, 16), np.float32)
+    product = compilation.compiled(lambda a, b: a @ jnp.broadcast_to(b[:, None], (16, 80)), long_rows)
+    np.testing.assert_allclose(product(matrix, column[0])[:, -1], matrix @ column[0], rtol=1e-5)

@@ -39,7 +39,9 @@ class Checkpoint(Generic[R]):
         self._saved_at = result.report.seconds
 
 
-def earlier_result(path: Path, kind: type[R], sde: SDE, names: tuple[str, ...], swept: str | None = None) -> R | None:
+def earlier_result(
+    path: Path, kind: type[R], sde: SDE, names: tuple[str, ...], swept: str | None = None
+) -> R | None:
     """Return what an earlier solve of `sde` left at `path`, or None.
 
     Refuse a file that holds another `kind` of result or another model's, since it would be overwritten.

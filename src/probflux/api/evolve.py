@@ -74,7 +74,11 @@ def evolve(
     earlier = saved.earlier if saved and saved.earlier else start
 
     def evolution(solution: Solution, report: Report) -> Evolution:
-        own = solution.value if solution.axes or names == sde.names else WholeOfMarginal(solution.value, sde.names)
+        own = (
+            solution.value
+            if solution.axes or names == sde.names
+            else WholeOfMarginal(solution.value, sde.names)
+        )
         return Evolution(names, report, problem.first, own, sde)
 
     options = FlowOptions(order or 0, optimizer)

@@ -59,8 +59,12 @@ class Request:
         if isinstance(variables, str):
             variables = variables.split(",")
         if not isinstance(variables, Sequence | np.ndarray):
-            raise ModelError(f"variables is a list of names, such as {list(self.sde.names[:2])}, not {variables!r:.80}")
-        axes = axes_of([plain(name).strip() if isinstance(name, str) else name for name in variables], self.sde.names)
+            raise ModelError(
+                f"variables is a list of names, such as {list(self.sde.names[:2])}, not {variables!r:.80}"
+            )
+        axes = axes_of(
+            [plain(name).strip() if isinstance(name, str) else name for name in variables], self.sde.names
+        )
         return tuple(self.sde.names[i] for i in axes), tuple(axes) * (len(axes) < self.sde.dim)
 
     def run(
@@ -113,8 +117,14 @@ class Request:
         remedy = OTHER_WAYS
         if solution.error < MOST_USEFUL_ERROR:
             remedy = f"Ask for tol = {SUGGESTED_MARGIN * solution.error:.2g}, if that will do"
-        if isinstance(problem, DensityProblem) and not problem.axes and problem.generator.dim > MOST_GRID_VARIABLES:
-            remedy += f". If only some variables matter, name them, as in variables={list(self.sde.names[:2])}"
+        if (
+            isinstance(problem, DensityProblem)
+            and not problem.axes
+            and problem.generator.dim > MOST_GRID_VARIABLES
+        ):
+            remedy += (
+                f". If only some variables matter, name them, as in variables={list(self.sde.names[:2])}"
+            )
         if budget.ran_out or solution.unchecked:
             return missed + f"max_seconds = {self.max_seconds:g} ran out. Allow more time. {remedy}"
         part = solution.errors.largest

@@ -50,7 +50,9 @@ def sweep(
     parameter = plain(parameter)
     values = _checked_values(values, parameter)
     models = [sde.with_parameters(**{parameter: value}) for value in values]
-    earlier = None if checkpoint is None else earlier_result(as_path(checkpoint), Sweep, sde, sde.names, parameter)
+    earlier = (
+        None if checkpoint is None else earlier_result(as_path(checkpoint), Sweep, sde, sde.names, parameter)
+    )
     points = zip(earlier.values, earlier, strict=True) if earlier else ()
     done = {value: p for value, p in points if p and p.report.converged and p.report.tol <= tol}
     densities: list[Density | None] = [done.get(value) for value in values]

@@ -72,7 +72,13 @@ def evolve(
         sde = read_sde(model, settings)
         earlier = pf.load(start) if start else None
         options: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
-        _solve(lambda path: pf.evolve(sde, until, start=earlier, variables=variables, checkpoint=path, **options), output, as_json)
+        _solve(
+            lambda path: pf.evolve(
+                sde, until, start=earlier, variables=variables, checkpoint=path, **options
+            ),
+            output,
+            as_json,
+        )
 
 
 def passage(

@@ -69,7 +69,9 @@ def entries(dim: int) -> tuple[Array, Array]:
 
 
 @lru_cache(64)
-def formulas_for(equations: Equations, stratonovich: bool, quantity: str, along: str | None = None) -> Formulas:
+def formulas_for(
+    equations: Equations, stratonovich: bool, quantity: str, along: str | None = None
+) -> Formulas:
     """Return the expressions for a quantity, or for its derivative by the name `along`."""
     if along is not None:
         return formulas_for(equations, stratonovich, quantity).derivative(along)

@@ -48,7 +48,7 @@ def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: i
 
 
 def on_all_cores(
-    kernel: Callable[..., Any], calls: Iterable[Sequence[AnyArray]], fetch: Callable[[jax.Array], AnyArray]
+    kernel: Callable[..., Any], calls: Iterable[Sequence[Any]], fetch: Callable[[jax.Array], AnyArray]
 ) -> list[Any]:
     """Return `kernel(*call)` for each of the `calls`, with `fetch` applied to each array of its results.
 

@@ -18,7 +18,7 @@ from probflux.numerics.deadline import check_deadline
 # and every new model brings its own. This many let a program go to and fro between four models.
 KEPT_EXECUTABLES = 12
 # On a CPU, XLA's reduction fusions slow small per-point arrays up to sixfold, and its newer emitters take
-# twice as long to compile.
+# twice as long to compile. Fusing anything into a product can give wrong numbers, as in JAX 0.10.2.
 _COMPILER_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": False,

@@ -1,8 +1,7 @@
 """Gaussian mixtures, their densities and samples, and their fit to points by expectation-maximisation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import islice
 from typing import Self
 
 import equinox as eqx
@@ -135,14 +134,6 @@ class GaussianMixture(eqx.Module):
         inverse = np.linalg.inv(np.linalg.cholesky(self.covariances))
         log_peaks = np.log(self.weights) + np.linalg.slogdet(inverse / np.sqrt(2 * np.pi))[1]
         return log_peaks, inverse, (inverse @ self.means[:, :, None])[:, :, 0]
-
-
-
-
-
-
-
-
 
 
 def monomials(z: ArrayT) -> ArrayT:

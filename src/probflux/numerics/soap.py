@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Soap(NamedTuple):
     right: AnyArray
 
     @classmethod
-    def at(cls, weights: Array) -> Self:
+    def at(cls, weights: AnyArray) -> Self:
         left, right = (np.eye(n, dtype=weights.dtype) + 0 * weights[..., :1, :1] for n in weights.shape[-2:])
         return cls(weights, 0 * weights, 0 * weights, 0 * left, 0 * right, left, right)
 
     def stepped(self, gradient: AnyArray, rate: AnyArray, count: AnyArray) -> Self:
-        """Take step number `count`, which starts at 1, in compiled code. A gradient that is not finite is 0."""
+        """Take step number `count`, from 1 on, in compiled code. A gradient that is not finite is 0."""
         gradient = jnp.where(jnp.isfinite((gradient**2).sum()), gradient, 0)
         rotated = self.left.T @ gradient @ self.right
         momentum = SOAP.momentum * self.momentum + (1 - SOAP.momentum) * rotated

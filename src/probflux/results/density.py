@@ -17,7 +17,7 @@ from probflux.distributions.conditional import Conditional
 from probflux.distributions.distribution import Distribution
 from probflux.distributions.marginal import MARGINAL, Marginal
 from probflux.distributions.modes import MODES, modes
-from probflux.errors import ModelError, unknown
+from probflux.errors import ModelError
 from probflux.io import pictures
 from probflux.io.exports import Marginals, notes_on
 from probflux.io.summary import Summary, moment_cells

@@ -66,7 +66,9 @@ class Evolution(SolvedResult):
         velocity = self.solution.velocity(t, points)
         if velocity is None:
             if isinstance(self.solution, WholeOfMarginal):
-                raise ModelError("this needs the density of all the variables: solve again without variables=")
+                raise ModelError(
+                    "this needs the density of all the variables: solve again without variables="
+                )
             velocity = generator_of(self.sde, self.names).velocity(self.at(t).score(points), points, t)
         return velocity.reshape(np.shape(x))[()]
 

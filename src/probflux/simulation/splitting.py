@@ -39,9 +39,9 @@ _MULTIPLIERS = 0x21F0AAAD, 0x735A2D97  # of a 32-bit hash with low bias, which W
 class Legs(NamedTuple):
     """Stretches of time, one after another, after each of which the paths are recorded."""
 
-    starts: Array
-    lengths: Array
-    steps: Array  # the number of equal steps in each
+    starts: AnyArray
+    lengths: AnyArray
+    steps: AnyArray  # the number of equal steps in each
 
 
 def follow(generator: Generator, x: Array, legs: Legs, seed: int) -> Iterator[Array]:
@@ -54,7 +54,12 @@ def follow(generator: Generator, x: Array, legs: Legs, seed: int) -> Iterator[Ar
     survival, cutoffs = np.ones(BLOCK), rng.random(BLOCK)  # a path ends once its chance falls to its cutoff
     for first in range(0, len(legs.steps), LEGS):
         count = min(LEGS, len(legs.steps) - first)
-        padded = Legs(*(np.concatenate([part[first : first + LEGS], np.zeros(LEGS - count, part.dtype)]) for part in legs))
+        padded = Legs(
+            *(
+                np.concatenate([part[first : first + LEGS], np.zeros(LEGS - count, part.dtype)])
+                for part in legs
+            )
+        )
         keys = rng.integers(2**32, size=(LEGS, 2), dtype=np.uint32)
         x, survival, seen = _run(generator, x, survival, cutoffs, padded, keys)
         yield np.asarray(seen)[:count]
@@ -69,11 +74,18 @@ def _run(
         seen = jnp.stack(x)
         return (x, survival), jnp.where(survival <= cutoffs, np.nan, jnp.where(jnp.isnan(seen), np.inf, seen))
 
+    seen: jax.Array
     (rows, left), seen = jax.lax.scan(leg, (tuple(jnp.asarray(x)), jnp.asarray(survival)), (legs, keys))
     return jnp.stack(rows), left, seen
 
 
-def take_leg(generator: Generator, x: Rows, survival: jax.Array, leg: Legs, normals_at: Callable[[jax.Array], jax.Array]) -> tuple[Rows, jax.Array]:
+def take_leg(
+    generator: Generator,
+    x: Rows,
+    survival: jax.Array,
+    leg: Legs,
+    normals_at: Callable[[jax.Array], jax.Array],
+) -> tuple[Rows, jax.Array]:
     """Return the paths and their chances of survival after one leg, in compiled code.
 
     `normals_at` gives the standard normals for the kick of each step.
@@ -128,14 +140,18 @@ def _after_terms(
     """
     # If each variable has its own noise, a wall only mirrors paths, and folding does that.
     mirrored = Wall if _has_diagonal_noise(generator) else ()
-    acting = [t for t in generator.terms(Term) if type(t).move is not Term.move and not isinstance(t, mirrored)]
+    acting = [
+        t for t in generator.terms(Term) if type(t).move is not Term.move and not isinstance(t, mirrored)
+    ]
 
     def one_path(x: Rows, end: Rows) -> tuple[Rows, jax.Array]:
         t, place, y = began[0], jnp.stack(x), jnp.stack(end)
         step = Step(t, place, began[1], generator.diffusion.noise(t, place))
         for term in acting:
             y = term.move(step, y)
-        return tuple(y), jnp.prod(1 - crossings(generator, step, y)) if generator.terms(Exit) else jnp.ones(())
+        return tuple(y), jnp.prod(1 - crossings(generator, step, y)) if generator.terms(Exit) else jnp.ones(
+            ()
+        )
 
     if acting or generator.terms(Exit):
         y, chance = jax.vmap(one_path)(began[2], y)
@@ -146,7 +162,9 @@ def _after_terms(
 def _has_diagonal_noise(generator: Generator) -> bool:
     """Say whether the text of a model shows that no two variables share a source of noise."""
     equations = generator.equations
-    return bool(equations) and all(sum(e != 0 for e in column) < 2 for column in zip(*equations.noise, strict=True))
+    return equations is not None and all(
+        sum(e != 0 for e in column) < 2 for column in zip(*equations.noise, strict=True)
+    )
 
 
 def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[..., Rows]]:

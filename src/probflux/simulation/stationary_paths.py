@@ -39,7 +39,9 @@ class Swarm:
     `rebalanced` gives those their shares before each run.
     """
 
-    def __init__(self, generator: Generator, x: Points, dt: float, steps: int, rebalanced: Rebalancing | None = None) -> None:
+    def __init__(
+        self, generator: Generator, x: Points, dt: float, steps: int, rebalanced: Rebalancing | None = None
+    ) -> None:
         self.generator, self.dt, self.steps, self._rebalanced = generator, dt, steps, rebalanced
         self.blocks = list(x.reshape(-1, BLOCK, generator.dim).mT.copy())
         self._lost, self._seen = np.zeros((2, len(self.blocks)))
@@ -65,7 +67,9 @@ class Swarm:
         if not alive.all():
             self._lost[block] += np.isinf(x).any(1).sum()
         if alive.any():
-            self.blocks[block] = x[-1][:, np.where(alive, np.arange(BLOCK), np.resize(alive.nonzero(), BLOCK))]
+            self.blocks[block] = x[-1][
+                :, np.where(alive, np.arange(BLOCK), np.resize(alive.nonzero(), BLOCK))
+            ]
         return x
 
     def advance(self, count: int, rng: np.random.Generator) -> None:
@@ -83,7 +87,9 @@ def mix(swarm: Swarm, rng: np.random.Generator, on_time: Callable[[], bool]) -> 
     memory = _memory_of(swarm.x)
     count, correlation = 0, 1.0
     while correlation > MIXING.forgotten:
-        hopeless = count > MIXING.patience and correlation ** (MIXING.most_snapshots / count) > MIXING.forgotten
+        hopeless = (
+            count > MIXING.patience and correlation ** (MIXING.most_snapshots / count) > MIXING.forgotten
+        )
         if hopeless or not on_time():
             raise NotConverged(SLOW)
         more = max(MIXING.first_snapshots, count // MIXING.test_divisor)
@@ -97,7 +103,8 @@ def _memory_of(start: Points) -> Callable[[Points], float]:
     """Return a function that gives the highest correlation between paths at their `start` and later."""
     frame = Frame.whiten(start)
     z = frame.to_frame(start)
-    centres, nearest = [], np.full(len(z), np.inf)
+    centres: list[Array] = []
+    nearest = np.full(len(z), np.inf)
     while len(centres) < MIXING.cells:  # farthest-point sampling, so that every well gets a cell
         centres.append(z[nearest.argmax()])
         nearest = np.minimum(nearest, np.linalg.norm(z - centres[-1], axis=1))

@@ -40,7 +40,7 @@ def weak_order(generator: Generator, x: Points, dt: float, t: float = 0.0) -> fl
 
 
 def _commutes(generator: Generator, x: Points, dt: float, t: float) -> bool:
-    """Say whether the Lie bracket of two random combinations of the noise's columns vanishes at the points."""
+    """Say whether the Lie bracket of two random sums of the noise's columns vanishes at the points."""
     noise = generator.noise_at(x, t)
     one, other = np.random.default_rng(0).standard_normal((2, noise.shape[2]))
 
@@ -49,4 +49,6 @@ def _commutes(generator: Generator, x: Points, dt: float, t: float) -> bool:
         return (generator.noise_at(x + nudge, t) - generator.noise_at(x - nudge, t)) @ of
 
     first, second = np.nan_to_num(derivative(one, other)), np.nan_to_num(derivative(other, one))
-    return bool((np.abs(first - second).sum(0) <= ORDER.most_bracket * (abs(first) + abs(second)).sum(0)).all())
+    return bool(
+        (np.abs(first - second).sum(0) <= ORDER.most_bracket * (abs(first) + abs(second)).sum(0)).all()
+    )

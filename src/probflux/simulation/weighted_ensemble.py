@@ -47,7 +47,7 @@ class Basins(NamedTuple):
 
 
 class WeightedEnsemble:
-    """Paths that last lay in the well `home`. Making one runs them until their flux to the others is steady."""
+    """Paths that last lay in the well `home`. Making one runs them until their flux is steady."""
 
     def __init__(
         self, generator: Generator, basins: Basins, home: int, x: Points, dt: float, rng: np.random.Generator
@@ -78,7 +78,7 @@ class WeightedEnsemble:
         self._calls += calls
 
     def _call(self) -> tuple[Array, Array]:
-        """Return each replica's mean flux to each well in one splitting, and its mean weight on each level."""
+        """Return each replica's mean flux to each well in a step, and its mean weight on each level."""
         keys = self._rng.integers(2**32, size=(ENSEMBLE.replicas, ENSEMBLE.splittings, 3), dtype=np.uint32)
         shared = self._generator, self._basins, np.asarray(self._home), self._importance, self._dt
         calls = [(*shared, *state, own) for state, own in zip(self._states, keys, strict=True)]
@@ -88,7 +88,7 @@ class WeightedEnsemble:
 
 
 def _importance_for(occupations: Array) -> Array:
-    """Return the importance that gives each level as many paths, from the levels' weights. At home it is 1."""
+    """Return the importance that gives each level as many paths, from their weights. At home it is 1."""
     at_home = np.cumsum(occupations.sum(0)) - occupations.sum(0) < ENSEMBLE.home_weight
     wanted = np.maximum(1 / ENSEMBLE.home_levels / (occupations + TINY), 1 + 1e-9)
     # It never falls on the way, and does not rise where no path has been.
@@ -110,13 +110,15 @@ def _splittings(
     domain, wells = generator.domain, np.arange(len(means))[:, None]
     between, within = (jnp.linalg.inv(part) for part in (covariances + covariances[home], covariances))
 
-    slopes = jnp.gradient(jnp.log(importance), 1 / ENSEMBLE.levels, axis=1)
+    slopes = jnp.asarray(jnp.gradient(jnp.log(importance), 1 / ENSEMBLE.levels, axis=1))
 
     def offsets(x: AnyArray, centres: AnyArray) -> AnyArray:
         """Return the offsets of the points (d, n) from k centres, the short way round any angle."""
         plain = x - centres[..., None]
         period = jnp.where(domain.periodic, domain.bounds[:, 1] - domain.bounds[:, 0], 1)[:, None]
-        return plain - domain.periodic[:, None] * period * jnp.round(plain / period) if domain.bounded else plain
+        return (
+            plain - domain.periodic[:, None] * period * jnp.round(plain / period) if domain.bounded else plain
+        )
 
     def squares(metrics: AnyArray, offsets: AnyArray) -> AnyArray:
         return ((metrics @ offsets) * offsets).sum(1)
@@ -124,7 +126,7 @@ def _splittings(
     gaps = squares(between, offsets(means[home][:, None], means)) + TINY
 
     def located(x: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
-        """Return each path's place among the levels, the gradient of log importance there, and its arrivals."""
+        """Return each path's place among the levels, the gradient of log importance, and its arrivals."""
         ahead, behind = offsets(x, means), offsets(x, means[home] + 0 * means)
         # Progress is 0 at home and 1 at another well, and is linear along Fisher's discriminant of the two.
         directions = between @ (behind - ahead) / gaps[..., None]
@@ -134,7 +136,11 @@ def _splittings(
         goal = progress.argmax(0).astype(np.int32)
         places = ENSEMBLE.levels * goal + level
         gradient = ((wells == goal)[:, None] * directions).sum(0) * jnp.ravel(slopes)[places]
-        return places, gradient, (progress > 1) & (squares(within, ahead) < ENSEMBLE.core * (generator.dim + 2))
+        return (
+            places,
+            gradient,
+            (progress > 1) & (squares(within, ahead) < ENSEMBLE.core * (generator.dim + 2)),
+        )
 
     def splitting(state: tuple[AnyArray, AnyArray, AnyArray], key: AnyArray) -> tuple:
         x, gradient, weights = state
@@ -144,7 +150,9 @@ def _splittings(
         normals = hashed_normals(generator, key[:2], jnp.zeros((), int))
         weights *= jnp.exp(-(push * (normals + push / 2)).sum(0))
         leg = Legs(*map(jnp.asarray, (0.0, dt, 1)))
-        x = jnp.stack(take_leg(generator, tuple(jnp.asarray(x)), jnp.ones(BLOCK), leg, lambda _: normals + push)[0])
+        x = jnp.stack(
+            take_leg(generator, tuple(jnp.asarray(x)), jnp.ones(BLOCK), leg, lambda _: normals + push)[0]
+        )
         places, gradient, arrived = located(x)
         flux = (arrived * weights).sum(1)
         weights = jnp.where(arrived.any(0) | ~jnp.isfinite(x).all(0), 0, weights)
@@ -158,7 +166,12 @@ def _splittings(
         at_home = own[parents] == 1
         shared = jnp.where(own == 1, weights, 0).sum() / jnp.maximum(at_home.sum(), 1)
         later = jnp.where(at_home, shared, edges[-1] / BLOCK / own[parents])
-        return (x[:, parents], gradient[:, parents], later), (flux, jnp.zeros(importance.size).at[places].add(weights))
+        return (x[:, parents], gradient[:, parents], later), (
+            flux,
+            jnp.zeros(importance.size).at[places].add(weights),
+        )
 
+    fluxes: jax.Array
+    occupations: jax.Array
     (x, _, weights), (fluxes, occupations) = jax.lax.scan(splitting, (x, located(x)[1], weights), keys)
     return x, weights, fluxes.mean(0), occupations.mean(0).reshape(importance.shape)

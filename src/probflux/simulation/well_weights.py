@@ -49,7 +49,7 @@ class WellWeights(NamedTuple):
     dt: float  # a step that suits the wells
 
     def rebalanced(self, generator: Generator, x: Points, rng: np.random.Generator) -> Points:
-        """Return the points with some moved between wells, so that each has its due share as nearly as can be."""
+        """Return the points with some moved between wells, so that each well has its due share."""
         due = np.searchsorted(self.weights.cumsum()[:-1], (np.arange(len(x)) + rng.random()) / len(x))
         labels, parts = nearest_well(generator, self.basins, x), []
         for k, count in enumerate(np.bincount(due, minlength=len(self.weights))):
@@ -92,7 +92,6 @@ def weigh_wells(
         (weights, noise), (others, other_noise) = _steady_law(fine), _steady_law(coarse)
         bias, doubt = np.abs(weights - others).sum() / ratio, np.hypot(noise, other_noise) / ratio
         error = float(np.hypot(WEIGHING.standard_errors * noise, bias + doubt))
-        if DEBUG: print("   wells", calls, dt, weights, noise, bias, doubt)
         if error < aim or not on_time():
             break
         if bias - WEIGHING.standard_errors * doubt > WEIGHING.step_share * aim:
@@ -103,7 +102,6 @@ def weigh_wells(
         raise NotConverged(SLOW)
     return WellWeights(clouds, basins, weights, error, settling_time, dt)
 
-DEBUG = 0
 
 def nearest_well(generator: Generator, basins: Basins, x: Points) -> Array:
     """Return the index of the well from which each point is fewest standard deviations away."""
@@ -114,11 +112,13 @@ def nearest_well(generator: Generator, basins: Basins, x: Points) -> Array:
 def _basins(
     swarms: list[Swarm], wells: Points, rng: np.random.Generator, on_time: Callable[[], bool]
 ) -> tuple[list[Points], Basins, float]:
-    """Let each swarm fill its well. Return the deep wells' points and shapes, and the longest time it took."""
+    """Let each swarm fill its well. Return the deep wells' points and shapes, and the time it took."""
     generator, longest = swarms[0].generator, 0.0
 
     def shapes(clouds: list[Points], near: Points) -> Basins:
-        offsets = [generator.domain.nearest_image(cloud - well) for cloud, well in zip(clouds, near, strict=True)]
+        offsets = [
+            generator.domain.nearest_image(cloud - well) for cloud, well in zip(clouds, near, strict=True)
+        ]
         covariances = np.array([np.atleast_2d(np.cov(own.T)) for own in offsets])
         return Basins(near + [own.mean(0) for own in offsets], covariances)
 
@@ -128,7 +128,9 @@ def _basins(
     for swarm in swarms:
         longest = max(longest, mix(swarm, rng, on_time) * swarm.steps * swarm.dt)
     clouds = [swarm.x[nearest_well(generator, early, swarm.x) == k] for k, swarm in enumerate(swarms)]
-    deep = [k for k, cloud in enumerate(clouds) if len(cloud) > WEIGHING.least_staying * WEIGHING.blocks * BLOCK]
+    deep = [
+        k for k, cloud in enumerate(clouds) if len(cloud) > WEIGHING.least_staying * WEIGHING.blocks * BLOCK
+    ]
     if len(deep) < 2:
         raise NotConverged(SLOW)
     means, covariances = basins = shapes(clouds := [clouds[k] for k in deep], wells[deep])

@@ -5,7 +5,6 @@ refused.
 """
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from probflux.errors import NotConverged
 from probflux.model.coefficients import TRANSPORT
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import TINY, Array, Points
-from probflux.numerics.chunks import CHUNK
 from probflux.numerics.frame import Frame
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import Ensemble
@@ -121,7 +119,7 @@ def is_shallow(generator: Generator, well: Array, frame: Frame, rng: np.random.G
     left = np.zeros(BLOCK, bool)
     swarm = Swarm(generator, np.tile(well, (BLOCK, 1)), WELLS.shallow_courant / rate, WELLS.shallow_steps)
     for _ in range(WELLS.shallow_snapshots // LEGS):
-        x = swarm.snapshots(0, LEGS, rng.integers(2**62)).mT
+        x = swarm.snapshots(0, LEGS, int(rng.integers(2**62))).mT
         left |= (frame.to_frame(x) @ way < way @ way / 2).any(0)
         if left.mean() > 0.5:
             return True

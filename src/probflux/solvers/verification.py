@@ -31,8 +31,8 @@ from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
 from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.history import snapshots_between
 from probflux.simulation.stationary_paths import Swarm
-from probflux.simulation.well_weights import nearest_well, weigh_wells
 from probflux.simulation.steady_sample import MOST_MEMORY, decorrelation_strides
+from probflux.simulation.well_weights import nearest_well, weigh_wells
 from probflux.solvers.report import Check
 
 C = TypeVar("C", Check, Check | None)
@@ -200,7 +200,9 @@ def unless_rough(check: Check | None, rough: bool) -> Check | None:
     return None if rough and check and not check.passed else check
 
 
-def compare_samples(generator: Generator, x: Points, paths: Points, error: float, axes: Sequence[int] = ()) -> Check:
+def compare_samples(
+    generator: Generator, x: Points, paths: Points, error: float, axes: Sequence[int] = ()
+) -> Check:
     """Compare the samples `x` of a solution, whose estimated error is `error`, with simulated `paths`.
 
     Both have the variables `axes`, or all of them.

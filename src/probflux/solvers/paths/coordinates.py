@@ -32,7 +32,9 @@ class MovingFrame(eqx.Module):
     coefficients: Array  # (n, 4, numbers), highest power first. `_numbers` gives the order of the last axis
 
     @classmethod
-    def through(cls, chart: Chart, sequence: Array, times: Array, clocks: Array, moments: Sequence["Moments"]) -> Self:
+    def through(
+        cls, chart: Chart, sequence: Array, times: Array, clocks: Array, moments: Sequence["Moments"]
+    ) -> Self:
         """Return the frame that standardises the chart's y at each of the `times`."""
         centres = np.array([own.centre for own in moments])
         for axis in chart.angles:  # an angle's centre must not jump, whether by a period or at random
@@ -61,8 +63,9 @@ class MovingFrame(eqx.Module):
         return Frame(centre, scale, np.linalg.inv(whitening), whitening), clock
 
     def standardised(self, chart: Chart, t: AnyArray, x: AnyArray) -> Standardised:
-        """Return points of the user's variables, of shape (d, n), as the network sees them at the time `t`."""
-        points = standardised(chart, *self.parts(t, len(x)), chart.warp(x.T).T)
+        """Return the user's points, of shape (d, n), as the network sees them at the time `t`."""
+        clock, centre, scale, whitening = self.parts(t, len(x))
+        points = standardised(chart, clock, centre, scale, whitening, chart.warp(x.T).T)
         return points._replace(log_slope=points.log_slope + chart.log_slopes(x.T).sum(1))
 
 

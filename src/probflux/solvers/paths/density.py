@@ -33,7 +33,9 @@ class AutoregressiveFit(LogDensityFit):
         return self.network.logpdf(self.standardised(y[:, None]))[0]
 
     def logpdf(self, y: Points) -> Array:
-        return np.where(self.chart.box.contains(y), in_chunks(partial(_logpdf, self), self.within_reach(y)), -np.inf)
+        return np.where(
+            self.chart.box.contains(y), in_chunks(partial(_logpdf, self), self.within_reach(y)), -np.inf
+        )
 
     def draw(self, uniforms: Array) -> Points:
         """Return an exact sample of y for each row of uniform numbers."""
@@ -48,7 +50,8 @@ class PathsDensity(ChartDensity):
     """An autoregressive fit as a density. It is sampled exactly, and only marginals need the proposal.
 
     A fit that missed `tol` also keeps simulated `points`, whose means are better than its own can be shown to
-    be. They are in BLOCKS independent runs, and `bias` is the L1 error that the simulator's step leaves in them.
+    be. They are in BLOCKS independent runs, and `bias` is the L1 error that the simulator's step leaves in
+    them.
     """
 
     fit: AutoregressiveFit

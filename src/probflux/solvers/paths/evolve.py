@@ -1,16 +1,19 @@
 """An evolution by the paths method: one density of the variables given the time, fitted to ever new paths."""
 
+from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, simulate_history
 from probflux.solvers.paths.density import PathsEvolution
 from probflux.solvers.paths.moving_source import MovingSource
-from probflux.solvers.paths.rounds import AIM, Fitted, fit, room_left
-from probflux.solvers.paths.steady import FINISHING_SECONDS
+from probflux.solvers.paths.network import AutoregressiveNetwork
+from probflux.solvers.paths.rounds import AIM, fit, room_left
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import compare_samples
 
-GUIDE_NUMBERS = 2**15  # in a snapshot of the paths that find the steps, so that many variables take fewer paths
+GUIDE_NUMBERS = (
+    2**15
+)  # in a snapshot of the paths that find the steps, so that many variables take fewer paths
 FEWEST_GUIDES = 512
 
 
@@ -24,16 +27,15 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     history = simulate_history(generator, x, problem.begin, problem.end, rng, budget.on_time)
     source = MovingSource(problem, axes, history, aim, rng)
 
-    def solution_of(fitted: Fitted) -> Solution:
+    def finish(network: AutoregressiveNetwork, errors: ErrorBudget, steps: int) -> Solution:
         masses = source.masses(source.times)
-        evolution = PathsEvolution(source.chart, source.frame, fitted.network, source.times, masses)
-        errors = fitted.errors.plus(start=problem.start_error)
-        return Solution(evolution, errors, fitted.network.size, fitted.steps, axes=problem.axes)
+        evolution = PathsEvolution(source.chart, source.frame, network, source.times, masses)
+        errors = errors.plus(start=problem.start_error)
+        return Solution(evolution, errors, network.size, steps, axes=problem.axes)
 
     def check() -> Check:
         own = solution.value.at(problem.end, context.tol, rng).distribution.draw(PATHS, rng)
         return compare_samples(generator, own, history.points[-1][:, axes], solution.error, axes)
 
-    with budget.limited(1, reserve=FINISHING_SECONDS):
-        solution = solution_of(fit(source, aim, rng, budget, lambda best: context.keep(lambda: solution_of(best))))
+    solution = fit(source, aim, context, finish)
     return solution.checked(check, budget)

@@ -39,7 +39,12 @@ class MovingSource(PathSource):
     moving = True
 
     def __init__(
-        self, problem: InitialValueProblem, axes: list[int], history: History, aim: float, rng: np.random.Generator
+        self,
+        problem: InitialValueProblem,
+        axes: list[int],
+        history: History,
+        aim: float,
+        rng: np.random.Generator,
     ) -> None:
         self.generator = generator = problem.generator
         self.axes, self._law = axes, problem.law
@@ -49,7 +54,8 @@ class MovingSource(PathSource):
         spans = np.diff(history.times)
         probed = np.linspace(0, len(spans) - 1, TIMES.order_probes).astype(int)
         self.order = min(
-            weak_order(generator, history.points[k + 1], spans[k] / STRIDE, history.times[k + 1]) for k in probed
+            weak_order(generator, history.points[k + 1], float(spans[k]) / STRIDE, history.times[k + 1])
+            for k in probed
         )
         self._steps = STRIDE
         self.shorten_step(first_divisor(aim, self.order), rng)
@@ -64,7 +70,11 @@ class MovingSource(PathSource):
         return float(np.mean(self._lost)) if self._lost else 0.0
 
     def masses(self, t: Array) -> Array:
-        left = np.maximum(np.sum(self._left, 0), 1) / (BLOCK * len(self._left)) if self._left else 1 + 0 * self.times
+        left = (
+            np.maximum(np.sum(self._left, 0), 1) / (BLOCK * len(self._left))
+            if self._left
+            else 1 + 0 * self.times
+        )
         return np.exp(PchipInterpolator(self.times, np.log(left))(t))
 
     def for_training(self, turn: int, seed: int) -> Snapshots:
@@ -84,7 +94,9 @@ class MovingSource(PathSource):
 
     def shorten_step(self, divisor: float, rng: np.random.Generator) -> None:
         self._steps = self.coarsening * int(np.ceil(self._steps * divisor / self.coarsening))
-        self._left: list[Array] = []  # for each block that was trained on, its paths that are left at each time
+        self._left: list[
+            Array
+        ] = []  # for each block that was trained on, its paths that are left at each time
         self._lost: list[float] = []
 
     def _clocks_at(self, spans: Array) -> Array:
@@ -100,10 +112,10 @@ class MovingSource(PathSource):
         return np.interp(spans, np.arange(len(self.times)), self.times)
 
     def _paths(self, marks: Array, steps: int, rng: np.random.Generator) -> Iterator[Array]:
-        """Yield a new block of paths after each number of steps in `marks`, which include every span's end."""
+        """Yield a new block of paths after each number of steps in `marks`. They hold every span's end."""
         times = self._time_at(np.r_[0, marks] / steps)
         legs = Legs(times[:-1], np.diff(times), np.diff(marks, prepend=0))
-        for part in follow(self.generator, self._law.draw(BLOCK, rng).T, legs, rng.integers(2**62)):
+        for part in follow(self.generator, self._law.draw(BLOCK, rng).T, legs, int(rng.integers(2**62))):
             yield from part
 
     def _snapshots(self, marks: Array, steps: int, rng: np.random.Generator, counted: bool) -> Snapshots:
@@ -123,7 +135,9 @@ class MovingSource(PathSource):
 
     def _fitted_frame(self, rng: np.random.Generator) -> MovingFrame:
         """Return the frame that follows some paths, with a knot for each of an ensemble's steps."""
-        marks = np.unique(np.linspace(0, self._steps * (len(self.times) - 1), STRIDE * (len(self.times) - 1) + 1).round())
+        marks = np.unique(
+            np.linspace(0, self._steps * (len(self.times) - 1), STRIDE * (len(self.times) - 1) + 1).round()
+        )
         blocks = [self._paths(marks.astype(int), self._steps, own) for own in rng.spawn(TIMES.frame_blocks)]
         spans, moments = marks / self._steps, []
         for span, *parts in zip(spans, *blocks, strict=True):
@@ -131,7 +145,11 @@ class MovingSource(PathSource):
                 x = np.concatenate([part[self.axes] for part in parts], 1)
                 x = x[:, np.isfinite(x).all(0)].T
                 if len(x) < TIMES.fewest_left:
-                    raise NotConverged(f"too few paths are left to give a density at t = {self._time_at(span):.3g}")
+                    raise NotConverged(
+                        f"too few paths are left to give a density at t = {self._time_at(span):.3g}"
+                    )
                 moments.append(Moments(self.chart, self.chart.warp(x)))
         spans = spans[spans >= self._first]
-        return MovingFrame.through(self.chart, self.sequence, self._time_at(spans), self._clocks_at(spans), moments)
+        return MovingFrame.through(
+            self.chart, self.sequence, self._time_at(spans), self._clocks_at(spans), moments
+        )

@@ -30,7 +30,7 @@ LEAST_INSIDE = 1e-5  # is added to the mass between walls, lest a fit gain from 
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    """The size of each conditional's network. Small ones see more paths in the same time, and so do better."""
+    """The size of each conditional's network. Small ones see more paths in the same time, and do better."""
 
     depth: int = 3
     width: int = 32
@@ -58,7 +58,7 @@ class Standardised(NamedTuple):
 
 
 class LineMixture(NamedTuple):
-    """For each point, a mixture of Gaussians on the line, cut off at `lower` and `upper` unless it is OPEN."""
+    """For each point, a mixture of Gaussians on a line, cut off at `lower` and `upper` unless it is OPEN."""
 
     logits: Quantity  # (components, n)
     means: Quantity
@@ -70,7 +70,9 @@ class LineMixture(NamedTuple):
     def logpdf(self, z: Quantity) -> Quantity:
         distances = (self.means - z[None]) * self.precisions
         exponents = self.logits - elementwise(jnp.square, distances) * 0.5
-        inside = None if self.kind == OPEN else self._under(self.upper) - self._under(self.lower) + LEAST_INSIDE
+        inside = (
+            None if self.kind == OPEN else self._under(self.upper) - self._under(self.lower) + LEAST_INSIDE
+        )
         logs = _log_sum(exponents, self.precisions) - _log_sum(self.logits, inside)
         return logs - float(np.log(2 * np.pi) / 2)
 
@@ -109,7 +111,7 @@ class Conditionals(eqx.Module):
 
     axes: Array
     visible: Array  # (variables, features): whether each network sees each feature
-    layers: tuple[Array, ...]  # each (variables, outputs, inputs + 1), with the biases in the last column
+    layers: tuple[AnyArray, ...]  # each (variables, outputs, inputs + 1), with the biases in the last column
     kind: str = eqx.field(static=True)
 
 
@@ -131,7 +133,9 @@ class AutoregressiveNetwork(eqx.Module):
             components = NETWORK.first_components if alone else NETWORK.components
             axes, sizes = np.array(list(run)), [len(chart.sources) + knots, *hidden, 3 * components]
             visible = places[chart.sources] < places[axes, None]
-            groups.append(Conditionals(axes, visible, _first_layers(visible.sum(1) + moving, sizes, rng), kind))
+            groups.append(
+                Conditionals(axes, visible, _first_layers(visible.sum(1) + moving, sizes, rng), kind)
+            )
         return cls(tuple(groups), knots)
 
     @property
@@ -144,7 +148,9 @@ class AutoregressiveNetwork(eqx.Module):
         inputs = points.features * group.visible[:, None]
         if self.knots:
             offsets = linear(lambda s: jnp.stack([s] * self.knots), points.clock * (self.knots - 1))
-            bumps = elementwise(lambda u: jnp.exp(-(u**2) / 2), offsets - np.arange(self.knots, dtype="f")[:, None])
+            bumps = elementwise(
+                lambda u: jnp.exp(-(u**2) / 2), offsets - np.arange(self.knots, dtype="f")[:, None]
+            )
             inputs = linear(lambda *parts: jnp.concatenate(parts), inputs, bumps)
         for layer in group.layers[:-1]:
             inputs = elementwise(_activation, _affine(layer, inputs))
@@ -155,7 +161,9 @@ class AutoregressiveNetwork(eqx.Module):
         if group.kind == PERIODIC:  # each component has an image a period to each side
             period = (upper - lower)[None]
             images = (logits,) * 3, (means - period, means, means + period), (precisions,) * 3
-            logits, means, precisions = (linear(lambda *parts: jnp.concatenate(parts), *each) for each in images)
+            logits, means, precisions = (
+                linear(lambda *parts: jnp.concatenate(parts), *each) for each in images
+            )
         return LineMixture(logits, means, precisions, lower, upper, group.kind)
 
     def log_conditional(self, group: Conditionals, points: Standardised) -> Quantity:

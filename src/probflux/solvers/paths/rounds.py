@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,9 @@ from probflux.solvers.paths.network import AutoregressiveNetwork
 from probflux.solvers.paths.source import SNAPSHOTS, PathSource
 from probflux.solvers.paths.training import Trainer
 from probflux.solvers.paths.validation import CELLS, Tally, bits_for, distance_between, points_for
+from probflux.solvers.solver import Context, Solution
+
+Finish = Callable[[AutoregressiveNetwork, ErrorBudget, int], Solution]  # is given the optimiser's steps too
 
 AIM = 0.78  # of `tol`, a little under what counts as converged
 
@@ -26,8 +28,8 @@ class RoundSettings:
     # A test is dear, so it waits until the error may have met the aim, or the passes have grown by a ratio.
     fastest_fall: float = 0.6  # the power of the passes by which the error may fall
     test_ratio: float = 4
-    # Cells can't see what is finer than they are, but the fit's change since half as many passes can. Its error
-    # counts as at least this share of that change.
+    # Cells can't see what is finer than they are, but the fit's change since half as many passes can. Its
+    # error counts as at least this share of that change.
     change_share: float = 0.7
     step_share: float = 0.45  # of the error, that the step's bias may have before the step is shortened
     step_target: float = 0.3  # the share at which it is then aimed
@@ -35,6 +37,8 @@ class RoundSettings:
     step_test_aims: float = 4  # the step is tested for the aim itself once the error is within so many aims
     most_doublings: int = 2  # of a test's points, while its noise alone keeps it from passing
     testing_share: float = 0.12  # of the time, which is kept back for the last test
+    finishing_seconds: float = 1.5  # are kept back after that, for the check against simulation
+    step_test_share: float = 0.25  # of the time left, at most, for one test of the step
     patience: int = 4  # the fit gives up if this many times the passes have brought no progress
     progress: float = 0.9  # the error must fall to this share of an earlier one to count as progress
 
@@ -42,19 +46,11 @@ class RoundSettings:
 ROUNDS = RoundSettings()
 
 
-class Fitted(NamedTuple):
-    """A network, its errors, and the optimiser's steps so far."""
-
-    network: AutoregressiveNetwork
-    errors: ErrorBudget
-    steps: int
-
-
-def fit(
-    source: PathSource, aim: float, rng: np.random.Generator, budget: Budget, keep: Callable[[Fitted], None]
-) -> Fitted:
+def fit(source: PathSource, aim: float, context: Context, finish: Finish) -> Solution:
     """Fit a network to the source's points until its error is under `aim` or stops falling, or time is up."""
-    return refine(_rounds(source, aim, rng, budget), budget, keep)
+    with context.budget.limited(1, reserve=ROUNDS.finishing_seconds):
+        rounds = _rounds(source, aim, context.rng, context.budget, finish)
+        return refine(rounds, context.budget, lambda best: context.keep(lambda: best))
 
 
 def room_left(aim: float, taken: float) -> float:
@@ -62,7 +58,9 @@ def room_left(aim: float, taken: float) -> float:
     return max(aim**2 - taken**2, (aim / 2) ** 2) ** 0.5
 
 
-def _rounds(source: PathSource, aim: float, rng: np.random.Generator, budget: Budget) -> Iterator[Round[Fitted]]:
+def _rounds(
+    source: PathSource, aim: float, rng: np.random.Generator, budget: Budget, finish: Finish
+) -> Iterator[Round[Solution]]:
     trainer, probes = Trainer(source, rng), source.for_training(0, int(rng.integers(2**62)))
     networks = {0: trainer.network}  # by their passes
     tested: dict[int, float] = {}  # and their errors, for those that were tested
@@ -81,23 +79,25 @@ def _rounds(source: PathSource, aim: float, rng: np.random.Generator, budget: Bu
         expected = max(change, tested.get(last, 0) * (last / passes) ** ROUNDS.fastest_fall)
         networks[passes], trainer.error = network, expected
         level = aim if expected < ROUNDS.step_test_aims * aim and on_time else max(aim, expected)
-        due = expected < aim or not on_time or passes >= ROUNDS.test_ratio * max(last, ROUNDS.first_passes)
+        due = expected < aim or not on_time or passes >= ROUNDS.test_ratio * last
         if level == aim < step_level or (due and level < step_level / ROUNDS.step_test_aims):
             budget.stage("checking the step")
-            step_error, step_level = _step_error(source, network, level, on_time, rng, budget), level
+            with budget.limited(ROUNDS.step_test_share):
+                step_error, step_level = _step_error(source, network, level, on_time, rng, budget), level
         room = room_left(aim, step_error)
-        if DEBUG: print(passes, "%.1fs" % budget.elapsed, "change %.4f" % change, DEBUG(network))
         if not due or (room < expected < aim and on_time):
             continue
         budget.stage("checking")
-        errors = ErrorBudget(shape=_shape_error(source, network, change, max(room, change), room, rng, budget), steps=step_error)
+        errors = ErrorBudget(
+            shape=_shape_error(source, network, change, max(room, change), room, rng, budget),
+            steps=step_error,
+        )
         tested[passes] = errors["shape"]
         earlier = [error for before, error in tested.items() if before * ROUNDS.patience <= passes]
         stalled = bool(earlier) and errors["shape"] > ROUNDS.progress * min(earlier)
         final = errors.total <= aim or errors["shape"] < room or stalled or not budget.on_time(reserve)
-        yield Round(Fitted(network, errors, SNAPSHOTS * passes), errors.total, final, supersedes=True)
+        yield Round(finish(network, errors, SNAPSHOTS * passes), errors.total, final, supersedes=True)
 
-DEBUG = None
 
 def _shape_error(
     source: PathSource,
@@ -116,7 +116,6 @@ def _shape_error(
         found = tally.against_fit()
         if not max(least, found.distance(bits, caution=0)) < aim < found.distance(bits):
             break
-    if DEBUG: print("   chi", np.round(100 * np.sign(found.value.max(0)) * abs(found.value.max(0)) ** .5, 2), np.round(100 * found.noise.max(0) ** .5, 2), tally.points, round(found.distance(bits), 4))
     return max(least, found.distance(bits))
 
 
@@ -143,8 +142,10 @@ def _step_error(
             if not found.distance(CELLS.step_bits, caution=-1) < allowed < found.distance(CELLS.step_bits):
                 break
         error = found.distance(CELLS.step_bits) / ratio + 2 * source.lost_share
-        needed = found.distance(CELLS.step_bits, caution=-1) / ratio + 2 * source.lost_share > ROUNDS.step_share * level
-        if DEBUG: print("   step", error, needed, tally.points, source.order, "%.1fs" % budget.elapsed)
+        needed = (
+            found.distance(CELLS.step_bits, caution=-1) / ratio + 2 * source.lost_share
+            > ROUNDS.step_share * level
+        )
         if not (needed and may_shorten and budget.on_time()):
             return error
         divisor = (error / (ROUNDS.step_target * level)) ** (1 / source.order)

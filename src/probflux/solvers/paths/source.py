@@ -35,7 +35,7 @@ class PathSource(ABC):
 
     @property
     def obeys_equation(self) -> bool:
-        """Whether the points' density obeys the model's equation, as a marginal or that of survivors doesn't."""
+        """Whether the density obeys the model's equation, as a marginal or that of survivors doesn't."""
         return self.axes == list(range(self.generator.dim)) and not self.generator.terms(Exit)
 
     @property
@@ -69,7 +69,7 @@ class PathSource(ABC):
 
 
 def first_divisor(aim: float, order: float) -> float:
-    """Return a guess at how many times shorter than an ensemble's step ours must be, for an error of `aim`."""
+    """Guess how many times shorter than an ensemble's step ours must be, for an error of `aim`."""
     return max(1, np.sqrt(COARSEST_AIM / aim)) * (1 if order == 2 else 2)
 
 

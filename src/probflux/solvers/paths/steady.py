@@ -1,4 +1,4 @@
-"""A steady state by the paths method: run paths until they mix, and fit a density to them and the equation."""
+"""A steady state by the paths method: let paths mix, and fit a density to them and to the equation."""
 
 from dataclasses import replace
 
@@ -7,17 +7,18 @@ import numpy as np
 from probflux.distributions.light_wells import with_light_wells
 from probflux.model.checks import require_precision, require_smooth
 from probflux.model.tails import require_normalisable
+from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import SteadyProblem
 from probflux.simulation.burn_in import burn_in
 from probflux.simulation.wells import among_heavy_wells
 from probflux.solvers.paths.density import PathsDensity
-from probflux.solvers.paths.rounds import AIM, Fitted, fit, room_left
+from probflux.solvers.paths.network import AutoregressiveNetwork
+from probflux.solvers.paths.rounds import AIM, fit, room_left
 from probflux.solvers.paths.steady_source import SteadySource
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_steady
 
 MIXING_SHARE = 0.6  # of the time left, within which paths must forget their start or wells be weighed
-FINISHING_SECONDS = 2.0  # are kept back from the fit, to compile the density's sampler and make the check
 
 
 def solve(problem: SteadyProblem, context: Context) -> Solution:
@@ -35,17 +36,17 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
 
     weighing = {"wells": source.wells_error} if source.wells_error else {}
 
-    def solution_of(fitted: Fitted, density: PathsDensity | None = None) -> Solution:
-        density = density or PathsDensity.of(source.chart, source.frame, fitted.network, 0.0)
+    def finish(network: AutoregressiveNetwork, errors: ErrorBudget, steps: int) -> Solution:
+        density, errors = PathsDensity.of(source.chart, source.frame, network, 0.0), errors.plus(**weighing)
+        if errors.total > aim and light is None:
+            bias = np.hypot(errors["steps"], source.wells_error)
+            density = replace(density, points=source.sample(rng), bias=np.asarray(bias))
         whole, more = with_light_wells(density, light and light.marginal(axes))
-        return Solution(whole, fitted.errors.plus(**more).plus(**weighing), fitted.network.size, fitted.steps, axes=problem.axes)
+        return Solution(whole, errors.plus(**more), network.size, steps, axes=problem.axes)
 
-    with budget.limited(1, reserve=FINISHING_SECONDS):
-        fitted = fit(source, room_left(aim, source.wells_error), rng, budget, lambda best: context.keep(lambda: solution_of(best)))
-    density = PathsDensity.of(source.chart, source.frame, fitted.network, 0.0)
-    if solution_of(fitted, density).error > aim and light is None:
-        density = replace(density, points=source.sample(rng), bias=np.asarray(np.hypot(fitted.errors["steps"], source.wells_error)))
-    solution = solution_of(fitted, density)
+    solution = fit(source, room_left(aim, source.wells_error), context, finish)
     if problem.axes:  # paths can't be started from a marginal
         return solution
-    return solution.checked(lambda: check_steady(generator, solution.value, solution.error, rng, ensemble), budget)
+    return solution.checked(
+        lambda: check_steady(generator, solution.value, solution.error, rng, ensemble), budget
+    )

@@ -1,19 +1,16 @@
 """The supply of points from a steady state: swarms of paths that have forgotten where they began."""
 
 from dataclasses import dataclass
-
 from functools import partial
 from itertools import product
 
 import numpy as np
 
 from probflux.distributions import averages
-
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Points
 from probflux.numerics.budget import Budget
-from probflux.solvers.solver import GaveWay
 from probflux.simulation.ensemble import Ensemble
 from probflux.simulation.splitting import BLOCK, LEGS
 from probflux.simulation.stationary_paths import Rebalancing, Swarm, mix
@@ -22,7 +19,15 @@ from probflux.simulation.well_weights import weigh_wells
 from probflux.simulation.wells import fastest_rate
 from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.paths.coordinates import MovingFrame
-from probflux.solvers.paths.source import GROUPS, SNAPSHOTS, PathSource, Snapshots, first_divisor, slowest_first
+from probflux.solvers.paths.source import (
+    GROUPS,
+    SNAPSHOTS,
+    PathSource,
+    Snapshots,
+    first_divisor,
+    slowest_first,
+)
+from probflux.solvers.solver import GaveWay
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ SWARMS = SwarmSettings()
 
 
 class SteadySource(PathSource):
-    """Points from a steady state. Making one runs the paths until they have mixed, or raises `NotConverged`."""
+    """Points from a steady state. Making one runs the paths until they mix, or raises `NotConverged`."""
 
     moving = False
     _rebalanced: Rebalancing | None = None
@@ -81,7 +86,13 @@ class SteadySource(PathSource):
         swarm = self._stable_swarm(start, dt, rng)
         began = budget.elapsed
         swarm.advance(SWARMS.trial_snapshots, rng)
-        seconds = (budget.elapsed - began) * SWARMS.usual_points / len(start) / SWARMS.trial_snapshots * (SWARMS.usual_aim / aim)
+        seconds = (
+            (budget.elapsed - began)
+            * SWARMS.usual_points
+            / len(start)
+            / SWARMS.trial_snapshots
+            * (SWARMS.usual_aim / aim)
+        )
         if impatient and began + seconds > budget.max_seconds:
             raise GaveWay
         self.order = weak_order(generator, swarm.x, swarm.dt)
@@ -118,7 +129,7 @@ class SteadySource(PathSource):
             count //= 2
         runs = []
         for swarm, block in product((self._training, self._validation), range(GROUPS)):
-            x = np.concatenate(swarm.snapshots(block, count, rng.integers(2**62))[:, self.axes], 1).T
+            x = np.concatenate(swarm.snapshots(block, count, int(rng.integers(2**62)))[:, self.axes], 1).T
             runs.append(np.resize(x[np.isfinite(x).all(1)], x.shape))
         return np.concatenate(runs)
 
@@ -126,7 +137,7 @@ class SteadySource(PathSource):
         self._deal(np.concatenate([self._training.x, self._validation.x]), self._training.dt / divisor, rng)
 
     def _deal(self, x: Points, dt: float, rng: np.random.Generator) -> None:
-        """Share out mixed paths between training and validation, and let those that judge settle to their step."""
+        """Share out mixed paths between training and validation, and let the latter settle to their step."""
         self._training, self._validation = (self._swarm(half, dt) for half in np.split(x, 2))
         self._coarse = self._swarm(self._training.x, self.coarsening * dt)
         for swarm in (self._validation, self._coarse):
@@ -137,7 +148,13 @@ class SteadySource(PathSource):
 
     def _swarm(self, x: Points, dt: float) -> Swarm:
         slow = min(SWARMS.slow_gap * self._mixing_time / self._aim**2 / dt, SWARMS.most_steps)
-        return Swarm(self.generator, x, dt, round(max(min(self._gap / dt, SWARMS.usual_steps), slow, 1)), self._rebalanced)
+        return Swarm(
+            self.generator,
+            x,
+            dt,
+            round(max(min(self._gap / dt, SWARMS.usual_steps), slow, 1)),
+            self._rebalanced,
+        )
 
     def _stable_swarm(self, x: Points, dt: float, rng: np.random.Generator) -> Swarm:
         """Return a swarm from `x` whose step is at most `dt`, and short enough to lose no path at once."""

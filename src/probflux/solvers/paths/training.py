@@ -33,18 +33,17 @@ class FitSettings:
     """How the loss is weighted and minimised. A *pass* is SNAPSHOTS steps of each replica."""
 
     replicas: int = 2  # each takes a pass on its own paths and core, and then their weights are averaged
-    outer_momentum: float = 0.5  # on that average, which makes up for the steps that sharing the work costs
-    rate: float = 0.01  # at first. It falls as a power of the steps, so that the fit may stop at any time
+    rate: float = 0.008  # at first. It falls as a power of the steps, so that the fit may stop at any time
     rate_steps: float = 500
     rate_power: float = 0.75
     warm_up_steps: int = 128  # over which the rate rises, while the optimiser finds its bases
-    averaging: float = 5  # the result is a mean over the passes, weighted by about this power of their number
+    averaging: float = 6  # the result is a mean over the passes, weighted by about this power of their number
     residual_effort: int = 128  # points with a residual in a step, times the rows of their jets
     fewest_residuals: int = 16  # in a step, which is one vector in single precision
     robust_scale: float = 3  # in median residuals. Larger ones count only by their logarithm
     # The residual's weight is this times the error, squared, so what it can gain at the likelihood's cost
     # stays in proportion to the error.
-    strength: float = 5
+    strength: float = 12
     most_strength: float = 0.12
 
 
@@ -68,7 +67,6 @@ class Trainer:
         self.network = AutoregressiveNetwork.fresh(source.chart, source.sequence, source.moving, rng)
         self.passes, self.error = 0, np.inf
         self._states = tuple(tuple(map(Soap.at, group.layers)) for group in self.network.groups)
-        self._merged = self._states  # the replicas' last average
         self._residual_scale = np.inf  # so the first pass has only the likelihood
 
     def take_pass(self) -> None:
@@ -76,8 +74,7 @@ class Trainer:
         turns = FIT.replicas * self.passes + np.arange(FIT.replicas)
         found = on_all_cores(self._replica, zip(turns, seeds, strict=True), np.asarray)
         states, residuals = jax.tree.map(lambda *parts: sum(parts) / len(parts), *found)
-        self._states = jax.tree.map(_carried_on, states, self._merged, is_leaf=lambda part: isinstance(part, Soap))
-        self._merged = states
+        self._states = tuple(tuple(state.rebased() for state in group) for group in states)
         self._residual_scale = FIT.robust_scale * float(residuals)
         self.passes += 1
         share = min(1, FIT.averaging / self.passes)
@@ -89,21 +86,21 @@ class Trainer:
         self.network = replace(self.network, groups=tuple(groups))
 
     def _replica(self, turn: int, seed: int) -> tuple[States, float]:
-        """Take one pass on fresh paths. Return the optimiser's states, and the median size of the residual."""
+        """Take one pass on fresh paths. Return the optimiser's states, and the residual's median size."""
         source = self._source
         generator = source.generator if source.obeys_equation else None
         batches = _batches(generator, source.chart, source.frame, *source.for_training(turn, seed))
         counts = SNAPSHOTS * self.passes + np.arange(1, SNAPSHOTS + 1)
-        rates = FIT.rate * np.minimum(counts / FIT.warm_up_steps, 1) / (1 + counts / FIT.rate_steps) ** FIT.rate_power
-        loss = np.float32([min(FIT.strength * self.error, FIT.most_strength), self._residual_scale])
+        rates = (
+            FIT.rate
+            * np.minimum(counts / FIT.warm_up_steps, 1)
+            / (1 + counts / FIT.rate_steps) ** FIT.rate_power
+        )
+        loss = np.array([min(FIT.strength * self.error, FIT.most_strength), self._residual_scale], np.float32)
         schedule = np.column_stack([rates, counts]).astype(np.float32)
         states, residuals = _steps(self.network, self._states, batches, schedule, loss)
         sizes = np.abs(np.asarray(residuals))
         return states, float(np.median(sizes[np.isfinite(sizes)])) if np.isfinite(sizes).any() else np.inf
-
-
-def _carried_on(now: Soap, before: Soap) -> Soap:
-    return now._replace(weights=now.weights + FIT.outer_momentum * (now.weights - before.weights)).rebased()
 
 
 def residual(logs: Jet, divergence: AnyArray) -> AnyArray:
@@ -122,8 +119,10 @@ def equation_jets(
 
 
 @compiled_for_rows
-def _batches(generator: Generator | None, chart: Chart, frame: MovingFrame, t: AnyArray, x: AnyArray) -> Batches:
-    """Standardise snapshots of shape (SNAPSHOTS, d, n), and deal them out so that each step sees every time."""
+def _batches(
+    generator: Generator | None, chart: Chart, frame: MovingFrame, t: AnyArray, x: AnyArray
+) -> Batches:
+    """Standardise snapshots of shape (SNAPSHOTS, d, n), and deal them so that each step sees every time."""
 
     def dealt(part: AnyArray) -> AnyArray:
         part = jnp.moveaxis(part.astype(np.float32), 0, -2)
@@ -148,7 +147,7 @@ def _batches(generator: Generator | None, chart: Chart, frame: MovingFrame, t: A
 def _steps(
     network: AutoregressiveNetwork, states: States, batches: Batches, schedule: AnyArray, loss: AnyArray
 ) -> tuple[States, AnyArray]:
-    """Take a step on each batch, and return the residuals that were met. `loss` is their strength and scale."""
+    """Take a step on each batch, and return its residuals. `loss` is their strength and scale."""
     strength, scale = loss
 
     def step(states: States, given: tuple[Batches, AnyArray]) -> tuple[States, AnyArray]:
@@ -156,7 +155,7 @@ def _steps(
         now, found = _with_weights(network, states), jnp.full(1, np.nan)
         if batch.jets is not None and batch.divergence is not None:
             whole = now.logpdf(batch.jets)
-            found = residual(whole, batch.divergence)
+            found = jnp.asarray(residual(whole, batch.divergence))
             pull = jnp.nan_to_num(strength**2 * found / (scale**2 + found**2))  # the loss's slope in r
 
         def own_loss(layers: Any, group: Conditionals) -> AnyArray:

@@ -1,13 +1,12 @@
 """The error of a density from paths, by χ² tests on paths that it was not fitted to.
 
-The fit's Rosenblatt transform takes true samples to uniform ones only if the fit is right. So the unit cube is
-cut into equal cells, which follow the density's own sheets and folds, and the counts are compared. Products of
-the deviations of independent groups of paths give χ² without the bias of sampling noise.
+The fit's Rosenblatt transform takes true samples to uniform ones only if the fit is right. So the unit cube
+is cut into equal cells, which follow the density's own sheets and folds, and the counts are compared.
+Products of the deviations of independent groups of paths give χ² without the bias of sampling noise.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,10 +16,10 @@ import numpy as np
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import on_all_cores
 from probflux.numerics.compilation import compiled_for_rows
+from probflux.numerics.error_budget import WORST
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.paths.coordinates import MovingFrame
 from probflux.solvers.paths.network import AutoregressiveNetwork, Standardised
-from probflux.numerics.error_budget import WORST
 from probflux.solvers.paths.source import GROUPS, PathSource, Snapshots
 
 
@@ -53,7 +52,8 @@ class ChiSquare(NamedTuple):
     def distance(self, bits: int, caution: float = 1.0) -> float:
         """Return the L1 distance at the worst time, with `caution` standard errors added to χ².
 
-        Cells finer than `bits` see more, but are so noisy that they count only for what they show beyond doubt.
+        Cells finer than `bits` see more, but are so noisy that they count only for what they show beyond
+        doubt.
         """
         resolved = np.arange(self.value.shape[1]) * CELLS.level_bits <= bits
         squares = self.value + np.where(resolved, caution, -CELLS.doubt) * self.noise
@@ -63,9 +63,13 @@ class ChiSquare(NamedTuple):
 class Tally:
     """Counts of fresh paths in the cells of a network's Rosenblatt transform, for each time and group."""
 
-    def __init__(self, source: PathSource, network: AutoregressiveNetwork, bits: int, coarse: bool = False) -> None:
+    def __init__(
+        self, source: PathSource, network: AutoregressiveNetwork, bits: int, coarse: bool = False
+    ) -> None:
         self._source, self._network, self._bits, self._coarse = source, network, bits, coarse
-        self._groups: dict[int, tuple[Array, Array]] = {}  # the counts in the cells, and in each variable's bins
+        self._groups: dict[
+            int, tuple[Array, Array]
+        ] = {}  # the counts in the cells, and in each variable's bins
         self._masses = np.ones(1)
         self.points = 0  # at each time, whether their paths have ended or not
 
@@ -86,11 +90,13 @@ class Tally:
     def _add(self, group: int, seed: int) -> int:
         source = self._source
         t, x = source.for_validation(group, seed, self._coarse)
-        found = _cells(self._network, source.chart, source.frame, t, x, np.int32([self._bits]))
+        found = _cells(self._network, source.chart, source.frame, t, x, np.array(self._bits, np.int32))
         times = len(t) if source.moving else 1
         self._masses = source.masses(t[:times])
         if group not in self._groups:  # one more place in each takes the paths that have ended
-            cells, bins = (np.zeros((times, n + 1), np.float32) for n in (2**self._bits, x.shape[1] * CELLS.line_bins))
+            cells, bins = (
+                np.zeros((times, n + 1), np.float32) for n in (2**self._bits, x.shape[1] * CELLS.line_bins)
+            )
             self._groups[group] = cells, bins.astype(float)
         for tally, places in zip(self._groups[group], found, strict=True):
             for row, own in zip(tally, np.asarray(places).reshape(times, -1), strict=True):
@@ -158,7 +164,9 @@ def _cells(
         # The last variables are halved first, since they have the most to get wrong.
         halves = (digits[-1 - b % dim] >> (most - 1 - b // dim) & 1 for b in range(most))
         cells = sum(half << (most - 1 - b) for b, half in enumerate(halves)) >> (most - bits)
-        bins = digits // (2**most // CELLS.line_bins) + CELLS.line_bins * np.arange(dim, dtype=np.int32)[:, None]
+        bins = (
+            digits // (2**most // CELLS.line_bins) + CELLS.line_bins * np.arange(dim, dtype=np.int32)[:, None]
+        )
         alive = jnp.isfinite(given[1]).all(0)
         return jnp.where(alive, cells, -1), jnp.where(alive, bins, -1)
 
@@ -166,5 +174,7 @@ def _cells(
 
 
 @compiled_for_rows
-def _logs(network: AutoregressiveNetwork, chart: Chart, frame: MovingFrame, t: AnyArray, x: AnyArray) -> AnyArray:
+def _logs(
+    network: AutoregressiveNetwork, chart: Chart, frame: MovingFrame, t: AnyArray, x: AnyArray
+) -> AnyArray:
     return jax.lax.map(lambda given: network.logpdf(_in_single(frame, chart, *given)), (t, x))

@@ -10,11 +10,11 @@ from probflux.model.initial import Mixture
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, simulate_history
+from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.meshfree.schedule import time_windows, window_aim, window_time_share
 from probflux.solvers.meshfree.training import Candidate, train
 from probflux.solvers.meshfree.window import Window, WindowOperator
 from probflux.solvers.report import Check
-from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.score.densities.evolution import ScoreEvolution, ScoreWindow
 from probflux.solvers.score.fits.window import ScoreWindowFit
 from probflux.solvers.score.networks.base import Network
@@ -67,7 +67,9 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
             with budget.limited(
                 window_time_share(left), reserve=WINDOW_RESERVE * left * (budget.elapsed - began)
             ):
-                candidate, taken = train(window_fit, candidate.network, aim, rng, budget, guessed, watch=prospects.watch)
+                candidate, taken = train(
+                    window_fit, candidate.network, aim, rng, budget, guessed, watch=prospects.watch
+                )
             steps += taken
         network = candidate.network
         found = window_fit.window_errors(network, carried)

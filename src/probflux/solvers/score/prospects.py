@@ -13,7 +13,7 @@ from probflux.solvers.solver import PATHS_REACH, Context, GaveWay
 
 @dataclass(frozen=True)
 class ProspectSettings:
-    """The errors at which the method gives way. Paths do worse in more variables, so most are per variable."""
+    """The errors at which the method gives way. Most are per variable, as paths do worse in more."""
 
     indicator: float = 0.5  # after the first few steps, when even a hard smooth density is under half of this
     first_round: float = 0.01  # for each variable; it is halved for each later round
@@ -30,7 +30,9 @@ class Prospects:
     def __init__(self, problem: DensityProblem, context: Context) -> None:
         self._dim, self._budget = problem.generator.dim, context.budget
         self._impatient = context.impatient and self._dim > MOST_GRID_VARIABLES
-        self._latest = self._budget.elapsed + PROSPECTS.time_share * (self._budget.max_seconds - self._budget.elapsed)
+        self._latest = self._budget.elapsed + PROSPECTS.time_share * (
+            self._budget.max_seconds - self._budget.elapsed
+        )
         self._tol = context.tol
         # Paths give the density of a few variables directly, however many others there are.
         self.require(not problem.axes or context.tol < PATHS_REACH * len(problem.axes))
@@ -40,7 +42,7 @@ class Prospects:
             raise GaveWay
 
     def watch(self, rounds: int, error: float, aim: float) -> None:
-        """Judge the error after some rounds of a fit. Before the first has ended, it is only the indicator."""
+        """Judge the error after some rounds of a fit. Before the first ends, it is only the indicator."""
         usual = PROSPECTS.first_round * self._dim / 2 ** (rounds - 1) if rounds else PROSPECTS.indicator
         in_time = self._budget.elapsed < self._latest
         self.require(error < max(usual * in_time, PATHS_REACH * self._dim, PROSPECTS.aims * aim))

@@ -78,7 +78,9 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     steady_fit.warm = warm is not None
     with budget.limited(1, reserve=FINISHING_RESERVE * (budget.elapsed - began)):
         if adam is None:
-            candidate, steps = train(steady_fit, start, SHAPE_SHARE * tol, rng, budget, steady_fit.warm, keep, watch)
+            candidate, steps = train(
+                steady_fit, start, SHAPE_SHARE * tol, rng, budget, steady_fit.warm, keep, watch
+            )
         else:
             candidate, steps = train_by_adam(steady_fit, start, adam, rng, budget)
     budget.stage("normalising")

@@ -13,8 +13,9 @@ from probflux.solvers.spectral.operator import Box, FourierOperator, resampled
 # A cubic spline needs finer cells than Fourier series do, so it gets more, up to these limits.
 SPLINE_CELLS = 2**18
 MOST_UPSAMPLING = 4
-# The shortest waves leave a ripple all over the box, which would swamp the logarithm in the tails. This filter
-# takes it out and keeps the moments up to the third, wherever the masses are under RIPPLED times the ripple.
+# The shortest waves leave a ripple all over the box, which would swamp the logarithm in the tails. This
+# filter takes it out and keeps the moments up to the third, wherever the masses are under RIPPLED times the
+# ripple.
 SMOOTHING = np.convolve(*[np.array([-1, 4, 10, 4, -1]) / 16] * 2)
 RIPPLED = 50
 RIPPLE_REACH = 3  # cells. A mass that is smaller than a negative one so near is what is left of the ripple

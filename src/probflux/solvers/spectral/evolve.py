@@ -1,4 +1,4 @@
-"""An evolution by the spectral method: simulation finds the box, and its nodes are refined until two agree."""
+"""An evolution by the spectral method: paths find the box, and nodes are added until two solves agree."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,7 +30,9 @@ class SpectralSettings:
     refinement: float = 1.25  # of the nodes along each axis, from one solve to the next
     checkpoints: int = 16  # stretches of time, after each of which the masses are kept and compared
     most_nodes: int = 2**21  # in all, which bounds memory
-    most_work: float = 5e8  # nodes times steps, in one solve. A `tol` under 0.01 allows more, as paths are slow then
+    most_work: float = (
+        5e8  # nodes times steps, in one solve. A `tol` under 0.01 allows more, as paths are slow then
+    )
     best_gain: float = 4  # the factor by which the error may fall in one refinement
     patient_work: float = 20  # times that, if no other method is waiting
     rim: int = 2  # cells at an open end, whose mass shows that the box is too small
@@ -48,8 +50,12 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     history = simulate_history(generator, x, problem.begin, problem.end, rng, budget.on_time)
     visited = rng.permutation(np.concatenate(history.points))[: SPECTRAL.visited]
     bounds, nodes = _first_box(problem, history)
-    times = np.interp(np.linspace(0, 1, SPECTRAL.checkpoints + 1), np.linspace(0, 1, len(history.times)), history.times)
-    most_work = SPECTRAL.most_work * max(0.01 / context.tol, 1) * (1 if context.impatient else SPECTRAL.patient_work)
+    times = np.interp(
+        np.linspace(0, 1, SPECTRAL.checkpoints + 1), np.linspace(0, 1, len(history.times)), history.times
+    )
+    most_work = (
+        SPECTRAL.most_work * max(0.01 / context.tol, 1) * (1 if context.impatient else SPECTRAL.patient_work)
+    )
 
     aim, growth = SPECTRAL.aim * context.tol, SPECTRAL.refinement ** (generator.dim + 1.5)  # of the work
 
@@ -66,10 +72,14 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     def evolved(operator: FourierOperator) -> SpectralEvolution:
         box = operator.box
         budget.stage(f"stepping on {' × '.join(map(str, box.shape))} nodes")
-        masses = [np.exp(log_densities(problem.law, box.nodes) + np.log(box.spacings).sum()).astype(np.float32)]
+        masses = [
+            np.exp(log_densities(problem.law, box.nodes) + np.log(box.spacings).sum()).astype(np.float32)
+        ]
         for span in np.diff(times):
             masses.append(operator.advance(masses[-1].reshape(box.shape), span))
-        return SpectralEvolution(generator.domain, operator, times, np.stack([m.reshape(box.shape) for m in masses]))
+        return SpectralEvolution(
+            generator.domain, operator, times, np.stack([m.reshape(box.shape) for m in masses])
+        )
 
     def rounds() -> Iterator[Round[Solution]]:
         operator = operator_for(1, further=1)  # before any work, since one solve alone has no error
@@ -79,11 +89,13 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
             fine = evolved(operator)
             errors = _errors(fine, coarse).plus(start=problem.start_error)
             steps = int((problem.end - problem.begin) / operator.step)
-            if DEBUG: print(operator.box.shape, steps, dict(errors), budget.elapsed)
             next_seconds = (budget.elapsed - began) * growth
             final = errors.total < aim or errors.largest == "start"
             yield Round(Solution(fine, errors, fine.masses[0].size, steps), errors.total, final, next_seconds)
-            coarse, operator = fine, operator_for(level, np.log(errors.total / aim) // np.log(SPECTRAL.best_gain))
+            coarse, operator = (
+                fine,
+                operator_for(level, np.log(errors.total / aim) // np.log(SPECTRAL.best_gain)),
+            )
 
     solution = refine(rounds(), budget)
 
@@ -93,10 +105,9 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
 
     return solution.checked(check, budget)
 
-DEBUG = 0
 
 def _first_box(problem: InitialValueProblem, history: History) -> tuple[Array, Array]:
-    """Return the bounds of a box that holds all the paths, and the fewest nodes that could resolve them."""
+    """Return the bounds of a box that holds the paths, and the fewest nodes that could resolve them."""
     domain, points = problem.generator.domain, np.array(history.points)
     lower, upper = points.min((0, 1)), points.max((0, 1))
     bounds = np.column_stack([lower, upper]) + SPECTRAL.margin * np.outer(upper - lower, [-1, 1])
@@ -104,12 +115,14 @@ def _first_box(problem: InitialValueProblem, history: History) -> tuple[Array, A
     offsets = domain.nearest_image(points - points[:, :1]) / np.ptp(bounds, axis=1)
     offsets -= offsets.mean(1, keepdims=True)
     precisions = np.linalg.pinv(offsets.mT @ offsets / points.shape[1], 1e-30)
-    widths = np.sqrt(np.abs(np.diagonal(precisions, 0, 1, 2)).max(0))  # of the box, in the least conditional sd
+    widths = np.sqrt(
+        np.abs(np.diagonal(precisions, 0, 1, 2)).max(0)
+    )  # of the box, in the least conditional sd
     return bounds, np.maximum(SPECTRAL.nodes_per_sd * widths, SPECTRAL.fewest_nodes)
 
 
 def _errors(fine: SpectralEvolution, coarse: SpectralEvolution) -> ErrorBudget:
-    """Return the errors at the worst checkpoint: of the waves, of the box, and of the spline that users get."""
+    """Return the errors at the worst checkpoint: of the waves, of the box, and of the spline."""
     box, domain = fine.operator.box, fine.domain
     pairs = zip(fine.masses, coarse.masses, strict=True)
     gaps = [float(np.abs(own - resampled(other, box.shape)).sum()) for own, other in pairs]

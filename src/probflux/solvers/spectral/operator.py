@@ -1,8 +1,8 @@
 """The Fokker-Planck operator by Fourier collocation, and steps in time with it.
 
-The density is held at evenly spaced nodes of a box, and taken to repeat beyond it. That is exact for an angle,
-and harmless where the box holds all the mass. A derivative is then one matrix product along an axis, whose
-error falls faster than any power of the spacing (Trefethen, "Spectral Methods in MATLAB", 2000).
+The density is held at evenly spaced nodes of a box, and taken to repeat beyond it. That is exact for an
+angle, and harmless where the box holds all the mass. A derivative is then one matrix product along an axis,
+whose error falls faster than any power of the spacing (Trefethen, "Spectral Methods in MATLAB", 2000).
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,9 @@ from probflux.numerics.deadline import check_deadline
 
 # These are part of the saved format, since a result is carried on from its last checkpoint.
 STABLE = 2.4  # the step times the operator's largest rate. The classical Runge–Kutta scheme allows 2.6
-DAMPING_ORDER = 16  # the shortest waves are damped as this power of the wavenumber, or aliasing would feed them
+DAMPING_ORDER = (
+    16  # the shortest waves are damped as this power of the wavenumber, or aliasing would feed them
+)
 DAMPING = 0.5  # that damping, over one step, of the shortest wave of all
 CAP_MARGIN = 1.2  # coefficients are cut down where they are this many times faster than at any path
 
@@ -32,7 +34,7 @@ class Box:
 
     @property
     def faces(self) -> list[Array]:
-        return [np.linspace(*ends, n + 1) for ends, n in zip(self.bounds, self.shape, strict=True)]
+        return [np.linspace(low, high, n + 1) for (low, high), n in zip(self.bounds, self.shape, strict=True)]
 
     @property
     def nodes(self) -> Points:
@@ -64,10 +66,17 @@ class FourierOperator(eqx.Module):
             drift = np.nan_to_num(generator.drift_at(x)) / box.spacings
             diffusion = generator.diffusion_at(x[:1] if generator.diffusion.additive else x)
             diffusion = np.nan_to_num(diffusion) / box.spacings / box.spacings[:, None]
-            spreads = np.diag(diffusion[0]) * (generator.diffusion.additive and not np.triu(diffusion[0], 1).any())
+            spreads = np.diag(diffusion[0]) * (
+                generator.diffusion.additive and not np.triu(diffusion[0], 1).any()
+            )
             rest = diffusion - np.diag(spreads)
             rates = np.hypot(np.pi * np.abs(drift).sum(1), np.pi**2 * np.abs(rest).sum((1, 2)))
-            return drift, spreads, rest, np.maximum(rates, spreads.max())  # the splitting needs short steps too
+            return (
+                drift,
+                spreads,
+                rest,
+                np.maximum(rates, spreads.max()),
+            )  # the splitting needs short steps too
 
         drift, spreads, diffusion, rates = scaled(box.nodes)
         fastest = min(CAP_MARGIN * scaled(visited)[3].max(), rates.max())
@@ -77,7 +86,14 @@ class FourierOperator(eqx.Module):
         entries = (step * (1 + (i != j)) * diffusion[:, i, j] for i, j in pairs)
         diffusions = (own[0] if len(own) == 1 else (slowing * own).reshape(box.shape) for own in entries)
         drifts = np.ascontiguousarray(step * slowing * drift.T, np.float32).reshape(-1, *box.shape)
-        return cls(box.bounds, float(step), drifts, step * spreads, pairs, tuple(np.asarray(own, np.float32) for own in diffusions))
+        return cls(
+            box.bounds,
+            float(step),
+            drifts,
+            step * spreads,
+            pairs,
+            tuple(np.asarray(own, np.float32) for own in diffusions),
+        )
 
     @property
     def box(self) -> Box:
@@ -89,7 +105,11 @@ class FourierOperator(eqx.Module):
         for axis, drift in enumerate(self.drifts):
             change -= along(axis, _derivative(masses.shape[axis], 1), drift * masses)
         for (i, j), diffusion in zip(self.pairs, self.diffusions, strict=True):
-            spread = diffusion * masses if i == j else along(j, _derivative(masses.shape[j], 1), diffusion * masses)
+            spread = (
+                diffusion * masses
+                if i == j
+                else along(j, _derivative(masses.shape[j], 1), diffusion * masses)
+            )
             change += along(i, _derivative(masses.shape[i], 1 + (i == j)), spread)
         return change
 
@@ -135,7 +155,9 @@ def _waves(count: int) -> Array:
 
 def _circulant(factors: Array) -> Array:
     """Return the matrix that multiplies each wave by its factor."""
-    return np.fft.ifft(factors[:, None] * np.fft.fft(np.eye(len(factors)), axis=0), axis=0).real.astype(np.float32)
+    return np.fft.ifft(factors[:, None] * np.fft.fft(np.eye(len(factors)), axis=0), axis=0).real.astype(
+        np.float32
+    )
 
 
 @lru_cache(32)

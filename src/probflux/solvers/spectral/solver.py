@@ -33,6 +33,8 @@ SPECTRAL = Solver(
     },
     (
         Codec("spectral_evolution", SpectralEvolution, "domain", "operator", "times", "masses"),
-        Codec("fourier_operator", FourierOperator, "bounds", "step", "drifts", "spreads", "pairs", "diffusions"),
+        Codec(
+            "fourier_operator", FourierOperator, "bounds", "step", "drifts", "spreads", "pairs", "diffusions"
+        ),
     ),
 )

@@ -17,8 +17,8 @@ from probflux.numerics.mixture import GaussianMixture
 from probflux.simulation.steady_sample import sample_steady_state
 from probflux.simulation.wells import is_shallow
 from probflux.solvers.meshfree.chart import STRAIGHT
-from probflux.solvers.meshfree.operator import SteadyOperator
 from probflux.solvers.meshfree.charting import chart_for
+from probflux.solvers.meshfree.operator import SteadyOperator
 from probflux.solvers.score.collocation import Collocation
 from probflux.solvers.score.densities.network_fit import NetworkFit
 from probflux.solvers.score.error.estimator import ErrorEstimator
@@ -132,7 +132,7 @@ class SteadyScoreFit(ScoreFit):
 
     @property
     def has_doubtful_wells(self) -> bool:
-        """Whether wells' weights rest on the residual over a high barrier, where its estimate can be far off."""
+        """Whether wells' weights rest on a high barrier, where the error estimate can be far off."""
         return self.rarely_crosses and not self._balanced
 
     def error_indicator(self, network: Network) -> float:
