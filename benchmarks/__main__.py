@@ -8,6 +8,7 @@ from benchmarks.awkward import awkward
 from benchmarks.bundled import PARTS
 from benchmarks.calibration import calibration
 from benchmarks.domains import DOMAINS
+from benchmarks.hard_models import dumbbell, literature, pairs, simulator, transients, unseen, wells
 from benchmarks.limits import limits
 from benchmarks.problems import PROBLEMS
 from benchmarks.races import grid, rivals
@@ -115,6 +116,13 @@ if __name__ == "__main__":
             evolve,
             flow,
             models,
+            literature,
+            unseen,
+            pairs,
+            transients,
+            wells,
+            dumbbell,
+            simulator,
             grid,
             calibration,
             awkward,

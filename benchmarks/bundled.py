@@ -74,12 +74,6 @@ def against_long_paths():
         row(name, *figures, "long paths: means within {:.3f} sd, sds within {:.1%}".format(*gaps))
 
 
-def lorenz():
-    p, figures = timed(pf.steady, example("lorenz"), tol=0.05)
-    first, second = p.expect("x*y - 8z/3"), p.expect("x^2 - x*y - 1/20")
-    row("lorenz, tol = 0.05", *figures, f"two means that are exactly 0: {first!r}, {second!r}")
-
-
 def lorenz_96():
     text = "dx[i] = ((x[i+1] - x[i-2])*x[i-1] - x[i] + 4) dt + 2 dW[i] for i in ring 1..20"
     p, figures = timed(pf.steady, pf.SDE.parse(text), tol=0.05, max_seconds=120)
@@ -143,7 +137,6 @@ PARTS = {
         long_evolution,
         three_wells,
         against_long_paths,
-        lorenz,
         lorenz_96,
     )
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import probflux as pf
+from benchmarks.peers import DUMBBELL
 
 
 class Model(NamedTuple):
@@ -67,6 +68,33 @@ MODELS = {
     "lorenz-96-40": Model(LORENZ_96.format(40), 0.05, 300, ("x1", "x3")),
 }
 
+# Others of their kinds, on which no setting was tuned.
+UNSEEN = {
+    "rossler": Model(
+        "dx = (-y - z) dt + 0.2 dW1; dy = (x + 0.2y) dt + 0.2 dW2; dz = (0.2 + z*(x - 3.5)) dt + 0.1z dW3",
+        *(0.02, 60, ("x", "y"), {"z": {"lower": 0}}),
+    ),
+    "coloured-duffing": Model(
+        "dx = v dt; dv = (x - x^3 - 0.4v + e) dt; de = -2e dt + 1.2 dW", 0.01, 60, ("x", "v")
+    ),
+    "kuramoto-triple": Model(
+        """da = (0.5 + sin(b - a) + sin(c - a) - 0.4sin(a)) dt + 0.8 dW1
+        db = (sin(a - b) + sin(c - b)) dt + 0.8 dW2; dc = (-0.3 + sin(a - c) + sin(b - c)) dt + 0.8 dW3""",
+        *(0.01, 60, ("a", "b"), {name: {"periodic": True} for name in "abc"}),
+    ),
+    "fitzhugh-nagumo-pair": Model(
+        """dv = (v - v^3/3 - w + 0.3 + 0.1(u - v)) dt + 0.3 dW1; dw = 0.08(v + 0.7 - 0.8w) dt
+        du = (u - u^3/3 - z + 0.4 + 0.1(v - u)) dt + 0.3 dW2; dz = 0.08(u + 0.7 - 0.8z) dt""",
+        *(0.02, 180, ("v", "u")),
+    ),
+    "heat-chain": Model(
+        """dx = v dt; dv = (-x - x^3 + (y - x) - 0.5v) dt + 1.2 dW1
+        dy = u dt; du = (-y - y^3 + (x - y) + (z - y)) dt
+        dz = w dt; dw = (-z - z^3 + (y - z) - 0.5w) dt + 0.5 dW2""",
+        *(0.05, 300, ("y", "u")),
+    ),
+}
+
 
 class Transient(NamedTuple):
     """An evolution over a few periods, from a Gaussian with these means and one sd."""
@@ -79,11 +107,6 @@ class Transient(NamedTuple):
     def sde(self):
         return self.model.sde(initial=pf.Gaussian(self.mean, np.square(self.sd)))
 
-
-DUMBBELL = """g = (1 - 3.2exp(-2(x^2 + y^2 + z^2)))/2
-dx = (y - g*x) dt + dW1; dy = -g*y dt + dW2; dz = -g*z dt + dW3"""
-# The values at t = 10 that fpcross ships.
-DUMBBELL_MOMENTS = {"2g*x*y": 1.0328125, "2g*(x^2 - y^2)": 2.071143}
 
 TRANSIENTS = {
     "dumbbell": Transient(Model(DUMBBELL, 0.02, 120, ("x", "y")), 10, [0, 0, 0], 1),

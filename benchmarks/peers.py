@@ -53,6 +53,11 @@ WELLS = {
 # fpcross's own example: dx = −Ax dt + dW, from a standard normal, up to t = 5.
 PULL = np.diag([1.5, 1, 1, 1, 1]) + np.outer(np.eye(5)[4], [0.5, 0.3, 0.2, 0, 0])
 
+DUMBBELL = """g = (1 - 3.2exp(-2(x^2 + y^2 + z^2)))/2
+dx = (y - g*x) dt + dW1; dy = -g*y dt + dW2; dz = -g*z dt + dW3"""
+# The values at t = 10 that fpcross ships.
+DUMBBELL_MOMENTS = {"2g*x*y": 1.0328125, "2g*(x^2 - y^2)": 2.071143}
+
 
 def well_error(pdf, name):
     dim, _, half, potential, *_ = WELLS[name]
@@ -76,6 +81,10 @@ def probflux(name, tol=0.01):
     if name in WELLS:
         density = pf.steady(pf.SDE.parse(WELLS[name].text), float(tol))
         yield time.perf_counter() - started, well_error(density.pdf, name)
+    elif name == "dumbbell":
+        density = pf.evolve(pf.SDE.parse(DUMBBELL), 10, pf.Gaussian(np.zeros(3), 1)).at(10)
+        error = max(abs(density.expect(text) - value) for text, value in DUMBBELL_MOMENTS.items())
+        yield time.perf_counter() - started, error
     else:
         density = pf.evolve(pf.SDE(lambda t, x: -PULL @ x, 1.0, dim=5), 5, pf.Gaussian(np.zeros(5), 1)).at(5)
         yield time.perf_counter() - started, linear_error(density.pdf)
@@ -102,9 +111,18 @@ def fplanck(name, tol=0.01, given="drift"):
             return
 
 
-def fpcross(_):
-    from fpcross import EquationOUP, FPCross
+def fpcross(name):
+    from fpcross import EquationDum, EquationOUP, FPCross
 
+    if name == "dumbbell":  # with its own settings
+        started, equation = time.perf_counter(), EquationDum()
+        equation.init()
+        (solver := FPCross(equation, with_log=False)).solve()
+        seconds = time.perf_counter() - started
+        equation.callback(solver)
+        found = equation.eta_list[-1], equation.psi_list[-1]
+        yield seconds, max(abs(np.subtract(found, list(DUMBBELL_MOMENTS.values()))))
+        return
     for nodes, steps, accuracy in (
         (18, 20, 1e-2),
         (24, 30, 1e-3),

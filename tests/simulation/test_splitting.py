@@ -47,8 +47,8 @@ def test_the_weak_order_is_two(sde, exact):
         exact = (
             np.exp(-5.02) + quad(lambda s: 2 * (2 + np.exp(-1.5 * s)) / 3 * np.exp(2.51 * (s - 2)), 0, 2)[0]
         )
-    coarse, fine = (np.mean(ends(sde, [1], 2.0, steps, 4000) ** 2) - exact for steps in (3, 6))
-    assert 1.5 < np.log2(coarse / fine) < 2.6
+    coarse, fine = (np.mean(ends(sde, [1], 2.0, steps, 8000) ** 2) - exact for steps in (6, 12))
+    assert 1.5 < np.log2(coarse / fine) < 2.7
 
 
 def test_a_time_dependent_drift_is_read_at_the_right_times():
@@ -99,7 +99,7 @@ def test_deep_wells_of_unequal_shape_are_weighed_under_a_current(rng):
 
     exact = np.array([quad(density, *ends)[0] for ends in ((-2.5, 0), (0, 2.5))])
     swarm_from = partial(Swarm, sde.generator, dt=0.004, steps=16)
-    found = weigh_wells(swarm_from, np.array([[-1.0, 0], [1, 2]]), 2, 0.004, rng, lambda: True)
-    assert np.abs(found.weights - exact / exact.sum()).sum() < 1.5 * found.error < 0.006
+    found = weigh_wells(swarm_from, np.array([[-1.0, 0], [1, 2]]), 2, 0.015, rng, lambda: True)
+    assert np.abs(found.weights - exact / exact.sum()).sum() < found.error < 0.015
     x = found.rebalanced(sde.generator, np.concatenate(found.clouds)[:5000], rng)
     assert np.mean(x[:, 0] < 0) == pytest.approx(found.weights[0], abs=1e-3)

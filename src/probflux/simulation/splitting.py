@@ -22,7 +22,7 @@ from probflux.model.coefficients import STRATONOVICH_DRIFT, formulas_for
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import TextField
 from probflux.model.terms.term import Exit, Step, Term
-from probflux.model.terms.walls import Wall
+from probflux.model.terms.walls import PeriodicWall, Wall
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.compilation import compiled_for_rows
 from probflux.simulation.driver import crossings
@@ -99,13 +99,13 @@ def take_leg(
         x, survival, normals = state
         begin, end = (start + dt * jnp.clip(i + side, INSIDE, steps - INSIDE) for side in (-0.5, 0.5))
         span = jnp.where((i == 0) | (i == steps), dt / 2, dt)
-        y = _runge_kutta(lambda s, y: drift(begin + s * (end - begin), _folded(generator, y)), x, span)
+        y = _runge_kutta(lambda s, y: drift(begin + s * (end - begin), _mirrored(generator, y)), x, span)
         variance = jnp.where(i == steps, 0, dt)
         noise = tuple(jnp.sqrt(variance) * row for row in normals.astype(float))
         if generator.diffusion.additive:
             kicked = _moved(y, kick(end, y, noise), 1.0)
         else:
-            kicked = _runge_kutta(lambda _, y: kick(end, _folded(generator, y), noise), y, 1.0)
+            kicked = _runge_kutta(lambda _, y: kick(end, _mirrored(generator, y), noise), y, 1.0)
         kicked, survival = _after_terms(generator, (end, variance, x), kicked, survival)
         # Drawn a step ahead, the normals are stored. Otherwise the compiler would draw them for each use.
         return kicked, survival, normals_at(i + 1)
@@ -125,6 +125,16 @@ def _runge_kutta(field: Callable[[float, Rows], Rows], x: Rows, dt: float | AnyA
 
 def _moved(x: Rows, velocity: Rows, dt: float | AnyArray) -> Rows:
     return tuple(row + dt * speed for row, speed in zip(x, velocity, strict=True))
+
+
+def _mirrored(generator: Generator, x: Rows) -> Rows:
+    """Return where to read the coefficients within a step. One mirroring is quicker than folding."""
+    rows = list(x)
+    for wall in generator.terms(Wall):
+        if not isinstance(wall, PeriodicWall):
+            inner = jnp.minimum if wall.side else jnp.maximum
+            rows[wall.axis] = inner(rows[wall.axis], 2 * wall.place - rows[wall.axis])
+    return tuple(rows)
 
 
 def _folded(generator: Generator, x: Rows) -> Rows:

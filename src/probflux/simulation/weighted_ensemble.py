@@ -29,11 +29,12 @@ class EnsembleSettings:
     push: float = 0.6  # the share of the ideal push on a kick. The levels are rough, so all of it does harm
     splittings: int = 128  # steps, each with a splitting, in one call of compiled code
     most_learning_calls: int = 40  # in which the levels' weights are found: enough for about 50 kT
-    settling_calls: int = 6  # of those, after the first arrival, in which the flux becomes steady
+    settling_calls: int = 6  # of those, once they are known, in which the flux becomes steady
     home_weight: float = 0.9  # the levels that hold this much of the weight are one, which is never split
     home_levels: float = 8  # it gets as many paths as this many others
     most_growth: float = 6  # of a level's importance in a call. Too high a one would leave no path at home
-    core: float = 2  # a path has arrived if its squared distance from a well, in sds, is under this × (d + 2)
+    arrival: float = 0.85  # the share of Σ 1/distance² over the wells that one has, once a path lies in it
+    most_drift: float = 1.0  # of the log of a replica's weight. To rescale it more often would bias the flux
 
 
 ENSEMBLE = EnsembleSettings()
@@ -56,12 +57,15 @@ class WeightedEnsemble:
         self._dt = np.asarray(dt)
         self._states = [(rng.choice(x, BLOCK).T, np.full(BLOCK, 1 / BLOCK)) for _ in range(ENSEMBLE.replicas)]
         self._importance = np.ones((len(basins.means), ENSEMBLE.levels))
-        self._fluxes, self._calls = np.zeros((ENSEMBLE.replicas, len(basins.means))), 0
-        seen: list[Array] = []  # the levels' weights, in each call since the flux began
+        self._fluxes = np.zeros((ENSEMBLE.replicas, len(basins.means)))
+        self._weights = np.zeros((ENSEMBLE.replicas, 1))  # summed over the same calls
+        seen: list[Array] = []  # the levels' weights, in each call since they and the flux were found
         for _ in range(ENSEMBLE.most_learning_calls):
             fluxes, occupations = self._call()
-            seen = [*seen, occupations.mean(0)] if fluxes.any() else []
-            wanted = _importance_for(np.mean(seen[len(seen) // 2 :] or occupations, 0))
+            shares = occupations.sum(0) / (occupations.sum() + TINY)
+            wanted = _importance_for(np.mean([*seen, shares], 0))
+            rising = (wanted > ENSEMBLE.most_growth * self._importance).any()
+            seen = [*seen, shares] if fluxes.any() and not rising else []
             self._importance = np.minimum(wanted, ENSEMBLE.most_growth * self._importance)
             if len(seen) >= ENSEMBLE.settling_calls:
                 break
@@ -69,13 +73,13 @@ class WeightedEnsemble:
     @property
     def rates(self) -> Array:
         """Each replica's estimate of the rate of passage to each well, in shape (replicas, k)."""
-        return self._fluxes / (self._calls * self._dt)
+        return self._fluxes / (self._weights * self._dt)
 
-    def run(self, calls: int) -> None:
-        """Go on measuring the flux."""
-        for _ in range(calls):
-            self._fluxes += self._call()[0]
-        self._calls += calls
+    def run(self) -> None:
+        """Measure the flux over some more steps."""
+        fluxes, occupations = self._call()
+        self._fluxes += fluxes
+        self._weights += occupations.sum((1, 2))[:, None]
 
     def _call(self) -> tuple[Array, Array]:
         """Return each replica's mean flux to each well in a step, and its mean weight on each level."""
@@ -83,7 +87,9 @@ class WeightedEnsemble:
         shared = self._generator, self._basins, np.asarray(self._home), self._importance, self._dt
         calls = [(*shared, *state, own) for state, own in zip(self._states, keys, strict=True)]
         x, weights, fluxes, occupations = zip(*on_all_cores(_splittings, calls, np.asarray), strict=True)
-        self._states = [(own, weight / weight.sum()) for own, weight in zip(x, weights, strict=True)]
+        totals = np.sum(weights, 1, keepdims=True) + TINY
+        totals[np.abs(np.log(totals)) < ENSEMBLE.most_drift] = 1
+        self._states = list(zip(x, weights / totals, strict=True))
         return np.array(fluxes), np.array(occupations)
 
 
@@ -136,11 +142,8 @@ def _splittings(
         goal = progress.argmax(0).astype(np.int32)
         places = ENSEMBLE.levels * goal + level
         gradient = ((wells == goal)[:, None] * directions).sum(0) * jnp.ravel(slopes)[places]
-        return (
-            places,
-            gradient,
-            (progress > 1) & (squares(within, ahead) < ENSEMBLE.core * (generator.dim + 2)),
-        )
+        nearness = 1 / (squares(within, ahead) + 1)
+        return places, gradient, (progress > 1) & (nearness > ENSEMBLE.arrival * nearness.sum(0))
 
     def splitting(state: tuple[AnyArray, AnyArray, AnyArray], key: AnyArray) -> tuple:
         x, gradient, weights = state

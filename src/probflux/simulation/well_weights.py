@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Array, Points
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.simulation.splitting import BLOCK
 from probflux.simulation.stationary_paths import SLOW, Swarm, mix
 from probflux.simulation.weighted_ensemble import ENSEMBLE, Basins, WeightedEnsemble
@@ -30,7 +31,8 @@ class WeighingSettings:
     courant: float = 0.2  # the first step times the fastest well's rate. A rate's bias grows with the barrier
     first_calls: int = 4  # of each ensemble, before the error is first estimated
     growth: float = 1.5  # of those calls, between two estimates
-    standard_errors: float = 2  # in the error
+    standard_errors: float = 2.5  # in the error
+    left_bias: float = 0.4  # the share of the correction for the step that may itself be wrong
     step_share: float = 0.5  # of the aim: a bias that is clearly larger halves the step
     most_spread: float = 0.3  # of the replicas' rates out of a well. More shows that escapes are hardly seen
 
@@ -85,16 +87,19 @@ def weigh_wells(
     while True:
         for _ in range(more):
             for ensemble in (*fine, *coarse[: len(coarse) * (calls % 2 == 0 or ratio < 2)]):
-                ensemble.run(1)
+                ensemble.run()
             calls += 1
             if not on_time():
                 break
         (weights, noise), (others, other_noise) = _steady_law(fine), _steady_law(coarse)
-        bias, doubt = np.abs(weights - others).sum() / ratio, np.hypot(noise, other_noise) / ratio
-        error = float(np.hypot(WEIGHING.standard_errors * noise, bias + doubt))
+        # Richardson's extrapolation takes out most of the step's bias.
+        correction, doubt = np.abs(weights - others).sum() / ratio, np.hypot(noise, other_noise) / ratio
+        weights = softmax(np.log(weights + TINY) * (1 + 1 / ratio) - np.log(others + TINY) / ratio)
+        noise = np.hypot((1 + 1 / ratio) * noise, other_noise / ratio)
+        error = float(np.hypot(WEIGHING.standard_errors * noise, WEIGHING.left_bias * correction))
         if error < aim or not on_time():
             break
-        if bias - WEIGHING.standard_errors * doubt > WEIGHING.step_share * aim:
+        if WEIGHING.left_bias * (correction - WEIGHING.standard_errors * doubt) > WEIGHING.step_share * aim:
             dt /= 2
             fine, coarse, calls = ensembles(dt), fine, 0
         more = max(int((WEIGHING.growth - 1) * calls), WEIGHING.first_calls)
