@@ -41,7 +41,7 @@ def long_run(swarm, count):
 
 
 def cell_distance(density, paths):
-    """The root of χ² between a density and paths on 64 cells, less sampling noise. It is 0 within about 0.5%."""
+    """The root of χ² between a density and paths on 64 cells, less noise. It can be 0.5% by chance."""
     own = density.sample(min(len(paths), 2**21), seed=1)
     x = np.concatenate([own, paths])
     cells = np.zeros(len(x), int)

@@ -92,7 +92,7 @@ def dumbbell(options):
 
 @float64
 def simulator(options):
-    """Millions of steps of one path in a second, after compilation. NumPy takes Euler's steps, and diffrax Heun's."""
+    """Millions of steps in a second, after compilation. NumPy takes Euler's steps, and diffrax Heun's."""
     header("model", "probflux", "diffrax", "NumPy")
     rng, steps, dt = np.random.default_rng(0), 200, 1e-3
     for name in options.only or (

@@ -34,3 +34,10 @@ for name, pair, method in (
 ):
     pf.steady(example(name), 0.08, method).marginal(*pair.split()).plot(next(panels))
 figure.savefig(PICTURES / "gallery.png", dpi=75)
+
+
+figure, panels = plt.subplots(1, 3, figsize=(13, 3.4), layout="constrained")
+pairs = {"harvester": "x,u", "hodgkin-huxley": "V,n", "repressilator": "p1,p2"}
+for panel, (name, pair) in zip(panels, pairs.items(), strict=True):
+    pf.steady(example(name), 0.03, variables=pair).plot_landscape(panel)
+figure.savefig(PICTURES / "oscillators.png", dpi=75)

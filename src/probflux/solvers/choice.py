@@ -12,6 +12,7 @@ from probflux.solvers.solver import HOPELESS, Context, GaveWay, NotApplicable, S
 from probflux.solvers.table import SOLVERS
 
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
+REMNANT = 0.1  # of the time so far. With an answer in hand, less than this is not worth another solver
 MOST_GAP = 2  # two answers conflict if they differ by over this many times the sum of their errors
 
 
@@ -74,7 +75,9 @@ def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[So
             if isinstance(miss, ModelError) and first:
                 raise
             misses.append(miss)
-        if not budget.on_time() and (best or not isinstance(misses[-1], NotApplicable)):
+        if not budget.on_time(REMNANT * budget.elapsed * bool(best)) and (
+            best or not isinstance(misses[-1], NotApplicable)
+        ):
             break
     if best is None:  # the first failure of a solver that applied says the most
         raise min(misses, key=lambda miss: isinstance(miss, NotApplicable))

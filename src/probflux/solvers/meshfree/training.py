@@ -105,7 +105,10 @@ def train(
         target_loss = aim / (TRAINING.warm_error_per_loss if warm else TRAINING.cold_error_per_loss)
         error_per_indicator = TRAINING.error_per_indicator
         poor = max(TRAINING.poor_indicator, TRAINING.poor_aims * aim)
-        grow = not warm and problem.error_indicator(network) > poor
+        indicator = 0.0 if warm else problem.error_indicator(network)
+        grow = indicator > poor
+        if np.isfinite(indicator):
+            watch(-1, indicator, aim)
         estimate_seconds = 0.0  # that the last estimate of the error took
         while True:
             if grow and budget.on_time(TRAINING.growth_estimates * estimate_seconds):

@@ -13,10 +13,11 @@ from probflux.solvers.solver import PATHS_REACH, Context, GaveWay
 
 @dataclass(frozen=True)
 class ProspectSettings:
-    """The errors at which the method gives way. Most are per variable, as paths do worse in more."""
+    """The errors at which the method gives way. They are per variable, as paths do worse in more."""
 
-    indicator: float = 0.5  # after the first few steps, when even a hard smooth density is under half of this
-    first_round: float = 0.01  # for each variable; it is halved for each later round
+    first_guess: float = 0.25  # for the error's indicator. Hard smooth densities start under two thirds of it
+    indicator: float = 0.055  # the same, after the first few steps
+    first_round: float = 0.01  # for the error itself. It is halved for each later round
     aims: float = 2  # an error within this many times the aim is always worth going on with
     time_share: float = 0.4  # of the time left, after which an error that paths can beat gives way at once
 
@@ -42,7 +43,8 @@ class Prospects:
             raise GaveWay
 
     def watch(self, rounds: int, error: float, aim: float) -> None:
-        """Judge the error after some rounds of a fit. Before the first ends, it is only the indicator."""
-        usual = PROSPECTS.first_round * self._dim / 2 ** (rounds - 1) if rounds else PROSPECTS.indicator
+        """Judge the error after some rounds. At 0, and at −1 for the first guess, it is the indicator."""
+        early = {-1: PROSPECTS.first_guess, 0: PROSPECTS.indicator}
+        usual = self._dim * early.get(rounds, PROSPECTS.first_round / 2 ** (rounds - 1))
         in_time = self._budget.elapsed < self._latest
         self.require(error < max(usual * in_time, PATHS_REACH * self._dim, PROSPECTS.aims * aim))
