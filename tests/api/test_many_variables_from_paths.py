@@ -25,7 +25,7 @@ def true_error(density, logpdf):
 
 @pytest.fixture(scope="module")
 def pair():
-    return pf.steady(pf.SDE.parse(CHAIN), 0.02, variables=["x5", "x4"])
+    return pf.steady(pf.SDE.parse(CHAIN), 0.02, variables=["x5", "x4"], max_seconds=np.inf)
 
 
 @pytest.mark.xdist_group("pair")

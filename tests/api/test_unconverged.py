@@ -65,8 +65,10 @@ def test_two_methods_that_differ_leave_a_solve_unconverged(mean, converged):
         return Solver("", "", {Problem: Method(lambda *_: Solution(exits, ErrorBudget(cells=error), 1, 1))})
 
     context = Context(0.01, None, budget.Budget(60, 0.01, False))
-    answer = solve(Problem(OU.generator), [solver(1.0, 0.02), solver(mean, 0.001)], lambda _: context)
-    assert (not Request(OU, 0.01, "auto", 0, 60).failure(answer, context.budget)) == converged
+    answer = solve(
+        problem := Problem(OU.generator), [solver(1.0, 0.02), solver(mean, 0.001)], lambda _: context
+    )
+    assert (not Request(OU, 0.01, "auto", 0, 60).failure(problem, answer, context.budget)) == converged
 
 
 @pytest.mark.parametrize(

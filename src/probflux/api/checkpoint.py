@@ -35,7 +35,11 @@ class Checkpoint(Generic[R]):
         return budget.elapsed - self._saved_at > INTERVAL
 
     def save(self, result: SolvedResult) -> None:
-        result.save(self.path)
+        """Save the result, unless the file holds a better one of the same times, from a longer solve."""
+        old = self.earlier
+        same = getattr(old, "t_end", None) == getattr(result, "t_end", None)
+        if not (same and isinstance(old, SolvedResult) and old.error < result.error and not result.trusted):
+            result.save(self.path)
         self._saved_at = result.report.seconds
 
 

@@ -81,5 +81,8 @@ def evolve(
         )
         return Evolution(names, report, problem.first, own, sde)
 
+    guess = earlier and earlier.solution
     options = FlowOptions(order or 0, optimizer)
-    return request.run(problem, evolution, saved, earlier and earlier.solution, options)
+    return request.run(
+        problem, evolution, saved, guess.whole if isinstance(guess, WholeOfMarginal) else guess, options
+    )

@@ -31,7 +31,7 @@ from probflux.numerics.calls import float64
 from probflux.numerics.codec import Codec
 from probflux.results.base import SolvedResult
 from probflux.sde import SDE, numbers_in
-from probflux.solvers.report import Report
+from probflux.solvers.report import BELIEVABLE, Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -201,7 +201,7 @@ class Density(SolvedResult, Start):
         """
         event = self._observable(condition, condition=True)
         share = self._average(event, rtol, bounded=True)
-        if self.distribution.simulated_errors:
+        if self._simulated_errors:
             return share
         if self.report.unreliable:
             return Estimate(self.mass * share, np.inf)
@@ -276,7 +276,7 @@ class Density(SolvedResult, Start):
         """Return the differential entropy −E[log p], in nats and in the variables' own units."""
         if any(self.died_out.values()):
             raise ModelError("some of the mass lies on a wall, where there is no density, and so no entropy")
-        if len(self.names) == len(self.variables) and not self.distribution.simulated_errors:
+        if len(self.names) == len(self.variables) and not self._simulated_errors:
             return self._average(lambda x: np.log(self.mass) - self.logpdf(x), None)
         logs = np.log(self.mass) - self.logpdf(self.sample(ENTROPY.marginal_samples))
         noise = 2 * logs.std() / np.sqrt(len(logs))
@@ -290,7 +290,7 @@ class Density(SolvedResult, Start):
         """
         generator, t = self._generator, self.time or 0.0
         if self.names != self.variables or self.mass < 1 or any(self.died_out.values()):
-            raise ModelError("entropy production needs the density of all the variables, with no absorption")
+            raise ModelError("entropy production needs all the variables in their order, with no absorption")
         diffusion = generator.diffusion_at(self.sample(ENTROPY.rank_samples), t)
         sizes = np.sqrt(np.diagonal(diffusion, 0, 1, 2)) + TINY
         if np.linalg.eigvalsh(diffusion / sizes[:, None] / sizes[..., None]).min() < ENTROPY.least_eigenvalue:
@@ -353,7 +353,9 @@ class Density(SolvedResult, Start):
     def as_law(self) -> InitialLaw:
         """Return this density as the start of an evolution."""
         if self.names != self.variables or self.mass < 1:
-            raise ModelError("a start must be a density of all the variables, with none of its mass absorbed")
+            raise ModelError(
+                "a start must be a density of all the variables in their order, with no mass absorbed"
+            )
         return self.distribution
 
     def lines(self, count: int) -> Array:
@@ -394,9 +396,16 @@ class Density(SolvedResult, Start):
         return not self._unfounded and self._sample.remainder(values) == np.inf
 
     @property
+    def _simulated_errors(self) -> DensityErrors | None:
+        """The errors of means that are taken from simulated points, unless something casts doubt on those."""
+        report = self.report
+        contradicted = report.check and not report.check.passed and report.error <= BELIEVABLE
+        return None if contradicted or "methods" in report.error_parts else self.distribution.simulated_errors
+
+    @property
     def _unfounded(self) -> bool:
         """Whether means rest on a density whose error can't be believed."""
-        return self.report.unreliable and not self.distribution.simulated_errors
+        return self.report.unreliable and not self._simulated_errors
 
     @property
     def _axes(self) -> list[int]:
@@ -476,7 +485,9 @@ class Density(SolvedResult, Start):
 
         samples = chain([self._sample], self._samples(1))
         with np.errstate(over="ignore"):
-            mean = average(values, samples, self._errors, None if unreliable else rtol)
+            mean = average(
+                values, samples, self._errors, None if unreliable or self._simulated_errors else rtol
+            )
         remainder = max(remainders)
         if remainder == np.inf and self.trusted:
             raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
@@ -485,7 +496,7 @@ class Density(SolvedResult, Start):
     @property
     def _errors(self) -> DensityErrors:
         """The report's error as it bears on means, less the cells' part, since `local_error` has it."""
-        if simulated := self.distribution.simulated_errors:
+        if simulated := self._simulated_errors:
             return simulated
         if not self.distribution.on_mesh:
             factor = 1 if self.trusted else ERROR_BARS.unconverged_factor

@@ -67,7 +67,7 @@ class Evolution(SolvedResult):
         if velocity is None:
             if isinstance(self.solution, WholeOfMarginal):
                 raise ModelError(
-                    "this needs the density of all the variables: solve again without variables="
+                    "this needs all the variables, in their order: solve again without variables="
                 )
             velocity = generator_of(self.sde, self.names).velocity(self.at(t).score(points), points, t)
         return velocity.reshape(np.shape(x))[()]

@@ -90,8 +90,10 @@ def mix(swarm: Swarm, rng: np.random.Generator, on_time: Callable[[], bool]) -> 
         hopeless = (
             count > MIXING.patience and correlation ** (MIXING.most_snapshots / count) > MIXING.forgotten
         )
-        if hopeless or not on_time():
+        if hopeless:
             raise NotConverged(SLOW)
+        if not on_time():
+            raise NotConverged("time ran out before paths could forget where they began. Allow more time")
         more = max(MIXING.first_snapshots, count // MIXING.test_divisor)
         swarm.advance(more, rng)
         count, correlation = count + more, memory(swarm.x)

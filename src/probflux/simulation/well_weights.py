@@ -33,6 +33,8 @@ class WeighingSettings:
     growth: float = 1.5  # of those calls, between two estimates
     standard_errors: float = 2.5  # in the error
     left_bias: float = 0.4  # the share of the correction for the step that may itself be wrong
+    chi_share: float = 0.75  # of the χ distance, on which error bars rest, that an error counts as at least
+    most_blind_calls: int = 40  # after which an ensemble that still sees no steady flux is given up
     step_share: float = 0.5  # of the aim: a bias that is clearly larger halves the step
     most_spread: float = 0.3  # of the replicas' rates out of a well. More shows that escapes are hardly seen
 
@@ -93,11 +95,11 @@ def weigh_wells(
                 break
         (weights, noise), (others, other_noise) = _steady_law(fine), _steady_law(coarse)
         # Richardson's extrapolation takes out most of the step's bias.
-        correction, doubt = np.abs(weights - others).sum() / ratio, np.hypot(noise, other_noise) / ratio
+        correction, doubt = _size(weights - others, weights) / ratio, np.hypot(noise, other_noise) / ratio
         weights = softmax(np.log(weights + TINY) * (1 + 1 / ratio) - np.log(others + TINY) / ratio)
         noise = np.hypot((1 + 1 / ratio) * noise, other_noise / ratio)
         error = float(np.hypot(WEIGHING.standard_errors * noise, WEIGHING.left_bias * correction))
-        if error < aim or not on_time():
+        if error < aim or not on_time() or (not np.isfinite(error) and calls > WEIGHING.most_blind_calls):
             break
         if WEIGHING.left_bias * (correction - WEIGHING.standard_errors * doubt) > WEIGHING.step_share * aim:
             dt /= 2
@@ -153,8 +155,15 @@ def _steady_law(ensembles: list[WeightedEnsemble]) -> tuple[Array, float]:
     with np.errstate(all="ignore"):
         laws = np.array([_stationary((rates.sum(0) - left_out) / (count - 1)) for left_out in rates])
         seen = (out.std(0) / np.sqrt(count) < WEIGHING.most_spread * out.mean(0)).all()
-    noise = np.sqrt((count - 1) * laws.var(0)).sum()
+    noise = _size(np.sqrt((count - 1) * laws.var(0)), laws.mean(0))
     return laws.mean(0), float(noise) if seen and np.isfinite(noise) else np.inf
+
+
+def _size(changes: Array, weights: Array) -> float:
+    """Return the L1 size of changes in the weights, or more if it is a light well that changes."""
+    return float(
+        max(np.abs(changes).sum(), WEIGHING.chi_share * np.sqrt((changes**2 / (weights + TINY)).sum()))
+    )
 
 
 def _stationary(rates: Array) -> Array:

@@ -50,7 +50,7 @@ class PathsDensity(ChartDensity):
     """An autoregressive fit as a density. It is sampled exactly, and only marginals need the proposal.
 
     A fit that missed `tol` also keeps simulated `points`, whose means are better than its own can be shown to
-    be. They are in BLOCKS independent runs, and `bias` is the L1 error that the simulator's step leaves in
+    be. They are in BLOCKS independent runs, and `bias` is the χ distance that the simulator's step leaves in
     them.
     """
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from probflux.errors import NotConverged
+from probflux.model.terms.term import Exit
 from probflux.numerics.arrays import Array
 from probflux.problems import InitialValueProblem
 from probflux.simulation.ensemble import STRIDE
@@ -27,6 +28,7 @@ class TimeSettings:
     frame_blocks: int = 32  # of paths, to which the frame is fitted. The network must undo their noise
     fewest_left: int = 256  # of those paths, for the frame to mean anything
     early_spans: int = 16  # half the clock goes by the logarithm of the spans over this, as densities settle
+    counted_blocks: int = 64  # that give the absorbed mass after a change of step, until training adds more
     order_probes: int = 8  # snapshots at which the scheme's order is judged
 
 
@@ -67,14 +69,10 @@ class MovingSource(PathSource):
 
     @property
     def lost_share(self) -> float:
-        return float(np.mean(self._lost)) if self._lost else 0.0
+        return float(np.mean(self._lost))
 
     def masses(self, t: Array) -> Array:
-        left = (
-            np.maximum(np.sum(self._left, 0), 1) / (BLOCK * len(self._left))
-            if self._left
-            else 1 + 0 * self.times
-        )
+        left = np.maximum(np.sum(self._left, 0), 1) / (BLOCK * len(self._left))
         return np.exp(PchipInterpolator(self.times, np.log(left))(t))
 
     def for_training(self, turn: int, seed: int) -> Snapshots:
@@ -98,6 +96,8 @@ class MovingSource(PathSource):
             Array
         ] = []  # for each block that was trained on, its paths that are left at each time
         self._lost: list[float] = []
+        for _ in range(TIMES.counted_blocks if self.generator.terms(Exit) else 1):
+            self._snapshots(np.zeros(1, int), self._steps, rng, counted=True)
 
     def _clocks_at(self, spans: Array) -> Array:
         """Return the network's clock, from 0 at the first time served to 1, after some number of spans."""

@@ -33,10 +33,12 @@ class RoundSettings:
     change_share: float = 0.7
     step_share: float = 0.45  # of the error, that the step's bias may have before the step is shortened
     step_target: float = 0.3  # the share at which it is then aimed
-    most_shortening: float = 4  # at once, since the order may be higher than was thought
+    most_divisor: float = 4  # of the step at once, since the order may be higher than was thought
     step_test_aims: float = 4  # the step is tested for the aim itself once the error is within so many aims
     most_doublings: int = 2  # of a test's points, while its noise alone keeps it from passing
     testing_share: float = 0.12  # of the time, which is kept back for the last test
+    longest_reserved: float = 3600  # seconds, of which that share is taken at most
+    most_shortenings: int = 4  # of the step in one test, since losses may have another cause
     finishing_seconds: float = 1.5  # are kept back after that, for the check against simulation
     step_test_share: float = 0.25  # of the time left, at most, for one test of the step
     patience: int = 4  # the fit gives up if this many times the passes have brought no progress
@@ -65,7 +67,7 @@ def _rounds(
     networks = {0: trainer.network}  # by their passes
     tested: dict[int, float] = {}  # and their errors, for those that were tested
     step_error = step_level = np.inf  # the step's bias, and the error for which it was measured
-    reserve = ROUNDS.testing_share * (budget.max_seconds - budget.elapsed)
+    reserve = ROUNDS.testing_share * min(budget.max_seconds - budget.elapsed, ROUNDS.longest_reserved)
     while True:
         budget.stage("fitting to paths")
         passes = max(trainer.passes * ROUNDS.growth, trainer.passes + ROUNDS.first_passes)
@@ -131,7 +133,7 @@ def _step_error(
 
     It is Richardson's estimate from paths with a coarser step. Lost paths count too.
     """
-    while True:
+    for shortenings in range(ROUNDS.most_shortenings + 1):
         ratio = source.coarsening**source.order - 1
         allowed = ratio * ROUNDS.step_share * level
         tallies = [Tally(source, network, CELLS.step_bits, coarse) for coarse in (False, True)]
@@ -146,7 +148,8 @@ def _step_error(
             found.distance(CELLS.step_bits, caution=-1) / ratio + 2 * source.lost_share
             > ROUNDS.step_share * level
         )
-        if not (needed and may_shorten and budget.on_time()):
-            return error
+        if not (needed and may_shorten and shortenings < ROUNDS.most_shortenings and budget.on_time()):
+            break
         divisor = (error / (ROUNDS.step_target * level)) ** (1 / source.order)
-        source.shorten_step(min(divisor, ROUNDS.most_shortening), rng)
+        source.shorten_step(min(divisor, ROUNDS.most_divisor), rng)
+    return error

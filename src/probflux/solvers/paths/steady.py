@@ -15,6 +15,7 @@ from probflux.solvers.paths.density import PathsDensity
 from probflux.solvers.paths.network import AutoregressiveNetwork
 from probflux.solvers.paths.rounds import AIM, fit, room_left
 from probflux.solvers.paths.steady_source import SteadySource
+from probflux.solvers.paths.validation import L1_PER_CHI
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import check_steady
 
@@ -39,7 +40,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     def finish(network: AutoregressiveNetwork, errors: ErrorBudget, steps: int) -> Solution:
         density, errors = PathsDensity.of(source.chart, source.frame, network, 0.0), errors.plus(**weighing)
         if errors.total > aim and light is None:
-            bias = np.hypot(errors["steps"], source.wells_error)
+            bias = np.hypot(errors["steps"], source.wells_error) / L1_PER_CHI
             density = replace(density, points=source.sample(rng), bias=np.asarray(bias))
         whole, more = with_light_wells(density, light and light.marginal(axes))
         return Solution(whole, errors.plus(**more), network.size, steps, axes=problem.axes)

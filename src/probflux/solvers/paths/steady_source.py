@@ -100,6 +100,8 @@ class SteadySource(PathSource):
             self._mixing_time = mix(swarm, rng, budget.on_time) * swarm.steps * swarm.dt
             x, dt = swarm.x, swarm.dt
         except NotConverged:
+            if not budget.on_time():
+                raise
             budget.stage("weighing wells")
             swarm_from = partial(self._swarm, dt=swarm.dt)
             found = weigh_wells(swarm_from, wells, self.order, SWARMS.wells_share * aim, rng, budget.on_time)
@@ -137,10 +139,10 @@ class SteadySource(PathSource):
         self._deal(np.concatenate([self._training.x, self._validation.x]), self._training.dt / divisor, rng)
 
     def _deal(self, x: Points, dt: float, rng: np.random.Generator) -> None:
-        """Share out mixed paths between training and validation, and let the latter settle to their step."""
+        """Share out mixed paths between training and validation, and let each settle to its step."""
         self._training, self._validation = (self._swarm(half, dt) for half in np.split(x, 2))
         self._coarse = self._swarm(self._training.x, self.coarsening * dt)
-        for swarm in (self._validation, self._coarse):
+        for swarm in (self._training, self._validation, self._coarse):
             self._advance(swarm, rng)
 
     def _advance(self, swarm: Swarm, rng: np.random.Generator) -> None:

@@ -56,7 +56,7 @@ class ChiSquare(NamedTuple):
         doubt.
         """
         resolved = np.arange(self.value.shape[1]) * CELLS.level_bits <= bits
-        squares = self.value + np.where(resolved, caution, -CELLS.doubt) * self.noise
+        squares = np.maximum(self.value, 0) + np.where(resolved, caution, -CELLS.doubt) * self.noise
         return float(np.fmin(L1_PER_CHI * np.sqrt(np.maximum(squares.max(), 0)), WORST))
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.problems import DensityProblem
-from probflux.solvers.solver import PATHS_REACH, Context, GaveWay
+from probflux.solvers.score.fits.sparse import MANY
+from probflux.solvers.solver import HOPELESS, PATHS_REACH, Context, GaveWay
 
 
 @dataclass(frozen=True)
@@ -47,4 +48,7 @@ class Prospects:
         early = {-1: PROSPECTS.first_guess, 0: PROSPECTS.indicator}
         usual = self._dim * early.get(rounds, PROSPECTS.first_round / 2 ** (rounds - 1))
         in_time = self._budget.elapsed < self._latest
-        self.require(error < max(usual * in_time, PATHS_REACH * self._dim, PROSPECTS.aims * aim))
+        if self._dim >= MANY:  # the sparse fit gains slowly but surely, and paths do poorly here
+            self.require(in_time or error < HOPELESS)
+        else:
+            self.require(error < max(usual * in_time, PATHS_REACH * self._dim, PROSPECTS.aims * aim))

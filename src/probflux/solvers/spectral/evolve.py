@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 
+from probflux.errors import NotConverged
 from probflux.model.initial import log_densities
 from probflux.numerics.arrays import Array
 from probflux.numerics.error_budget import ErrorBudget
@@ -35,7 +36,7 @@ class SpectralSettings:
     )
     best_gain: float = 4  # the factor by which the error may fall in one refinement
     patient_work: float = 20  # times that, if no other method is waiting
-    rim: int = 2  # cells at an open end, whose mass shows that the box is too small
+    rim: float = 0.05  # of the box at each open end, whose mass shows that the box is too small
     visited: int = 2**17  # points of the paths, at which the model's speed is read
 
 
@@ -75,7 +76,10 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         masses = [
             np.exp(log_densities(problem.law, box.nodes) + np.log(box.spacings).sum()).astype(np.float32)
         ]
-        for span in np.diff(times):
+        began = budget.elapsed
+        for done, span in enumerate(np.diff(times)):
+            if done and not budget.on_time((budget.elapsed - began) * (SPECTRAL.checkpoints / done - 1)):
+                raise NotConverged("the spectral method's nodes need more time than there is. Allow more")
             masses.append(operator.advance(masses[-1].reshape(box.shape), span))
         return SpectralEvolution(
             generator.domain, operator, times, np.stack([m.reshape(box.shape) for m in masses])
@@ -126,7 +130,11 @@ def _errors(fine: SpectralEvolution, coarse: SpectralEvolution) -> ErrorBudget:
     box, domain = fine.operator.box, fine.domain
     pairs = zip(fine.masses, coarse.masses, strict=True)
     gaps = [float(np.abs(own - resampled(other, box.shape)).sum()) for own, other in pairs]
-    inner = [slice(None) if periodic else slice(SPECTRAL.rim, -SPECTRAL.rim) for periodic in domain.periodic]
+    rims = [
+        0 if periodic else int(np.ceil(SPECTRAL.rim * n))
+        for n, periodic in zip(box.shape, domain.periodic, strict=True)
+    ]
+    inner = [slice(rim, n - rim) for rim, n in zip(rims, box.shape, strict=True)]
     outside = max(abs(1 - own[*inner].sum(dtype=float)) for own in fine.masses)
     errors = ErrorBudget(waves=max(gaps), range=2 * outside)
     if not errors.total < HOPELESS:
