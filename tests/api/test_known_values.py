@@ -28,8 +28,9 @@ def test_a_singular_end(solved, example):
 
 
 @pytest.mark.parametrize("method", ["grid", "score"])
-def test_a_current_round_a_circle(solved, method):
-    density = solved("washboard", method)
+def test_a_current_round_a_circle(example, method):
+    # A current rests on the density's slope, so a network needs an L1 error well under the 1% asked of it.
+    density = pf.steady(example("washboard"), 2e-3 if method == "score" else 0.01, method)
     close(density.current([0, 2, 4]), [0.0413759] * 3, 0.01)
     close(density.pdf([0, np.pi, 2 * np.pi, -np.pi]), [0.2035607, 0.0410720] * 2, 0.01)
 
