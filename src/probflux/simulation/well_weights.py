@@ -127,6 +127,12 @@ def _basins(
             generator.domain.nearest_image(cloud - well) for cloud, well in zip(clouds, near, strict=True)
         ]
         covariances = np.array([np.atleast_2d(np.cov(own.T)) for own in offsets])
+        sds = np.sqrt(np.diagonal(covariances, 0, 1, 2))
+        with np.errstate(all="ignore"):  # a cloud is flat if a few of its paths have run away
+            if not (
+                np.linalg.eigvalsh(np.nan_to_num(covariances / sds[..., None] / sds[:, None])) > 1e-12
+            ).all():
+                raise NotConverged(SLOW)
         return Basins(near + [own.mean(0) for own in offsets], covariances)
 
     for swarm in swarms:

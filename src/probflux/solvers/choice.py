@@ -60,6 +60,7 @@ def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[So
         method = solver.methods[type(problem)]
         context = replace(context_for(solver), impatient=first_turn and bool(queue))
         budget = context.budget
+        budget.prefix *= budget.interrupted  # an earlier solver's is no longer true
         enough = max(SAFE * context.tol, method.good_enough(problem))
         if best and best.solution.agrees and best.solution.error <= enough:
             continue

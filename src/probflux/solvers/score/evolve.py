@@ -21,12 +21,11 @@ from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.networks.mixture_window import MixtureWindowNetwork
 from probflux.solvers.score.networks.window import InitialNetwork, WindowNetwork
 from probflux.solvers.score.prospects import Prospects
-from probflux.solvers.solver import PATHS_REACH, Context, Solution
+from probflux.solvers.solver import Context, Solution
 from probflux.solvers.verification import compare_samples
 
 WINDOW_RESERVE = 2  # however short of time, a window takes about this many times as long as to set it up
-MOST_WINDOWS = 6  # each takes many seconds, so with more of them paths are sooner done
-TIGHT = 2  # unless `tol` is under this many times what paths reach in a steady state
+WINDOWS_TOL = 0.05  # each window takes many seconds, so paths are sooner done if there are over this / `tol`
 CHECK_TOL = 0.1  # the check against simulation needs only samples, so a rough constant will do
 
 
@@ -46,7 +45,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     chart = chart_for(generator, history.points[-1], problem.end)
     hidden = hidden_at_walls(generator, history.points[-1], tol, problem.end)
     windows = list(time_windows(history, chart, rng))
-    prospects.require(len(windows) <= MOST_WINDOWS or tol < TIGHT * PATHS_REACH * generator.dim)
+    prospects.require(len(windows) * tol <= WINDOWS_TOL)
     aim = window_aim(tol, len(windows))
     start: Network = InitialNetwork(problem.law, chart, windows[0][0].frame_at(problem.begin))
     fitted: list[ScoreWindow] = []

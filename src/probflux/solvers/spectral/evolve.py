@@ -36,11 +36,13 @@ class SpectralSettings:
     )
     best_gain: float = 4  # the factor by which the error may fall in one refinement
     patient_work: float = 20  # times that, if no other method is waiting
+    most_negative: float = 0.03  # mass. More shows at once that the nodes are far too few
     rim: float = 0.05  # of the box at each open end, whose mass shows that the box is too small
     visited: int = 2**17  # points of the paths, at which the model's speed is read
 
 
 SPECTRAL = SpectralSettings()
+TOO_FINE = "the density is too narrow or too fast for the spectral method's box. Try paths"
 
 
 def solve(problem: InitialValueProblem, context: Context) -> Solution:
@@ -68,7 +70,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
             work = shape.prod() * (problem.end - problem.begin) / operator.step
             if work * growth**further < most_work:
                 return operator
-        raise NotApplicable("the density is too narrow or too fast for the spectral method's box. Try paths")
+        raise NotApplicable(TOO_FINE)
 
     def evolved(operator: FourierOperator) -> SpectralEvolution:
         box = operator.box
@@ -81,6 +83,8 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
             if done and not budget.on_time((budget.elapsed - began) * (SPECTRAL.checkpoints / done - 1)):
                 raise NotConverged("the spectral method's nodes need more time than there is. Allow more")
             masses.append(operator.advance(masses[-1].reshape(box.shape), span))
+            if context.impatient and np.minimum(masses[-1], 0).sum() < -SPECTRAL.most_negative:
+                raise NotApplicable(TOO_FINE)
         return SpectralEvolution(
             generator.domain, operator, times, np.stack([m.reshape(box.shape) for m in masses])
         )
