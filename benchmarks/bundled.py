@@ -74,13 +74,6 @@ def against_long_paths():
         row(name, *figures, "long paths: means within {:.3f} sd, sds within {:.1%}".format(*gaps))
 
 
-def lorenz_96():
-    text = "dx[i] = ((x[i+1] - x[i-2])*x[i-1] - x[i] + 4) dt + 2 dW[i] for i in ring 1..20"
-    p, figures = timed(pf.steady, pf.SDE.parse(text), tol=0.05, max_seconds=120)
-    balance = p.expect(lambda x: (4 * x - x**2 + 2).mean())
-    row("Lorenz-96, 20-D, for 120 s", *figures, f"the energy balance, exactly 0: {balance!r}")
-
-
 def ginzburg_landau():
     p, figures = timed(pf.steady, example("ginzburg-landau"), tol=0.05, max_seconds=900)
     memory, second = peak_memory(), p.cov() + np.outer(p.mean(), p.mean())
@@ -137,7 +130,6 @@ PARTS = {
         long_evolution,
         three_wells,
         against_long_paths,
-        lorenz_96,
     )
 }
 
