@@ -41,8 +41,10 @@ def literature(options):
     figure, panels = plt.subplots(2, 5, figsize=(15, 6), sharex=True, sharey=True, layout="constrained")
     for panel, name in zip(panels.flat, options.only or MODELS, strict=False):
         r = measured("steady", name)
+        seconds, errors = np.transpose(r["curve"])
+        r["curve"] = np.column_stack([seconds, np.minimum.accumulate(errors)])  # the best so far
         rivals = (
-            "{1:.1%} in {0:.0f} s".format(*min(r[k], key=lambda p: p[1])) for k in ("kernels", "mixtures")
+            "{1:.1%} in {0:.1f} s".format(*min(r[k], key=lambda p: p[1])) for k in ("kernels", "mixtures")
         )
         row(*usual(name, r), f"{r['tol']}", f"{r['cells']:.2%}", *rivals, f"{r['log_gain']:.4f}")
         for key, legend in (
