@@ -56,6 +56,11 @@ class Generator:
     def dim(self) -> int:
         return len(self.names)
 
+    @property
+    def sources(self) -> int:
+        """The number of independent noises, which is that of σ's columns. Compiled code may ask for it."""
+        return jax.eval_shape(self.diffusion.noise, jnp.zeros(()), jnp.zeros(self.dim)).shape[1]
+
     def terms(self, kind: type[K]) -> list[K]:
         """Return the terms of one kind, such as `AbsorbingWall`. The kind `Term` gives all of them."""
         # Exits keep the order of the domain's faces, which is how results number them.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from probflux.numerics.arrays import TINY, AnyArray, Array, ArrayT, Points
+from probflux.numerics.arrays import TINY, AnyArray, Array, Points
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 
@@ -136,14 +136,13 @@ class GaussianMixture(eqx.Module):
         return log_peaks, inverse, (inverse @ self.means[:, :, None])[:, :, 0]
 
 
-def monomials(z: ArrayT) -> ArrayT:
+def monomials(z: Points) -> Array:
     """Return the design matrix whose row for a point z is 1, each zᵢ, and each zᵢzⱼ with i ≤ j.
 
     A Gaussian's log-density and its moments are linear in these, so each half of EM is one matrix product.
     """
-    xp = z.__array_namespace__()
     i, j = np.triu_indices(z.shape[1])
-    return xp.concatenate([xp.ones_like(z[:, :1]), z, z[:, i] * z[:, j]], axis=1)
+    return np.concatenate([np.ones_like(z[:, :1]), z, z[:, i] * z[:, j]], axis=1)
 
 
 def log_mixture(y: AnyArray, factors: Sequence[AnyArray]) -> jax.Array:

@@ -68,8 +68,7 @@ def drive(
 
 def normals_for(generator: Generator, seed: AnyArray, steps: int, paths: int) -> AnyArray:
     """Draw the normals that `drive` needs, in compiled code. The second axis runs over the paths."""
-    sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
-    return jax.random.normal(jax.random.key(seed), (steps, paths, 2, sources), jnp.float32)
+    return jax.random.normal(jax.random.key(seed), (steps, paths, 2, generator.sources), jnp.float32)
 
 
 def _step(generator: Generator, step: Step, normals: AnyArray, heat: float | AnyArray) -> AnyArray:

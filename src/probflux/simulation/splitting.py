@@ -212,9 +212,8 @@ def hashed_normals(generator: Generator, key: AnyArray, step: jax.Array) -> jax.
 
     The key is two 32-bit numbers. JAX's own generator would take most of the simulator's time.
     """
-    sources = jax.eval_shape(generator.diffusion.noise, jnp.zeros(()), jnp.zeros(generator.dim)).shape[1]
     inner, outer = (_hashed(part + _hashed(step.astype(np.uint32))) for part in key)
-    places = jnp.arange(sources * BLOCK, dtype=np.uint32).reshape(sources, BLOCK)
+    places = jnp.arange(generator.sources * BLOCK, dtype=np.uint32).reshape(-1, BLOCK)
     bits = _hashed(_hashed(places ^ inner) + outer).astype(np.int32)
     uniforms = ((bits >> 7) | 1).astype(np.float32) * np.float32(2**-24)  # symmetric, and inside (−1, 1)
     return np.float32(np.sqrt(2)) * jax.lax.erf_inv(uniforms)

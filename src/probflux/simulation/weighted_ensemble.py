@@ -53,7 +53,8 @@ class WeightedEnsemble:
     def __init__(
         self, generator: Generator, basins: Basins, home: int, x: Points, dt: float, rng: np.random.Generator
     ) -> None:
-        self._generator, self._basins, self._home, self._rng = generator, basins, home, rng
+        self._generator, self._means, self._home, self._rng = generator, basins.means, home, rng
+        self._metrics = np.linalg.inv([basins.covariances + basins.covariances[home], basins.covariances])
         self._dt = np.asarray(dt)
         self._states = [(rng.choice(x, BLOCK).T, np.full(BLOCK, 1 / BLOCK)) for _ in range(ENSEMBLE.replicas)]
         self._importance = np.ones((len(basins.means), ENSEMBLE.levels))
@@ -84,7 +85,14 @@ class WeightedEnsemble:
     def _call(self) -> tuple[Array, Array]:
         """Return each replica's mean flux to each well in a step, and its mean weight on each level."""
         keys = self._rng.integers(2**32, size=(ENSEMBLE.replicas, ENSEMBLE.splittings, 3), dtype=np.uint32)
-        shared = self._generator, self._basins, np.asarray(self._home), self._importance, self._dt
+        shared = (
+            self._generator,
+            self._means,
+            self._metrics,
+            np.asarray(self._home),
+            self._importance,
+            self._dt,
+        )
         calls = [(*shared, *state, own) for state, own in zip(self._states, keys, strict=True)]
         x, weights, fluxes, occupations = zip(*on_all_cores(_splittings, calls, np.asarray), strict=True)
         totals = np.sum(weights, 1, keepdims=True) + TINY
@@ -104,7 +112,8 @@ def _importance_for(occupations: Array) -> Array:
 @compiled_for_rows
 def _splittings(
     generator: Generator,
-    basins: Basins,
+    means: AnyArray,
+    metrics: AnyArray,
     home: AnyArray,
     importance: AnyArray,
     dt: AnyArray,
@@ -112,10 +121,8 @@ def _splittings(
     weights: AnyArray,
     keys: AnyArray,
 ) -> tuple[AnyArray, ...]:
-    means, covariances = map(jnp.asarray, basins)
     domain, wells = generator.domain, np.arange(len(means))[:, None]
-    between, within = (jnp.linalg.inv(part) for part in (covariances + covariances[home], covariances))
-
+    between, within = metrics  # for each well: from home to it, and inside it
     slopes = jnp.asarray(jnp.gradient(jnp.log(importance), 1 / ENSEMBLE.levels, axis=1))
 
     def offsets(x: AnyArray, centres: AnyArray) -> AnyArray:

@@ -136,8 +136,8 @@ def _batches(
     weights = finite(alive / alive.mean(1, keepdims=True))
     if generator is None:
         return Batches(points, weights, None, None)
-    sources = jax.eval_shape(generator.diffusion.noise, t[0], x[0, :, 0]).shape[1]
-    count = max(1, FIT.residual_effort // (sources + 2) // FIT.fewest_residuals) * FIT.fewest_residuals
+    rows = generator.sources + 2  # of a jet
+    count = max(1, FIT.residual_effort // rows // FIT.fewest_residuals) * FIT.fewest_residuals
     at_time = partial(equation_jets, generator, chart, frame)
     jets, divergence = jax.lax.map(lambda given: at_time(*given), (t, x[..., :count]))
     return Batches(points, weights, finite(jets), dealt(jnp.where(alive[:, :count], divergence, np.nan)))

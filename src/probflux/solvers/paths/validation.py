@@ -92,8 +92,9 @@ class Tally:
         t, x = source.for_validation(group, seed, self._coarse)
         found = _cells(self._network, source.chart, source.frame, t, x, np.array(self._bits, np.int32))
         times = len(t) if source.moving else 1
-        self._masses = source.masses(t[:times])
-        if group not in self._groups:  # one more place in each takes the paths that have ended
+        if group not in self._groups:
+            self._masses = source.masses(t[:times])
+            # One more place in each takes the paths that have ended.
             cells, bins = (
                 np.zeros((times, n + 1), np.float32) for n in (2**self._bits, x.shape[1] * CELLS.line_bins)
             )

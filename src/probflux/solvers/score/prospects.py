@@ -35,7 +35,6 @@ class Prospects:
         self._latest = self._budget.elapsed + PROSPECTS.time_share * (
             self._budget.max_seconds - self._budget.elapsed
         )
-        self._tol = context.tol
         # Paths give the density of a few variables directly, however many others there are.
         self.require(not problem.axes or context.tol < PATHS_REACH * len(problem.axes))
 
