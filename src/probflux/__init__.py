@@ -25,7 +25,7 @@ from probflux.results.passage import Passage
 from probflux.results.sweep import Sweep
 from probflux.sde import SDE
 from probflux.solvers.report import Report
-from probflux.solvers.score.networks.paper import SoftplusNetwork, TensorNetwork
+from probflux.solvers.score.options import SoftplusNetwork, TensorNetwork
 
 __all__ = [
     "Adam",

@@ -7,7 +7,6 @@ from os import PathLike, fsdecode
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from probflux.errors import ModelError, unknown
@@ -18,7 +17,7 @@ SHORTEST = 1e-60  # of times, and its inverse is the longest, so that their squa
 
 def require_real(value: Any, what: str) -> None:
     """Refuse complex numbers, in any nest of lists and arrays: a cast would drop their imaginary parts."""
-    if any(map(np.iscomplexobj, jax.tree.leaves(value))):
+    if _has_complex(value):
         raise ModelError(
             f"{what} is complex, and probflux works in real numbers. If the real part is meant, take .real; "
             "if a complex variable is, write its real and imaginary parts as two variables"
@@ -66,3 +65,9 @@ def axes_of(wanted: Any, names: Sequence[str]) -> list[int]:
     if not wanted or len(set(wanted)) < len(wanted):
         raise ModelError(f"name one or more different variables, from {', '.join(names)}")
     return [names.index(name) for name in wanted]
+
+
+def _has_complex(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_complex, value))
+    return not isinstance(value, str) and np.iscomplexobj(value)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import equinox as eqx
 import numpy as np
 
 from probflux.arguments import as_path, require_real
@@ -163,10 +162,12 @@ class SDE(Picklable):
             raise ModelError(unknown("parameter", name, self.parameters))
         if changes:
             values = np.array(list(parameters.values()))
-            generator = eqx.tree_at(
-                lambda own: (own.drift.field.parameters, own.diffusion.noise.parameters),
+            drift, diffusion = self.generator.drift, self.generator.diffusion
+            assert isinstance(drift.field, TextField) and isinstance(diffusion.noise, TextField)
+            generator = replace(
                 self.generator,
-                (values, values),
+                drift=Drift(replace(drift.field, parameters=values)),
+                diffusion=replace(diffusion, noise=replace(diffusion.noise, parameters=values)),
             )
             changed._finish(generator, self.stated_domain, self.stated_initial)
         return changed

@@ -15,8 +15,7 @@ from scipy.stats import norm
 import probflux as pf
 from benchmarks import problems
 from probflux.api.load import RESULTS
-from probflux.io import files, storage
-from probflux.io.schema import CODECS
+from probflux.io import files, schema, storage
 from probflux.io.user_code import UserCode
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -130,7 +129,7 @@ def test_the_manual_gives_every_kind_of_record_with_its_fields():
         r"(?m)^\| `(\w+)` \| ([^|]*) \|", (SAVED.parents[1] / "docs/format.md").read_text("utf-8")
     )
     documented = {kind: set(re.findall(r"`(\w+)`", fields)) for kind, fields in rows}
-    codecs = [*CODECS, *(codec for kind in RESULTS for codec in kind.codecs())]
+    codecs = [*schema.codecs(), *(codec for kind in RESULTS for codec in kind.codecs())]
     special = {"array", "mapping", *UserCode().readers}
     assert {kind: own for kind, own in documented.items() if kind not in special} == {
         codec.kind: set(codec.fields) for codec in codecs
@@ -142,7 +141,7 @@ def test_the_saved_files_hold_every_kind_of_record():
     trees = " ".join(json.dumps(storage._contents(path)[0]) for path in SAVED.glob("*.pflux"))
     assert (
         set(re.findall(r'"kind": "(\w+)"', trees))
-        >= {codec.kind for codec in CODECS} | UserCode().readers.keys()
+        >= {codec.kind for codec in schema.codecs()} | UserCode().readers.keys()
     )
 
 

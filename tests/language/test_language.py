@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probflux as pf
-from probflux.language.expression import evaluate
+from probflux.language.expression import evaluate, jax_operations
 from probflux.language.parser import Scope, parse
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -150,7 +150,9 @@ def test_precedence_is_pythons(text):
     with contextlib.suppress(ZeroDivisionError), np.errstate(all="ignore"):
         expected = eval(text, {}, values)
         if abs(expected) < 1e9:
-            assert evaluate(parse(text, Scope(values)), values) == pytest.approx(expected, rel=1e-9, abs=1e-9)
+            assert evaluate(parse(text, Scope(values)), values, jax_operations()) == pytest.approx(
+                expected, rel=1e-9, abs=1e-9
+            )
 
 
 words = st.sampled_from(

@@ -3,15 +3,12 @@
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import equinox as eqx
-import jax
-
 from probflux.api.load import load
 from probflux.arguments import as_path
 from probflux.errors import ModelError
 from probflux.io.files import require_writable
 from probflux.io.user_code import AnotherModel
-from probflux.model.initial import is_of_gaussians
+from probflux.model.initial import Gaussian, parts_of
 from probflux.numerics.budget import Budget
 from probflux.results.base import Result, SolvedResult
 from probflux.results.evolution import Evolution
@@ -80,7 +77,7 @@ def _difference(path: Path, result: Any, sde: SDE, names: tuple[str, ...], swept
                 return f"its {name} is {value:.12g}, not {sde.parameters[name]:.12g}"
         if sde.equations and _terms(old) != _terms(sde):
             return "the equations differ"
-        if isinstance(result, Evolution) and not eqx.tree_equal(_start(old), _start(sde)):
+        if isinstance(result, Evolution) and _start(old) != _start(sde):
             return "the start differs"
     try:
         return None if load(path, sde).sde else "it does not say which"
@@ -95,4 +92,6 @@ def _terms(sde: SDE) -> object:
 
 def _start(sde: SDE) -> list[Any]:
     """Return the numbers in a model's start, if it is of a kind that files hold."""
-    return jax.tree.leaves(sde.initial) if sde.initial and is_of_gaussians(sde.initial) else []
+    weights, parts = parts_of(sde.initial) if sde.initial else ([], ())
+    gaussians = [(part.mean.tolist(), part.cov.tolist()) for part in parts if isinstance(part, Gaussian)]
+    return [*weights, *gaussians] if len(gaussians) == len(parts) else []

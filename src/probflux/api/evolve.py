@@ -15,7 +15,7 @@ from probflux.numerics.calls import float64
 from probflux.problems import InitialValueProblem
 from probflux.results.evolution import Evolution
 from probflux.sde import SDE
-from probflux.solvers.flow.evolve import FlowOptions
+from probflux.solvers.flow.options import FlowOptions
 from probflux.solvers.report import Report
 from probflux.solvers.solver import Solution
 

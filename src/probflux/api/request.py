@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from numbers import Real
 from typing import Any, TypeVar
@@ -145,11 +146,13 @@ class Request:
             steps=int(solution.steps),
             seconds=budget.elapsed,
             seed=int(self.seed),
-            versions={
-                "python": sys.version.split()[0],
-                **{name: version(name) for name in ("probflux", "jax")},
-            },
+            versions=dict(_versions()),
             potential=solution.potential,
             check=solution.check,
             failure=failure,
         )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": sys.version.split()[0], **{name: version(name) for name in ("probflux", "jax")}}

@@ -14,7 +14,7 @@ from probflux.problems import SteadyProblem
 from probflux.results.density import Density
 from probflux.sde import SDE
 from probflux.solvers.report import Report
-from probflux.solvers.score.recipe import PaperRecipe
+from probflux.solvers.score.options import PaperRecipe
 from probflux.solvers.solver import Solution
 
 

@@ -7,6 +7,7 @@ import typer
 
 from probflux.cli import models, saved, solving
 from probflux.cli.cache import use_compilation_cache
+from probflux.numerics.lazy_jax import once_imported
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -21,7 +22,7 @@ def main() -> None:
     """
     os.environ["MPLBACKEND"] = "agg"  # pictures go to files, so no display is needed
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    use_compilation_cache()
+    once_imported(use_compilation_cache)
 
 
 for command in (

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import jax
+from probflux.numerics.lazy_jax import jax
 
 SHORTEST_COMPILE = 0.1  # seconds, for a kernel to be kept. JAX's own limit, 1 s, would leave out most of ours
 _UNREADABLE = r"Error reading persistent compilation cache entry for '(\w+)'"

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.distributions.averages import BLOCK
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import Domain, Face
 from probflux.numerics.arrays import AnyArray, Array, Mask, Points
-from probflux.numerics.sampling import sobol
+from probflux.numerics.lazy_jax import jnp
 
 
 class Conditional(Distribution):
@@ -76,7 +75,7 @@ class Conditional(Distribution):
     @property
     def _quadrature(self) -> tuple[Points, Array]:
         """Quasi-random points of the free variables, with their importance weights."""
-        return self._weighted(sobol(len(self._free) + 1, BLOCK, np.random.default_rng(0)))
+        return self._weighted(self.quasi_random(len(self._free) + 1, BLOCK, np.random.default_rng(0)))
 
     @property
     def _free(self) -> list[int]:

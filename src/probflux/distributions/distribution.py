@@ -10,7 +10,7 @@ from probflux.model.domain import Domain, Face
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.numerics.arrays import TINY, Array, Mask, Points
-from probflux.numerics.sampling import sobol
+from probflux.numerics.sampling import shifted_lattice, sobol
 
 FARTHEST = 1e60  # in standard deviations: p is 0 long before, and squares stay finite
 DISTANCE_SAMPLES = 4096  # from each of two densities, to compare them. A rough distance is enough
@@ -53,6 +53,9 @@ class Distribution(InitialLaw):
     def beyond(self, x: Points) -> Mask:
         """Return which points lie outside the range that was solved, where the density is a guess."""
 
+    def log_densities(self, x: Points) -> Array:
+        return self.logpdf(self.domain.wrap(x))
+
     def local_error(self, x: Points) -> Array | None:
         """Return the density's relative error at each point, or None if that is not known."""
         return None
@@ -91,11 +94,17 @@ class Distribution(InitialLaw):
         """The share of the paths that has died out at each wall."""
         return {}
 
+    def quasi_random(self, dim: int, count: int, rng: np.random.Generator) -> Array:
+        """Return evenly spread uniform numbers for `complete`. `count` is a power of two."""
+        return (shifted_lattice if self.on_mesh else sobol)(dim, count, rng)
+
     def weighted_samples(self, rng: np.random.Generator) -> Iterator[WeightedSample]:
         """Yield weighted samples without end, each of `BLOCKS` independent blocks of `BLOCK` points."""
         size = len(self.domain.ends) + 1
         while True:
-            x, weights = self._weighted(np.concatenate([sobol(size, BLOCK, rng) for _ in range(BLOCKS)]))
+            x, weights = self._weighted(
+                np.concatenate([self.quasi_random(size, BLOCK, rng) for _ in range(BLOCKS)])
+            )
             yield WeightedSample(x, weights, self.beyond(x), self.local_error(x), self.rough_tails)
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:

@@ -1,15 +1,15 @@
 """The solution of a first-passage problem: when and where paths end."""
 
-import equinox as eqx
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
 from probflux.numerics.arrays import Array, Numbers
+from probflux.numerics.pytrees import Pytree
 
 SUBSTEPS = 32  # of each stored step, so that the trapezoidal rule follows the cubic between its ends
 
 
-class ExitSolution(eqx.Module):
+class ExitSolution(Pytree):
     """The probability of having left by each exit, as curves over time. The user's `Passage` wraps one."""
 
     times: Array

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit
 
@@ -10,6 +9,7 @@ from probflux.distributions.distribution import Distribution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.model.domain import Domain
 from probflux.numerics.arrays import TINY, AnyArray, Array, Mask, Points
+from probflux.numerics.lazy_jax import jnp
 from probflux.numerics.mixture import GaussianMixture
 from probflux.simulation.wells import LightWells
 

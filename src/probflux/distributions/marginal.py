@@ -9,7 +9,6 @@ from scipy.special import logsumexp, softmax
 
 from probflux.distributions.distribution import Distribution
 from probflux.numerics.arrays import Array, Points
-from probflux.numerics.sampling import sobol
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Marginal:
         """Return `reduce` of the nodes' log-weights (n, nodes) and whole points (n, nodes, d) at each `x`."""
         others = len(self.joint.domain.ends) - len(self.axes)
         rng = np.random.default_rng(self.seed)
-        uniforms = sobol(others + 1, self.nodes, rng) if others else np.zeros((1, 1))
+        uniforms = self.joint.quasi_random(others + 1, self.nodes, rng) if others else np.zeros((1, 1))
         results = []
         for part in np.array_split(x, len(x) * len(uniforms) // MARGINAL.batch + 1):
             part = self.joint.domain.part(self.axes).wrap(np.clip(part, -1e150, 1e150))  # squares stay finite

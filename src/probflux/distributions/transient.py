@@ -3,11 +3,11 @@
 from abc import abstractmethod
 from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 
 from probflux.distributions.distribution import Distribution
 from probflux.numerics.arrays import Array, Points
+from probflux.numerics.pytrees import Pytree
 
 CONSTANT_SHARE = 1 / 16  # of `tol`: the standard error to which each time is normalised, so it adds little
 DISTANCE_TOL = 0.01  # the `tol` at which two evolutions are normalised in order to compare them
@@ -21,7 +21,7 @@ class TimeSlice(NamedTuple):
     error_parts: dict[str, float]  # what this time adds to the evolution's error
 
 
-class TransientSolution(eqx.Module):
+class TransientSolution(Pytree):
     """A density over time that a solver has found. The user's `Evolution` wraps one."""
 
     @property

@@ -3,6 +3,8 @@
 `docs/format.md` says what the fields mean. Results list their own codecs, in `Result.codecs`.
 """
 
+from collections.abc import Iterator
+
 from probflux.distributions.conditional import Conditional
 from probflux.distributions.exit_times import ExitSolution
 from probflux.distributions.gaussians import MixtureDensity
@@ -12,13 +14,9 @@ from probflux.model.domain import Domain
 from probflux.model.initial import Gaussian, Mixture
 from probflux.model.start import TruncatedLaw
 from probflux.numerics.codec import Codec
-from probflux.numerics.frame import Frame
 from probflux.numerics.mixture import GaussianMixture
 from probflux.solvers.mesh.atoms import DensityWithAtoms
 from probflux.solvers.mesh.spline import SplineDensity
-from probflux.solvers.meshfree.chart import Chart
-from probflux.solvers.meshfree.proposal import Proposal
-from probflux.solvers.meshfree.window import Window
 from probflux.solvers.report import Check, Report
 from probflux.solvers.table import SOLVERS
 
@@ -44,11 +42,15 @@ _SHARED = (
           domain="space", parts="tables"),
     Codec("whole_of_marginal", WholeOfMarginal, "whole", "variables"),
     Codec("exit_times", ExitSolution, "times", "shares", "rates", "mean_time", "mean_square"),
-    # Coordinates of the mesh-free methods
-    Codec("chart", Chart, "domain", "warps", "centre", "width"),
-    Codec("frame", Frame, "centre", "scale", "axes", "whitening"),
-    Codec("window", Window, "start", "end", "age", "centre", "log_scale", "axes"),
-    Codec("proposal", Proposal, "knots", "mixture"),
 )
 # fmt: on
-CODECS = (*_SHARED, *(codec for solver in SOLVERS for codec in solver.codecs))
+
+
+def codecs() -> Iterator[Codec]:
+    """Yield every codec. Those whose classes need JAX come last, so that a search seldom imports it."""
+    yield from _SHARED
+    for solver in SOLVERS:
+        yield from solver.codecs()
+    from probflux.solvers.meshfree.codecs import CODECS
+
+    yield from CODECS

@@ -5,23 +5,24 @@ A file holds arrays as safetensors, and a JSON tree of records that says how the
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from probflux.errors import ModelError
+from probflux.io import schema
 from probflux.io.files import replacing
 from probflux.io.migrations import migrated
-from probflux.io.schema import CODECS
 from probflux.io.user_code import AnotherModel, UserCode
-from probflux.model.initial import Gaussian
-from probflux.numerics.arrays import Array
+from probflux.model.initial import Gaussian, Law
+from probflux.numerics.arrays import Array, is_array
 from probflux.numerics.codec import Codec
+from probflux.sde import SDE
 
 VERSION = 3  # of the format. A change to any record takes a new one, and a migration
 # What reading may raise if a file's header or tree is not as the format says.
@@ -36,23 +37,24 @@ _DAMAGE = (
 )
 
 
-def write(path: Path, result: Any, codecs: Iterable[Codec]) -> None:
+def write(path: Path, result: Any, codecs: Sequence[Codec]) -> None:
     """Save a result, whose own `codecs` join those of the schema."""
     arrays: dict[str, Array] = {}
     user_code = UserCode()
-    by_class = {codec.holds: codec for codec in (*CODECS, *codecs)}
 
     def encode(item: Any) -> Any:
         if item is None or isinstance(item, str | int | float):
             return item
-        if eqx.is_array(item):
+        if is_array(item):
             arrays[key := str(len(arrays))] = np.array(item, order="C")
             return {"kind": "array", "tensor": key}
         if isinstance(item, tuple | list):
             return list(map(encode, item))
         if isinstance(item, dict):
             return {"kind": "mapping", "entries": encode(list(item.items()))}
-        codec = by_class.get(Gaussian if isinstance(item, Gaussian) else type(item))  # a `Point` is one too
+        holds = Gaussian if isinstance(item, Gaussian) else type(item)  # a `Point` is one too
+        known = () if isinstance(item, SDE | Law) else chain(codecs, schema.codecs())
+        codec = next((codec for codec in known if codec.holds is holds), None)
         kind, fields = (codec.kind, codec.write(item)) if codec else user_code.write(item)
         return {"kind": kind} | {name: encode(value) for name, value in fields.items()}
 
@@ -101,7 +103,6 @@ def _contents(path: Path) -> tuple[Any, dict[str, Array]]:
 
 def _decoded(tree: Any, arrays: dict[str, Array], results: Sequence[Codec], user_code: UserCode) -> Any:
     """Return the object that a tree of records stands for. Its lists become tuples."""
-    by_kind = {codec.kind: codec for codec in (*CODECS, *results)}
     readers: dict[str, Callable[..., Any]] = user_code.readers | {
         "array": lambda tensor: arrays[tensor],
         "mapping": lambda entries: dict(entries),
@@ -114,7 +115,12 @@ def _decoded(tree: Any, arrays: dict[str, Array], results: Sequence[Codec], user
             return item
         fields = {name: decode(value) for name, value in item.items()}
         kind = fields.pop("kind")
-        return by_kind[kind].read(fields) if kind in by_kind else readers[kind](**fields)
+        if kind in readers:
+            return readers[kind](**fields)
+        for codec in chain(results, schema.codecs()):
+            if codec.kind == kind:
+                return codec.read(fields)
+        raise KeyError(kind)
 
     return decode(tree)
 

@@ -7,18 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import equinox as eqx
-import jax
 import numpy as np
 
 from probflux.errors import ModelError
+from probflux.model.coefficients import NOISE
 from probflux.model.domain import Domain
-from probflux.model.initial import Law, is_of_gaussians
+from probflux.model.initial import Law, Mixture, is_of_gaussians
 from probflux.model.terms.diffusion import CALCULI
-from probflux.model.terms.fields import field_at
 from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.lazy_jax import eqx, jax
+from probflux.numerics.pytrees import Pytree
 from probflux.sde import SDE
-from probflux.solvers.score.networks.base import CustomNetwork
 
 FINGERPRINT_TOLERANCE = 1e-5  # relative: lets through the same model with float32 constants
 FINGERPRINT_TIME = 0.7  # arbitrary, but not 0, where a term in t might vanish. Saved files depend on it
@@ -60,8 +59,10 @@ class UserCode:
             case Law():
                 self._laws = _laws_in([*self._laws, item])
                 return "user_law", {"index": [law.logpdf for law in self._laws].index(item.logpdf)}
-            case CustomNetwork():
-                return "user_network", {"leaves": jax.tree.leaves(eqx.filter(item.module, eqx.is_array))}
+        from probflux.solvers.score.networks.base import CustomNetwork
+
+        if isinstance(item, CustomNetwork):
+            return "user_network", {"leaves": jax.tree.leaves(eqx.filter(item.module, eqx.is_array))}
         raise TypeError(f"{type(item).__name__} has no codec")
 
     def difference(self, stored_model: SDE | None) -> str | None:
@@ -90,8 +91,10 @@ class UserCode:
         """Return the `Law` that the user passed again, or else one that asks for it when it is used."""
         return self._laws[index] if index < len(self._laws) else Law(_absent_law, _absent_law)
 
-    def _read_network(self, leaves: tuple[Array, ...]) -> CustomNetwork:
+    def _read_network(self, leaves: tuple[Array, ...]) -> Any:
         """Return the user's network, with the stored weights in place of its own."""
+        from probflux.solvers.score.networks.base import CustomNetwork
+
         if self.network is None:
             return CustomNetwork(_Absent(leaves))
         own, rest = eqx.partition(self.network, eqx.is_array)
@@ -114,7 +117,7 @@ def _traits(sde: SDE) -> dict[str, Any]:
     return {"fingerprint": _fingerprint(sde), "calculus": sde.calculus, "domain": sde.domain}
 
 
-class _Absent(eqx.Module):
+class _Absent(Pytree):
     """A stand-in for a user's network that was not passed to `load`. It keeps the weights, but can't run."""
 
     leaves: tuple[Array, ...]
@@ -127,8 +130,10 @@ class _Absent(eqx.Module):
 
 def _laws_in(initial: Any) -> list[Law]:
     """Return the distinct `Law`s within a start, in the order in which they first appear."""
-    parts = jax.tree.leaves(initial, is_leaf=lambda part: isinstance(part, Law))
-    return list({part.logpdf: part for part in parts if isinstance(part, Law)}.values())
+    parts = initial.components if isinstance(initial, Mixture) else initial
+    if not isinstance(parts, list | tuple):
+        return [initial] if isinstance(initial, Law) else []
+    return list({law.logpdf: law for part in parts for law in _laws_in(part)}.values())
 
 
 def _absent_law(*_: Any) -> Array:
@@ -143,5 +148,7 @@ def _extent(domain: Domain, axis: int) -> str:
 def _fingerprint(sde: SDE) -> Array:
     """Return the drift and noise at three fixed points: enough to notice that another model was passed."""
     x = sde.domain.fold(np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1))
-    fields = sde.generator.drift.field, sde.generator.diffusion.noise
-    return np.concatenate([field_at(field, x, FINGERPRINT_TIME).ravel() for field in fields])
+    generator = sde.generator
+    return np.concatenate(
+        [generator.values(own, x, FINGERPRINT_TIME).ravel() for own in (generator.stated_drift, NOISE)]
+    )

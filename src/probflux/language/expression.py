@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import reduce
+from functools import cache, reduce
 from types import ModuleType
 from typing import Any
 
-import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
 import scipy.special
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.lazy_jax import jax, jnp
 
 # A float, a name, or a tuple (operation, *operands). So 2 sin(x) is ("*", 2.0, ("sin", "x")).
 Expression = Any
@@ -71,11 +70,21 @@ def _by_multiplying(base: Array, power: int) -> Array:
     return np.square(_by_multiplying(base, power // 2)) * (base if power % 2 else 1.0)
 
 
-JAX = _on_arrays(jnp, jax.scipy.special.erf, lambda base, power: jnp.asarray(base) ** power)
 NUMPY = _on_arrays(np, scipy.special.erf, _by_multiplying)
 
 
-def evaluate(expression: Expression, values: Mapping[str, Any], operations: Operations = JAX) -> Any:
+@cache
+def jax_operations() -> Operations:
+    """Return the operations on JAX's arrays."""
+    return _on_arrays(jnp, jax.scipy.special.erf, lambda base, power: jnp.asarray(base) ** power)
+
+
+def operations_for(array: AnyArray) -> Operations:
+    """Return the operations on arrays of this one's kind."""
+    return NUMPY if isinstance(array, np.ndarray) else jax_operations()
+
+
+def evaluate(expression: Expression, values: Mapping[str, Any], operations: Operations) -> Any:
     """Return the value of an expression, given the `values` of the names in it."""
     match expression:
         case str(name):

@@ -1,7 +1,7 @@
 """Expressions that share definitions, and their symbolic derivatives."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,13 @@ class Formulas:
 
     definitions: tuple[tuple[str, Expression], ...]
     expressions: tuple[Expression, ...]
+
+    @classmethod
+    def joined(cls, parts: Iterable["Formulas"]) -> "Formulas":
+        """Return the expressions of all the parts as one group. A name must mean the same in each."""
+        parts = list(parts)
+        definitions = {name: expression for part in parts for name, expression in part.definitions}
+        return cls(tuple(definitions.items()), tuple(e for part in parts for e in part.expressions))
 
     @cached_property
     def names(self) -> set[str]:

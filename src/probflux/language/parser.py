@@ -12,8 +12,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
 from probflux.errors import ModelError, unknown
-from probflux.language.expression import COMPARISONS, CONSTANTS, FUNCTIONS, Expression, evaluate, is_condition
+from probflux.language.expression import (
+    COMPARISONS,
+    CONSTANTS,
+    FUNCTIONS,
+    NUMPY,
+    Expression,
+    evaluate,
+    is_condition,
+)
 from probflux.numerics.calls import float64
 
 # The nesting of brackets, signs, powers and divisions. It keeps the parser, and all that walks its trees,
@@ -89,12 +99,13 @@ def parse(text: str, scope: Scope) -> Expression:
 
 
 @float64
+@np.errstate(all="ignore")
 def constant(text: str, parameters: Mapping[str, float]) -> float:
     """Return the value of text such as "2*pi*L", in which only `parameters` may be named."""
     with suppress(ValueError):  # Python's own spellings, such as 1_000. But inf and nan may be names
         if math.isfinite(number := float(text)):
             return number
-    return float(evaluate(as_number(parse(text, Scope(parameters))), parameters))
+    return float(evaluate(as_number(parse(text, Scope(parameters))), parameters, NUMPY))
 
 
 class _Parser:

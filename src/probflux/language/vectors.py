@@ -7,11 +7,11 @@ them take many times longer to compile and to run.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-import jax.numpy as jnp
 import numpy as np
 
-from probflux.language.expression import Expression, evaluate, names_in
+from probflux.language.expression import Expression, evaluate, jax_operations, names_in
 from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.lazy_jax import jnp
 
 SMALLEST_GROUP = 5  # of expressions of one form. For fewer, gathering their operands is not worth its cost
 
@@ -59,7 +59,10 @@ class Vectors:
                 rows = [row for row, _ in group]
                 table = np.array([leaves for _, leaves in group], float)
                 values = {slot: self._column(slot, table) for slot in names_in(form)}
-                yield rows, jnp.broadcast_to(evaluate(form, values), len(rows)).astype(float)
+                yield (
+                    rows,
+                    jnp.broadcast_to(evaluate(form, values, jax_operations()), len(rows)).astype(float),
+                )
 
     def _form(self, expression: Expression, leaves: list[float]) -> Expression:
         """Return the expression with each leaf replaced by a slot, and append what was there to `leaves`.

@@ -19,7 +19,7 @@ from probflux.numerics.arrays import Array, Numbers, Points
 # The quantities that can be asked for, each a row of numbers at a point: the Itô drift μ; the noise σ; the
 # transport b = μ − ∇·D; and μ followed by the `entries` of D.
 DRIFT, NOISE, TRANSPORT, DRIFT_AND_DIFFUSION = "drift", "noise", "transport", "terms"
-STRATONOVICH_DRIFT = "stratonovich drift"  # only `formulas_for` gives this one
+STRATONOVICH_DRIFT = "stratonovich drift"
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class TextCoefficients:
     def values(self, x: Points, t: Numbers) -> Array:
         return self._evaluated(formulas_for(self.equations, self.stratonovich, self.quantity), x, t)
 
-    def linearised(self, x: Points) -> tuple[Array, Array]:
-        table = self._evaluated(_jacobian(self.equations, self.stratonovich, self.quantity), x, 0.0)
-        table = table.reshape(len(x), x.shape[1] + 1, x.shape[1])
+    def linearised(self, x: Points, t: float) -> tuple[Array, Array]:
+        table = self._evaluated(_jacobian(self.equations, self.stratonovich, self.quantity), x, t)
+        table = table.reshape(len(x), x.shape[1] + 1, -1 if len(x) else x.shape[1])
         return table[:, 1:].mT, table[:, 0]
 
     @np.errstate(all="ignore")
@@ -108,6 +108,4 @@ def formulas_for(
 def _jacobian(equations: Equations, stratonovich: bool, quantity: str) -> Formulas:
     """Return the expressions for a quantity, followed by those for its derivative by each variable."""
     own = formulas_for(equations, stratonovich, quantity)
-    parts = [own, *map(own.derivative, equations.variables)]
-    definitions = {name: expression for part in parts for name, expression in part.definitions}
-    return Formulas(tuple(definitions.items()), tuple(e for part in parts for e in part.expressions))
+    return Formulas.joined([own, *map(own.derivative, equations.variables)])

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import field
 from typing import Any, Self
 
-import equinox as eqx
 import numpy as np
 
 from probflux.arguments import require_real
 from probflux.errors import ModelError, unknown
 from probflux.language.indices import by_variable
 from probflux.language.parser import constant
-from probflux.numerics.arrays import Array, ArrayT, Mask, Points
+from probflux.numerics.arrays import Array, ArrayT, Mask, Points, namespace
+from probflux.numerics.pytrees import STATIC, Pytree
 
 OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
 STICKY = "sticky"  # what a solver makes of a reflecting wall at which paths die out, and then stay
@@ -21,7 +22,7 @@ KEYS = (*SIDES, "lower_wall", "upper_wall", "periodic")
 Face = tuple[int, int]  # an axis, and 0 for its lower end or 1 for its upper
 
 
-class Domain(eqx.Module):
+class Domain(Pytree):
     """The range of each variable, and the kind of each of its two ends.
 
     `Generator.terms` makes the walls from it. The bounds are a pytree leaf and the kinds are static, so
@@ -29,7 +30,7 @@ class Domain(eqx.Module):
     """
 
     bounds: Array  # (d, 2), infinite at open ends
-    ends: tuple[tuple[str, str], ...] = eqx.field(static=True)
+    ends: tuple[tuple[str, str], ...] = field(metadata=STATIC)
 
     @classmethod
     def read(cls, entries: Any, names: Sequence[str], parameters: Mapping[str, float]) -> Self:
@@ -97,7 +98,7 @@ class Domain(eqx.Module):
         """Return the points brought into the domain: wrapped, and mirrored in any wall that they passed."""
         if not self.bounded:
             return x
-        xp, (lower, upper) = x.__array_namespace__(), self.bounds.T
+        xp, (lower, upper) = namespace(x), self.bounds.T
         # Mirroring between two walls repeats with a period of twice their distance.
         between = np.array([OPEN not in ends and PERIODIC not in ends for ends in self.ends])
         x = self._modulo(self.wrap(x), between, 2)
@@ -107,7 +108,7 @@ class Domain(eqx.Module):
         """Reduce the coordinates that are out of range on `axes`, modulo `widths` times that range."""
         if not axes.any():
             return x
-        xp = x.__array_namespace__()
+        xp = namespace(x)
         lower, upper = (xp.where(axes, self.bounds[:, side], side) for side in (0, 1))
         inside = (x >= lower) & (x <= upper) | ~axes
         period, offset = widths * (upper - lower), xp.where(inside, 0, x - lower)

@@ -2,10 +2,8 @@
 
 from dataclasses import field, replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.language.equations import Equations
@@ -14,6 +12,7 @@ from probflux.model.coefficients import (
     DRIFT,
     DRIFT_AND_DIFFUSION,
     NOISE,
+    STRATONOVICH_DRIFT,
     TRANSPORT,
     TextCoefficients,
     entries,
@@ -24,25 +23,28 @@ from probflux.model.terms.drift import Drift
 from probflux.model.terms.fields import CHUNKS, TextField
 from probflux.model.terms.term import Exit, Term
 from probflux.model.terms.walls import WALLS
-from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, apply
+from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, apply, namespace
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.deadline import check_deadline
-from probflux.numerics.pytrees import STATIC, pytree
+from probflux.numerics.lazy_jax import jax, jnp
+from probflux.numerics.pytrees import STATIC, Pytree
 
 K = TypeVar("K")
 
+MOST_NUMPY_VARIABLES = 2
 
-@pytree
-class Generator:
+
+class Generator(Pytree):
     """The operator L f = μ·∇f + D:∇²f of an SDE, with its walls, as a sum of terms.
 
     A steady density is the null vector of its adjoint, an evolution is its exponential, and a mean exit time
     solves Lτ = −1. Solvers know a model only as this. It is a JAX pytree whose leaves are the parameters, so
     changing one compiles nothing again.
 
-    Methods that take (t, x) are for one point, in compiled code. Those that take (x, t) are for NumPy
-    points of shape (n, d), at one time or at a time for each.
+    Methods that take (t, x) are for one point, in compiled code. Those that take (x, t) are for points
+    of shape (n, d), at one time or at a time for each. `values`, `drift_at` and `noise_at` take those in
+    compiled code too.
     """
 
     names: tuple[str, ...] = field(metadata=STATIC)
@@ -59,7 +61,19 @@ class Generator:
     @property
     def sources(self) -> int:
         """The number of independent noises, which is that of σ's columns. Compiled code may ask for it."""
+        if self.equations:
+            return len(self.equations.sources)
         return jax.eval_shape(self.diffusion.noise, jnp.zeros(()), jnp.zeros(self.dim)).shape[1]
+
+    @property
+    def runs_in_numpy(self) -> bool:
+        """Whether the model is so cheap to evaluate that compiling a simulation of it would not pay."""
+        return self.equations is not None and self.dim <= MOST_NUMPY_VARIABLES
+
+    @property
+    def stated_drift(self) -> str:
+        """The quantity that is the drift as the user stated it, in their calculus."""
+        return STRATONOVICH_DRIFT if self.diffusion.stratonovich else DRIFT
 
     def terms(self, kind: type[K]) -> list[K]:
         """Return the terms of one kind, such as `AbsorbingWall`. The kind `Term` gives all of them."""
@@ -102,11 +116,17 @@ class Generator:
         return self.ito_drift(t, x) - self.diffusion.divergence(t, x)
 
     def clearances(self, x: AnyArray) -> AnyArray:
-        """Return the `clearance` of one point from each exit."""
-        return jnp.array([term.clearance(self.domain.wrap(x)) for term in self.terms(Exit)])
+        """Return the `clearance` from each exit, on a last axis. There must be an exit."""
+        return namespace(x).stack([term.clearance(self.domain.wrap(x)) for term in self.terms(Exit)], -1)
 
-    def values(self, quantity: str, x: Points, t: Numbers = 0.0) -> Array:
+    def normals(self, x: AnyArray) -> AnyArray:
+        """Return the gradients of the `clearances`, in shape (..., exits, d)."""
+        return namespace(x).stack([term.normal(self.domain.wrap(x)) for term in self.terms(Exit)], -2)
+
+    def values(self, quantity: str, x: AnyArray, t: Any = 0.0) -> Array:
         """Return one of the quantities that `coefficients.py` defines, with a row for each point."""
+        if not isinstance(x, np.ndarray):
+            return jax.vmap(partial(_at_point, self, quantity))(jnp.broadcast_to(t, len(x)), x)
         check_deadline()
         if text := self._text(quantity):
             return text.values(x, t)
@@ -138,15 +158,22 @@ class Generator:
         return self.values(TRANSPORT, x, t) - self.diffused(score, x, t)
 
     @np.errstate(all="ignore")
-    def linearised(self, x: Points, scale: Array, quantity: str = DRIFT) -> tuple[Array, Array]:
-        """Return the Jacobian of the drift or the transport at t = 0, and its value, in units of `scale`."""
+    def linearised(
+        self, x: Points, scale: Array, quantity: str = DRIFT, t: float = 0.0
+    ) -> tuple[Array, Array]:
+        """Return the Jacobian of the drift or the transport, and its value, in units of `scale`."""
         quantity = DRIFT if self.diffusion.additive else quantity  # the same, so it is compiled once
-        if text := self._text(quantity):
-            jacobian, value = text.linearised(x)
-        else:
-            size = CHUNKS.medium if self.dim <= CHUNKS.many_variables else CHUNKS.small
-            jacobian, value = in_chunks(partial(_linearised, self._bare, quantity), x, size=size)
+        jacobian, value = self.slopes(quantity, x, t)
         return jacobian * scale / scale[:, None], value / scale
+
+    def slopes(self, quantity: str, x: Points, t: float = 0.0) -> tuple[Array, Array]:
+        """Return a quantity's derivatives, with a last axis for the variables, and its values."""
+        # A large noise has too many entries to differentiate one by one.
+        if (text := self._text(quantity)) and (quantity != NOISE or self.runs_in_numpy):
+            return text.linearised(x, t)
+        few = self.dim <= CHUNKS.many_variables and quantity != NOISE
+        kernel = partial(_linearised, self._bare, quantity, np.asarray(t, float))
+        return in_chunks(kernel, x, size=CHUNKS.medium if few else CHUNKS.small)
 
     def bounds(self, quantity: str, lower: Array, upper: Array, along: int | None = None) -> Interval:
         """Return bounds on a text model's quantity over boxes, or on its derivative `along` one axis.
@@ -176,6 +203,9 @@ def _at_point(generator: Generator, quantity: str, t: AnyArray, x: AnyArray) -> 
     if quantity == DRIFT_AND_DIFFUSION:
         noise = generator.diffusion.noise(t, x)
         return jnp.concatenate([generator.ito_drift(t, x), (noise @ noise.T / 2)[entries(len(x))]])
+    if quantity == STRATONOVICH_DRIFT:
+        induced = 0 if generator.diffusion.stratonovich else generator.diffusion.induced_drift(t, x)
+        return generator.drift(t, x) - induced
     return generator.transport(t, x) if quantity == TRANSPORT else generator.ito_drift(t, x)
 
 
@@ -185,9 +215,9 @@ def _values(generator: Generator, quantity: str, x: AnyArray, t: AnyArray) -> An
 
 
 @compiled
-def _linearised(generator: Generator, quantity: str, x: AnyArray) -> tuple[AnyArray, AnyArray]:
+def _linearised(generator: Generator, quantity: str, t: AnyArray, x: AnyArray) -> tuple[AnyArray, AnyArray]:
     # The second copy comes back undifferentiated, so one pass gives the Jacobian and the value.
     def twice(point: AnyArray) -> tuple[AnyArray, ...]:
-        return (_at_point(generator, quantity, np.zeros(()), point),) * 2
+        return (_at_point(generator, quantity, t, point),) * 2
 
     return jax.vmap(jax.jacfwd(twice, has_aux=True))(x)

@@ -1,13 +1,10 @@
 """The initial laws from which an evolution or a passage can start, and the reading of a user's start."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.arguments import as_numbers
@@ -15,9 +12,11 @@ from probflux.errors import ModelError, unknown
 from probflux.language.indices import by_variable
 from probflux.language.parser import constant, plain
 from probflux.model.terms.traced_field import TracedField
-from probflux.numerics.arrays import AnyArray, Array, Points
+from probflux.numerics.arrays import AnyArray, Array, Points, dot, namespace
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
+from probflux.numerics.lazy_jax import jax, jnp
+from probflux.numerics.pytrees import Pytree
 
 # These three are for a covariance scaled to a unit diagonal, so that they hold in any units.
 MOST_ASYMMETRY = 1e-6  # allows for a matrix that was rounded, or made in single precision
@@ -27,7 +26,7 @@ LEAST_COVER = 64  # points for each part of a mixture, however many parts share 
 BATCH = 256  # points at which a log density is evaluated together, to stay within the CPU's cache
 
 
-class Start:
+class Start(ABC):
     """Anything that an evolution can begin from: a law, or the result of an earlier solve."""
 
     @abstractmethod
@@ -35,7 +34,7 @@ class Start:
         """Return the law that this start stands for."""
 
 
-class InitialLaw(eqx.Module, Start):
+class InitialLaw(Pytree, Start):
     """A probability law that can be evaluated and sampled."""
 
     def as_law(self) -> "InitialLaw":
@@ -44,6 +43,10 @@ class InitialLaw(eqx.Module, Start):
     @abstractmethod
     def log_density(self, x: AnyArray) -> AnyArray:
         """Return the log density at one point, in a way that JAX can compile and differentiate."""
+
+    def log_densities(self, x: Points) -> Array:
+        """Return the log density at many points."""
+        return log_densities(self, x)
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Points:
@@ -97,9 +100,13 @@ class Gaussian(InitialLaw):
             raise ModelError("the start's covariance must be symmetric, with no negative variance")
 
     def log_density(self, x: AnyArray) -> AnyArray:
-        root = jnp.linalg.cholesky(self.cov)
-        z = jnp.linalg.inv(root) @ (x - self.mean)
-        return -z @ z / 2 - jnp.log(np.sqrt(2 * np.pi) * jnp.diag(root)).sum()
+        xp = namespace(x)
+        root = xp.linalg.cholesky(self.cov)
+        z = (x - self.mean) @ xp.linalg.inv(root).T
+        return -dot(z, z) / 2 - xp.log(np.sqrt(2 * np.pi) * xp.diag(root)).sum()
+
+    def log_densities(self, x: Points) -> Array:
+        return np.asarray(self.log_density(x))
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         z = rng.multivariate_normal(0 * self.mean, self._correlation(), count, method="eigh")
@@ -148,6 +155,11 @@ class Mixture(InitialLaw):
         logs = jnp.stack([part.log_density(x) for part in self.components])
         return jax.nn.logsumexp(logs + jnp.log(self.weights))
 
+    def log_densities(self, x: Points) -> Array:
+        return np.logaddexp.reduce(
+            [part.log_densities(x) for part in self.components] + np.log(self.weights)[:, None]
+        )
+
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         counts = rng.multinomial(count, self.weights)
         parts = [part.draw(n, rng) for part, n in zip(self.components, counts, strict=True) if n]
@@ -176,7 +188,7 @@ class Law(InitialLaw):
     logpdf: Callable[[Any], Any]
     sample: Callable[[int, int], Array]
 
-    def __check_init__(self) -> None:
+    def __post_init__(self) -> None:
         if not (callable(self.logpdf) and callable(self.sample)):
             raise ModelError("a Law takes two functions: logpdf(x) and sample(n, seed)")
 

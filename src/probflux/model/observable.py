@@ -5,19 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.errors import ModelError
-from probflux.language.expression import JAX, NUMPY, Operations, is_condition, margin_of
+from probflux.language.expression import NUMPY, is_condition, margin_of
 from probflux.language.formulas import Formulas
 from probflux.language.parser import Scope, parse
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import field_at
 from probflux.model.terms.target import Target
 from probflux.model.terms.traced_field import TracedField
-from probflux.numerics.arrays import AnyArray, Array, Points
+from probflux.numerics.arrays import Array, Points
+from probflux.numerics.lazy_jax import jax, jnp
 
 NO_CONDITION = "this needs a condition, such as 'x > 0', not a number"
 
@@ -38,7 +37,7 @@ def observable(
         formulas = _read(quantity, names, generator)
         if condition and not is_condition(formulas.expressions[0]):
             raise ModelError(NO_CONDITION)
-        return lambda x: np.broadcast_to(_value(formulas, names, generator, x.T, NUMPY), len(x)).astype(float)
+        return lambda x: np.broadcast_to(_value(formulas, names, generator, x.T), len(x)).astype(float)
     if not callable(function := quantity):
         raise ModelError(f"expected text such as 'x^2', or a function of one point, not {quantity!r}")
 
@@ -68,9 +67,8 @@ def target_of(condition: str, generator: Generator) -> Target:
     """Return the term that ends paths where a condition holds."""
     formulas, names = _read(condition, generator.names, generator), generator.names
     margin = replace(formulas, expressions=(margin_of(*formulas.expressions),))
-    return Target(
-        TracedField.of(lambda _, x: _value(margin, names, generator, x, JAX), len(names), "condition")
-    )
+    parameters = generator.parameters
+    return Target(margin, (*names, *parameters), np.array(list(parameters.values())))
 
 
 def _read(text: str, names: Sequence[str], generator: Generator | None) -> Formulas:
@@ -87,10 +85,8 @@ def _read(text: str, names: Sequence[str], generator: Generator | None) -> Formu
     return Formulas(equations.definitions if equations else (), (expression,))
 
 
-def _value(
-    formulas: Formulas, names: Sequence[str], generator: Generator | None, x: AnyArray, on: Operations
-) -> Array:
+def _value(formulas: Formulas, names: Sequence[str], generator: Generator | None, x: Array) -> Array:
     """Evaluate the expression that `_read` returned. The first axis of `x` runs over the variables."""
     parameters = generator.parameters if generator else {}
     with np.errstate(all="ignore"):
-        return formulas.evaluate({**parameters, **dict(zip(names, x, strict=True))}, on)[0]
+        return formulas.evaluate({**parameters, **dict(zip(names, x, strict=True))}, NUMPY)[0]

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.errors import ModelError
@@ -12,6 +10,7 @@ from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, is_of_gaussians
 from probflux.model.terms.walls import AbsorbingWall
 from probflux.numerics.arrays import AnyArray, Array, Mask, Points
+from probflux.numerics.lazy_jax import jax, jnp
 
 MOST_OUTSIDE = 2e-3  # the share of a start that may be cut off before it is refused
 SAMPLES = 2**15  # that measure the share cut off: enough for dozens to fall in a share of MOST_OUTSIDE
@@ -29,6 +28,10 @@ class TruncatedLaw(InitialLaw):
     def log_density(self, x: AnyArray) -> AnyArray:
         images = jax.vmap(self.law.log_density)(self.domain.wrap(x) + self.shifts)
         return jax.nn.logsumexp(jnp.maximum(images, -1e300)) - self.log_mass
+
+    def log_densities(self, x: Points) -> Array:
+        images = [self.law.log_densities(self.domain.wrap(x) + shift) for shift in self.shifts]
+        return np.logaddexp.reduce(images) - self.log_mass
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         kept = np.zeros((0, len(self.domain.ends)))

@@ -3,21 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from probflux.errors import ModelError
 from probflux.numerics.arrays import AnyArray, cast, take
 from probflux.numerics.budget import Budget
 from probflux.numerics.compilation import compiled
-from probflux.numerics.trainable import Trainable
+from probflux.numerics.lazy_jax import eqx, jax, jnp, optax
 
-Network = TypeVar("Network", bound=Trainable)
+if TYPE_CHECKING:
+    from probflux.numerics.trainable import Trainable
+
+Network = TypeVar("Network", bound="Trainable")
 
 # Steps in one compiled call. The clock is read between calls, and the result averages half of the last.
 BLOCK = 100
@@ -78,10 +77,10 @@ def _block(
     settings: Adam,
     residuals: Callable[[Network, Any], AnyArray],
     network: Network,
-    state: optax.OptState,
+    state: Any,
     data: Any,
     rows: AnyArray,
-) -> tuple[Network, Network, optax.OptState]:
+) -> tuple[Network, Network, Any]:
     """Take one step for each row of `rows`, which holds the indices of a batch.
 
     Return the last network, the mean network over the second half of the steps, and the optimiser's state.

@@ -1,25 +1,22 @@
 """Array types, and small operations on arrays that many parts use."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
+from probflux.numerics.lazy_jax import JaxArray, eqx, jax
+
 Array: TypeAlias = NDArray[Any]  # a NumPy array, on the host
-AnyArray: TypeAlias = Array | jax.Array  # in code that JAX may compile, which is handed both kinds
+AnyArray: TypeAlias = Array | JaxArray  # in code that JAX may compile, which is handed both kinds
 Numbers: TypeAlias = float | Array  # one number, or an array of them
-Points: TypeAlias = Float[np.ndarray, "points variables"]  # noqa: F722
-Mask: TypeAlias = Bool[np.ndarray, "points"]  # noqa: F821
+Points: TypeAlias = Annotated[np.ndarray, "of shape (points, variables)"]
+Mask: TypeAlias = Annotated[np.ndarray, "of booleans, one for each point"]
 # For a function that works on both kinds of array, and returns the kind that it is given.
-ArrayT = TypeVar("ArrayT", Array, jax.Array, AnyArray)
+ArrayT = TypeVar("ArrayT", Array, JaxArray, AnyArray)
 
 TINY = 1e-300  # is added where a zero would be divided by, or have its logarithm taken
-LARGEST_UNROLLED = 3  # rows of a matrix inverted without a loop, which runs faster but compiles more slowly
 
 
 def cast(tree: Any, dtype: type) -> Any:
@@ -44,30 +41,6 @@ def apply(matrices: AnyArray, vectors: ArrayT) -> ArrayT:
     return (matrices @ vectors[..., None])[..., 0]  # type: ignore[return-value]
 
 
-@jax.custom_jvp
-def inverse_and_log_det(matrix: AnyArray) -> tuple[jax.Array, jax.Array]:
-    """Return the inverse and log|det| of a small matrix that needs no pivoting, for use in compiled code.
-
-    It is Gauss–Jordan elimination written in JAX, because on a CPU two batched LAPACK calls in one program
-    can wait for each other's threads for ever.
-    """
-    size = len(matrix)
-
-    def eliminate(rows: jax.Array, k: AnyArray) -> tuple[jax.Array, jax.Array]:
-        pivot, row = rows[k, k], rows[k] / rows[k, k]
-        return (rows - rows[:, k, None] * row).at[k].set(row), pivot
-
-    augmented = jnp.hstack([matrix, jnp.eye(size)])
-    reduced, pivots = jax.lax.scan(eliminate, augmented, np.arange(size), unroll=size <= LARGEST_UNROLLED)
-    return reduced[:, size:], jnp.log(jnp.abs(pivots)).sum()
-
-
-@inverse_and_log_det.defjvp
-def _inverse_and_log_det_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
-    (inverse, log_det), [change] = inverse_and_log_det(*primals), tangents
-    return (inverse, log_det), (-inverse @ change @ inverse, (inverse.T * change).sum())
-
-
 def lattice(lines: Sequence[Array]) -> Points:
     """Return the points of the product grid of some `lines`, with the last variable changing fastest."""
     return np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(-1, len(lines))
@@ -76,3 +49,13 @@ def lattice(lines: Sequence[Array]) -> Points:
 def valley_levels(heights: Array) -> Array:
     """Return the heights with each valley filled to the lower of the highest peaks on its two sides."""
     return np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
+
+
+def is_array(item: object) -> bool:
+    """Say whether something is an array or an array's scalar, of NumPy or of JAX."""
+    return hasattr(item, "__array_namespace__") or isinstance(item, np.generic)
+
+
+def namespace(array: AnyArray) -> Any:
+    """Return `numpy` or `jax.numpy`, whichever the array belongs to, for code that runs on both."""
+    return array.__array_namespace__()

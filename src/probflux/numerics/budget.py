@@ -2,22 +2,23 @@
 
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import jax
 import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.numerics.arrays import Array
 from probflux.numerics.deadline import deadline_at
 from probflux.numerics.error_budget import WORST
-from probflux.numerics.jacobian import max_over_processes
+from probflux.numerics.processes import is_distributed, max_over_processes
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 T = TypeVar("T")
 
@@ -43,17 +44,7 @@ class Budget:
     def __init__(self, max_seconds: float, tol: float, progress: bool) -> None:
         self.max_seconds, self.tol = max_seconds, tol
         self._start = time.monotonic()
-        console = Console(stderr=True)
-        self._shown = progress and console.is_terminal
-        columns = (
-            SpinnerColumn(),
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TextColumn("{task.fields[error]}"),
-            TimeElapsedColumn(),
-        )
-        self._bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-        self._task = self._bar.add_task("", total=1, error="")
+        self._bar = _progress_bar() if progress and sys.stderr and sys.stderr.isatty() else None
 
     def __enter__(self) -> Self:
         # Only the main thread may set a handler, and one that the user has set is left in place.
@@ -63,14 +54,14 @@ class Budget:
         )
         if self._catches:
             signal.signal(signal.SIGINT, self._interrupt)
-        if self._shown:
+        if self._bar:
             self._bar.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._catches:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self._shown:
+        if self._bar:
             self._bar.stop()
         # A loop over many solves must learn of Ctrl-C, whatever else became of this one.
         if self._signalled and isinstance(error, NotConverged):
@@ -103,7 +94,7 @@ class Budget:
 
         A distributed solve has no such deadline, since its processes must keep in step.
         """
-        grace = max(GRACE_SECONDS, GRACE_SHARE * self.max_seconds) if jax.process_count() == 1 else math.inf
+        grace = math.inf if is_distributed() else max(GRACE_SECONDS, GRACE_SHARE * self.max_seconds)
         return deadline_at(self._start + self.max_seconds + grace)
 
     def _state(self) -> Array:
@@ -122,12 +113,16 @@ class Budget:
 
     def stage(self, name: str) -> None:
         """Show the name of the work under way beside the progress bar."""
-        self._bar.update(self._task, description=self.prefix + name)
+        self._show(description=self.prefix + name)
 
     def show_error(self, error: float) -> None:
         """Move the progress bar to `error`, on a logarithmic scale that ends at `tol`."""
         done = math.log(WORST / max(error, self.tol)) / math.log(WORST / min(self.tol, 1))
-        self._bar.update(self._task, completed=FULL_BAR * done, error=f"error {error:.2g}, tol {self.tol:g}")
+        self._show(completed=FULL_BAR * done, error=f"error {error:.2g}, tol {self.tol:g}")
+
+    def _show(self, **fields: Any) -> None:
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], **fields)
 
     def run(self, name: str, steps: Iterable[T], most: int) -> Iterator[T]:
         """Yield an optimiser's steps: at least one, and then until `most` are done or time is short."""
@@ -139,3 +134,21 @@ class Budget:
             took, before = now - before, now
             if count >= most or not self.on_time(took * (count > 1)):  # the first step compiles too
                 return
+
+
+def _progress_bar() -> "Progress":
+    """Return a bar for standard error. rich is slow to import, so a solve that shows none does without it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TextColumn("{task.fields[error]}"),
+    )
+    bar = Progress(
+        *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True, redirect_stdout=False
+    )
+    bar.add_task("", total=1, error="")
+    return bar

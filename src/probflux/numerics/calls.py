@@ -1,18 +1,14 @@
-"""The wrapper round every public call, which sets JAX up, refuses a forked process and notes its start."""
+"""The wrapper round every public call, which sets JAX up if the call uses it, and notes its start."""
 
 import contextvars
 import itertools
 import math
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-import jax
-from jax._src.xla_bridge import backends_are_initialized
-
-from probflux.errors import ModelError
+from probflux.numerics.lazy_jax import before_use, jax
 
 # JAX settings that our code is written for: it broadcasts, mixes precisions and probes for NaN on purpose.
 _REQUIRED_SETTINGS = {
@@ -30,24 +26,8 @@ _INHERITED_SETTINGS = (
 )
 _clock = itertools.count()  # orders the starts of public calls and the uses of kernels
 _running: set[int] = set()  # when each public call that is under way started
-_jax_was_running = False  # at the last fork
-_lost_threads = False  # whether this process was forked from one in which JAX was running
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-def _before_fork() -> None:
-    global _jax_was_running
-    _jax_was_running = backends_are_initialized()  # it takes a lock, which the child might find held
-
-
-def _after_fork_in_child() -> None:
-    global _lost_threads
-    _lost_threads = _jax_was_running
-
-
-if hasattr(os, "register_at_fork"):  # Windows has no fork
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
 
 
 def float64(function: Callable[P, R]) -> Callable[P, R]:
@@ -77,16 +57,10 @@ def _with_settings(settings: dict[str, Any], function: Callable[P, R]) -> Callab
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _lost_threads:
-            raise ModelError(
-                "this process was forked from one that had used JAX, and JAX would hang in it. "
-                'Start workers with multiprocessing.get_context("spawn")'
-            )
         with ExitStack() as stack:
             _running.add(start := next(_clock))
             stack.callback(_running.discard, start)
-            for name, value in settings.items():
-                stack.enter_context(getattr(jax, name)(value))
-            return function(*args, **kwargs)
+            with before_use(lambda: [stack.enter_context(getattr(jax, k)(v)) for k, v in settings.items()]):
+                return function(*args, **kwargs)
 
     return wrapped

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-import jax
 import numpy as np
 
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.calls import in_worker_thread
+from probflux.numerics.lazy_jax import JaxArray, jax
 
 CHUNK = 2048  # points in one call of a kernel. More would spread the call's overhead, but take more memory
 MOST_THREADS = 8  # bounds the chunks in progress at once, and so the memory that they take
@@ -48,7 +48,7 @@ def in_chunks(kernel: Callable[..., Any], points: Array, *others: Array, size: i
 
 
 def on_all_cores(
-    kernel: Callable[..., Any], calls: Iterable[Sequence[Any]], fetch: Callable[[jax.Array], AnyArray]
+    kernel: Callable[..., Any], calls: Iterable[Sequence[Any]], fetch: Callable[[JaxArray], AnyArray]
 ) -> list[Any]:
     """Return `kernel(*call)` for each of the `calls`, with `fetch` applied to each array of its results.
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any, Self
 
-import equinox as eqx
-import jax
-
-from probflux.numerics.arrays import AnyArray
+from probflux.numerics.arrays import AnyArray, is_array
 from probflux.numerics.calls import P, R, earliest_start, tick
 from probflux.numerics.deadline import check_deadline
+from probflux.numerics.lazy_jax import jax, once_imported
 
 # Executables kept for each compiled function once the calls that used them have ended. Each takes megabytes,
 # and every new model brings its own. This many let a program go to and fro between four models.
@@ -43,7 +41,6 @@ def _compiler_options(long_rows: bool = False) -> dict[str, Any]:
     return known
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Signature:
     """A pytree without the values in its arrays. Each such signature needs its own executable."""
@@ -56,8 +53,8 @@ class _Signature:
     def split(cls, tree: Any) -> tuple[Self, list[AnyArray]]:
         """Return a pytree's signature and its arrays."""
         leaves, structure = jax.tree.flatten(tree)
-        arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
-        others = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
+        arrays = [leaf for leaf in leaves if is_array(leaf)]
+        others = tuple(None if is_array(leaf) else leaf for leaf in leaves)
         return cls(structure, others, tuple(array.shape for array in arrays)), arrays
 
     def filled(self, arrays: Sequence[AnyArray]) -> Any:
@@ -66,6 +63,7 @@ class _Signature:
         return self.structure.unflatten([next(rest) if leaf is None else leaf for leaf in self.others])
 
 
+once_imported(lambda: jax.tree_util.register_static(_Signature))
 _Kernel = Callable[[list[AnyArray]], tuple[_Signature, list[AnyArray]]]
 
 

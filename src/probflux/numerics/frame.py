@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Self
 
-import equinox as eqx
 import numpy as np
 
 from probflux.numerics.arrays import TINY, Array, ArrayT, Points
+from probflux.numerics.pytrees import Pytree
 
 BULK_SHARE = 0.98  # of points. The rest are outliers, which would rule the moments of a heavy tail
 SPREAD_QUANTILE = 0.9  # of the distances from the median: each variable's unit, which outliers can't inflate
 LEAST_VARIANCE = 1e-24  # along any direction, so that points on a plane still give an invertible frame
 
 
-class Frame(eqx.Module):
+class Frame(Pytree):
     """An affine change of variables, x = centre + scale * (axes @ z), to standardised coordinates z.
 
     Row i of `axes` is the direction of the i-th variable of x, as seen in z.

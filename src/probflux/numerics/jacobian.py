@@ -11,7 +11,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probflux.numerics.arrays import AnyArray, Array, Numbers
@@ -75,11 +74,6 @@ class Jacobian:
         padded = np.zeros(len(self.matrix), np.float32)
         padded[self.places] = values
         return padded
-
-
-def max_over_processes(values: Array) -> Array:
-    """Return the largest of each value over all processes, so that they all take the same branches."""
-    return multihost_utils.process_allgather(values).max(0) if jax.process_count() > 1 else values
 
 
 @cache

@@ -13,13 +13,12 @@ import jax
 import jax.numpy as jnp
 
 from probflux.numerics.arrays import AnyArray
-from probflux.numerics.pytrees import pytree
+from probflux.numerics.pytrees import Pytree
 
 Quantity = Any  # a `Jet`, or a plain array
 
 
-@pytree
-class Jet:
+class Jet(Pytree):
     """A function's value (..., n), its `slopes` along m directions (..., m, n), and A applied to it."""
 
     value: AnyArray

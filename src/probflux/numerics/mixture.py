@@ -4,22 +4,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Self
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
 from probflux.numerics.arrays import TINY, AnyArray, Array, Points
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
+from probflux.numerics.lazy_jax import JaxArray, jax, jnp
+from probflux.numerics.pytrees import Pytree
 
 EM_STEPS = 25  # in a plain `fit`, which stops after these and does not test for convergence
 JITTER = 1e-14  # the relative rise of each variance that keeps a flat cloud's covariance positive definite
 LEAST_LOG_DENSITY = -40  # beside the largest component. Far lower ones give denormals, which are slow
 
 
-class GaussianMixture(eqx.Module):
+class GaussianMixture(Pytree):
     """A weighted sum of k Gaussian densities in d variables."""
 
     weights: Array  # (k,)
@@ -145,7 +144,7 @@ def monomials(z: Points) -> Array:
     return np.concatenate([np.ones_like(z[:, :1]), z, z[:, i] * z[:, j]], axis=1)
 
 
-def log_mixture(y: AnyArray, factors: Sequence[AnyArray]) -> jax.Array:
+def log_mixture(y: AnyArray, factors: Sequence[AnyArray]) -> JaxArray:
     """Return a mixture's log-density at the points `y`, from its `factors`, inside compiled code."""
     log_peaks, inverse, shifts = factors
     distances = ((jnp.einsum("kij,nj->nki", inverse, y) - shifts) ** 2).sum(2)
@@ -153,4 +152,8 @@ def log_mixture(y: AnyArray, factors: Sequence[AnyArray]) -> jax.Array:
 
 
 _logpdf = compiled(log_mixture)
-_score = compiled(jax.grad(lambda y, factors: log_mixture(y, factors).sum()))
+
+
+@compiled
+def _score(y: AnyArray, factors: Sequence[AnyArray]) -> JaxArray:
+    return jax.grad(lambda y: log_mixture(y, factors).sum())(y)

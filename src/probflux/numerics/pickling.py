@@ -5,7 +5,8 @@ from dataclasses import fields, is_dataclass
 from typing import Any, Self
 
 import cloudpickle
-import jax
+
+from probflux.numerics.calls import float64
 
 
 class Picklable:
@@ -18,9 +19,9 @@ class Picklable:
         names = [field.name for field in fields(self)] if is_dataclass(self) else vars(self)
         return cloudpickle.dumps({name: getattr(self, name) for name in names})
 
+    @float64  # or JAX would round its arrays to float32
     def __setstate__(self, state: bytes) -> None:
-        with jax.enable_x64(True):  # or JAX would round its arrays to float32
-            vars(self).update(pickle.loads(state))
+        vars(self).update(pickle.loads(state))
 
     def __copy__(self) -> Self:
         """Return a shallow copy, which `copy.copy` would otherwise make by pickling."""

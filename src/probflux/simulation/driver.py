@@ -1,107 +1,110 @@
-"""The integrator that every simulation uses: a stochastic Runge-Kutta step, and a run of such steps.
+"""The integrator for paths that each have their own time and step: a stochastic Runge–Kutta scheme.
 
-Its callers differ only in how they choose the step's length, and in what they keep.
+It is written once for NumPy and for compiled code. Its callers differ only in how they choose the step's
+length, and in what they keep. Millions of paths that share their steps go through `splitting.py`.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import diffrax
-import jax
-import jax.numpy as jnp
+import numpy as np
 
+from probflux.model.coefficients import DRIFT, STRATONOVICH_DRIFT
 from probflux.model.generator import Generator
-from probflux.model.terms.term import Step, Term
-from probflux.numerics.arrays import TINY, AnyArray
+from probflux.model.terms.term import Exit, Step, Term
+from probflux.numerics.arrays import TINY, AnyArray, Array, apply, dot, namespace
+from probflux.numerics.lazy_jax import jax
 
-_State = tuple[AnyArray, AnyArray]  # the time and place of one path
+INSIDE = 1e-6  # the share of a step by which times stay inside it, since it may begin or end on a jump
 
-
-class _Increment(diffrax.AbstractPath):
-    """A Brownian path over one unit of time, known by its increment and space-time Lévy area."""
-
-    increment: AnyArray
-    area: AnyArray
-    t0 = 0.0
-    t1 = 1.0
-
-    def evaluate(self, t0: Any, t1: Any = None, left: bool = True, use_levy: bool = False) -> Any:
-        if use_levy:
-            return diffrax.SpaceTimeLevyArea(dt=1.0, W=self.increment, H=self.area)
-        return self.increment
+_State = tuple[AnyArray, AnyArray]  # the paths' times and places
 
 
 class Stride(NamedTuple):
-    """The record of one path over a run of steps."""
+    """The record of some paths over a run of steps."""
 
-    t: AnyArray  # the time and place at the end
+    t: AnyArray  # the times and places at the end
     x: AnyArray
-    starts: AnyArray  # the time at which each step began
+    starts: AnyArray  # (steps, paths): the time at which each step began
     lengths: AnyArray
-    crossings: AnyArray  # (steps, exits): the chance that each step met each exit
+    crossings: AnyArray  # (steps, paths, exits): the chance that each step met each exit
 
 
 def drive(
     generator: Generator,
-    step_size: Callable[[AnyArray, AnyArray], AnyArray],
+    step_size: Callable[[Any, Any], AnyArray],
     t: AnyArray,
     x: AnyArray,
     normals: AnyArray,
-    heat: float | AnyArray = 1.0,
+    heat: Any = 1.0,
 ) -> Stride:
-    """Advance one path from (t, x) by steps of length `step_size(t, x)`, in compiled code.
+    """Advance paths from the times `t` and the places `x`, by steps of the lengths `step_size(t, x)`.
 
-    `normals` has shape (steps, 2, m): standard normals for each step's Brownian increments and Lévy areas.
-    `heat` multiplies the diffusion D. An exit does not stop the path, which is mirrored back at a wall: the
-    caller may end it, or count its chance of survival.
+    `normals` come from `normals_for`. `heat` multiplies each path's diffusion D. An exit does not stop a
+    path, which is mirrored back at a wall: the caller may end it, or count its chance of survival.
     """
+    xp, has_exits = namespace(x), bool(generator.terms(Exit))
+    terms = [term for term in generator.terms(Term) if type(term).move is not Term.move]
 
     def advance(state: _State, normals: AnyArray) -> tuple[_State, tuple[AnyArray, ...]]:
         t, x = state
-        step = Step(t, x, step_size(t, x), generator.diffusion.noise(t, x))
-        y = _step(generator, step, normals.astype(float), heat)
-        return (t + step.dt, generator.domain.fold(y)), (t, step.dt, crossings(generator, step, y))
+        step = Step(t, x, step_size(t, x), shared_noise(generator, x, t))
+        y = _step(generator, terms, step, normals.astype(float), heat)
+        met = crossings(generator, step, y) if has_exits else xp.zeros((len(x), 0))
+        return (t + step.dt, generator.domain.fold(y)), (t, step.dt, met)
 
-    end, record = jax.lax.scan(advance, (t, x), normals)
-    return Stride(*end, *record)
+    if xp is not np:
+        end, record = jax.lax.scan(advance, (t, x), normals)
+        return Stride(*end, *record)
+    end, rows = (t, x), []
+    for own in normals:
+        end, row = advance(end, own)
+        rows.append(row)
+    return Stride(*end, *map(np.array, zip(*rows, strict=True)))
 
 
-def normals_for(generator: Generator, seed: AnyArray, steps: int, paths: int) -> AnyArray:
-    """Draw the normals that `drive` needs, in compiled code. The second axis runs over the paths."""
-    return jax.random.normal(jax.random.key(seed), (steps, paths, 2, generator.sources), jnp.float32)
+def normals_for(generator: Generator, rng: np.random.Generator, steps: int, paths: int) -> Array:
+    """Draw standard normals for each step's Brownian increments and space-time Lévy areas."""
+    return rng.standard_normal((steps, paths, 2, generator.sources), np.float32)
 
 
-def _step(generator: Generator, step: Step, normals: AnyArray, heat: float | AnyArray) -> AnyArray:
-    """Return where one step of the drift and the noise ends, after the other terms have acted on it.
+def shared_noise(generator: Generator, x: Any, t: Any) -> AnyArray:
+    """Return σ at each point, or just one if it is constant."""
+    rows = slice(1 if generator.diffusion.additive and not generator.time_dependent else None)
+    return generator.noise_at(x[rows], t[rows])
 
-    The scheme is ShARK for additive noise, with strong order 1.5. Otherwise it is GeneralShARK, with strong
-    order 1 for commutative noise and 0.5 for any other.
+
+def _step(generator: Generator, terms: list[Term], step: Step, normals: AnyArray, heat: Any) -> AnyArray:
+    """Return where one step of the drift and the noise ends, after the other `terms` have acted on it.
+
+    The scheme is the shifted Runge–Kutta method (ShARK) of Foster, dos Reis and Strange (2024). Its strong
+    order is 1.5 for additive noise, 1 for commutative noise and 0.5 for any other.
     """
-    terms = generator.terms(Term)
-    diffusion, dt = generator.diffusion, step.dt
+    x, dt, additive = step.x, step.dt[:, None], generator.diffusion.additive
+    heat = namespace(x).reshape(heat, (-1, 1))
+    increment, area = (heat * dt) ** 0.5 * normals[:, 0], (heat * dt / 12) ** 0.5 * normals[:, 1]
 
-    def inside(s: float | AnyArray, y: jax.Array) -> _State:
-        """Return the time and place at which to read the coefficients, a share `s` through the step."""
-        y = generator.domain.fold(y)
+    def fields(share: float, y: Any) -> tuple[AnyArray, AnyArray]:
+        """Return the move by the Stratonovich drift, and the noise, a share of the way through the step."""
+        t, y = step.t + share * step.dt, generator.domain.fold(y)
         for term in terms:
             y = term.hold(step, y)
-        # The time stays strictly inside the step, which may begin or end on a jump.
-        return step.t + jnp.clip(s, 1e-6, 1 - 1e-6) * dt, y
+        drift = generator.values(DRIFT, y, t)
+        if not additive:
+            drift = drift + heat * (generator.values(STRATONOVICH_DRIFT, y, t) - drift)
+        return dt * drift, step.noise if len(step.noise) < len(x) else generator.noise_at(y, t)
 
-    def drift(s: float | AnyArray, y: jax.Array, _: None) -> AnyArray:
-        # diffrax's schemes are Stratonovich. The step is scaled to unit time, so that any units are safe.
-        now, x = inside(s, y)
-        correction = (diffusion.stratonovich - heat) * diffusion.induced_drift(now, x)
-        return dt * (generator.drift(now, x) + correction)
-
-    def noise(s: float | AnyArray, y: jax.Array, _: None) -> AnyArray:
-        return diffusion.noise(*inside(s, y))
-
-    # The scale goes with the path, so that paths can share one noise matrix.
-    path = _Increment((heat * dt) ** 0.5 * normals[0], (heat * dt / 12) ** 0.5 * normals[1])
-    equation: Any = diffrax.MultiTerm(diffrax.ODETerm(drift), diffrax.ControlTerm(noise, path))
-    scheme = diffrax.ShARK() if diffusion.additive else diffrax.GeneralShARK()
-    y = scheme.step(equation, 0.0, 1.0, step.x, None, None, False)[0]
+    if additive:
+        shifted = x + apply(step.noise, area)
+        first, first_noise = lead, noise = fields(INSIDE, shifted)
+    else:
+        lead, noise = fields(INSIDE, x)
+        shifted = x + apply(noise, area)
+        first, first_noise = fields(INSIDE, shifted)
+    second, second_noise = fields(5 / 6, shifted + 5 / 6 * (lead + apply(noise, increment)))
+    y = x + 0.4 * first + 0.6 * second + apply(first_noise, increment)
+    if second_noise is not first_noise:
+        y = y + apply(second_noise - first_noise, 0.6 * increment - 1.2 * area)
     for term in terms:
         y = term.move(step, y)
     return y
@@ -109,6 +112,7 @@ def _step(generator: Generator, step: Step, normals: AnyArray, heat: float | Any
 
 def crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:
     """Return, for each exit, the chance that a Brownian bridge from the step's start to `y` met it."""
-    before, after = generator.clearances(step.x), generator.clearances(y)
-    variance = ((jax.jacfwd(generator.clearances)((step.x + y) / 2) @ step.noise) ** 2).sum(1) * step.dt
-    return jnp.where(after > 0, jnp.exp(-2 * jnp.abs(before) * after / (variance + TINY)), 1.0)
+    xp, before, after = namespace(y), generator.clearances(step.x), generator.clearances(y)
+    across = generator.normals((step.x + y) / 2) @ step.noise
+    variance = dot(across, across) * xp.asarray(step.dt)[..., None]
+    return xp.where(after > 0, xp.exp(-2 * abs(before * after) / (variance + TINY)), 1.0)

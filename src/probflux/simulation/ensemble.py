@@ -7,16 +7,14 @@ the coefficients change along a path, with distances measured in the spread of t
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from probflux.model.coefficients import NOISE
 from probflux.model.generator import Generator
-from probflux.model.terms.fields import Field
 from probflux.model.terms.walls import StickyWall
-from probflux.numerics.arrays import AnyArray, Array, Points
+from probflux.numerics.arrays import AnyArray, Array, Points, dot, namespace
 from probflux.numerics.compilation import compiled
-from probflux.simulation.driver import Stride, drive, normals_for
+from probflux.simulation.driver import drive, normals_for, shared_noise
 
 PATHS = 512  # enough to show where the mass lies; no well's weight is taken from them
 STRIDE = 4  # steps in a stride, after each of which the step size is chosen again
@@ -37,6 +35,8 @@ class StepControl:
     idle: float = 1e-3  # a path whose step the end time cut to this share says nothing about the rate
     least_growth: float = 0.5  # of the shared step in a stride, so that one bad stride costs little
     most_growth: float = 30.0  # large, since the first step may be far too short
+    negligible: float = 1e-12  # a Courant number under this shows that it is, by many orders of magnitude
+    first_growth: float = 1e6  # in place of `most_growth` then
     most_lead: float = 4  # of the shared step over the paths' mean one, lest it run away from them all
     own_growth: float = 1.2  # how much faster a path's step may grow than the shared one, to catch up
     own_courant: float = 5  # the multiple of the target that a single path may reach
@@ -76,8 +76,7 @@ class Ensemble(NamedTuple):
     ) -> Self:
         """Return the ensemble some strides later. No path goes past the time `until`."""
         for _ in range(strides):
-            seed = np.asarray(rng.integers(2**62))
-            self = type(self)(*map(np.asarray, _stride(generator, self, seed, np.asarray(until))))
+            self = _stride(generator, self, rng, until)
         return self
 
     def record(
@@ -105,69 +104,78 @@ class Ensemble(NamedTuple):
         return self
 
 
-@compiled
-def _stride(generator: Generator, old: Ensemble, seed: AnyArray, until: AnyArray) -> tuple[AnyArray, ...]:
-    """Return the fields of the ensemble one stride later, with the steps for the next stride."""
+@np.errstate(all="ignore")
+def _stride(generator: Generator, old: Ensemble, rng: np.random.Generator, until: float) -> Ensemble:
+    """Return the ensemble one stride later, with the steps for the next stride."""
     x, heat, clock, survival, wanted, shared, courant = old
-    dt = jnp.clip((until - clock) / STRIDE, 0, wanted)
-
-    def one_path(t: AnyArray, x: AnyArray, dt: AnyArray, heat: AnyArray, normals: AnyArray) -> Stride:
-        return drive(generator, lambda *_: dt, t, x, normals, heat)
-
-    normals = normals_for(generator, seed, STRIDE, len(x))
-    paths = jax.vmap(one_path, (0, 0, 0, 0, 1))(clock, x, dt, heat, normals)
-    surviving = survival * (1 - paths.crossings).prod((1, 2))
-
+    dt = np.minimum(np.maximum(until - clock, 0) / STRIDE, wanted)
     middle, spread = _middle_and_spread(generator, x)
-    rate = _rates(generator, old, paths, dt, spread)
+    move = _move if generator.runs_in_numpy else _compiled_move
+    normals = normals_for(generator, rng, STRIDE, len(x))
+    t, y, surviving, rate = map(np.asarray, move(generator, clock, x, dt, heat, spread, normals))
+
     stable = rate * dt < CONTROL.unstable  # NaN is unstable
     moving = dt > CONTROL.idle * wanted
-    change = jnp.where(stable, rate * wanted, 2 * CONTROL.unstable)
-    typical = jnp.sqrt(jnp.mean(jnp.where(moving, change, courant) ** 2))
-    growth = jnp.clip((courant / typical) ** 0.5, CONTROL.least_growth, CONTROL.most_growth)
-    next_shared = jnp.minimum(shared, CONTROL.most_lead * jnp.mean(wanted)).clip(max=1e200) * growth
+    change = np.where(stable, rate * wanted, 2 * CONTROL.unstable)
+    typical = np.sqrt(np.mean(np.where(moving, change, courant) ** 2))
+    most_growth = CONTROL.most_growth if typical > CONTROL.negligible else CONTROL.first_growth
+    growth = min(max((courant / typical) ** 0.5, CONTROL.least_growth), most_growth)
+    next_shared = min(float(shared), CONTROL.most_lead * wanted.mean(), 1e200) * growth
 
-    beyond = jnp.abs((paths.x - middle) / spread).max(1) - CONTROL.tail_start
-    allowed = CONTROL.own_courant * courant / jnp.clip(beyond, 1, CONTROL.tail_length) ** CONTROL.tail_power
-    factor = jnp.where(stable, jnp.minimum(allowed / change, CONTROL.own_growth * growth), CONTROL.retreat)
-    next_own = jnp.minimum(next_shared, wanted * jnp.where(moving, factor, 1))
+    beyond = np.abs((y - middle) / spread).max(1) - CONTROL.tail_start
+    allowed = CONTROL.own_courant * courant / np.clip(beyond, 1, CONTROL.tail_length) ** CONTROL.tail_power
+    factor = np.where(stable, np.minimum(allowed / change, CONTROL.own_growth * growth), CONTROL.retreat)
+    next_own = np.minimum(next_shared, wanted * np.where(moving, factor, 1))
 
-    next_clock = jnp.where(stable, paths.t, clock)
-    next_survival = jnp.where(stable, surviving, survival)
-    next_x = jnp.where(stable[:, None], paths.x, x)
-    return next_x, heat, next_clock, next_survival, next_own, next_shared, courant
+    x, clock = np.where(stable[:, None], y, x), np.where(stable, t, clock)
+    survival = np.where(stable, survival * surviving, survival)
+    return Ensemble(x, heat, clock, survival, next_own, np.asarray(next_shared), courant)
 
 
-def _middle_and_spread(generator: Generator, x: AnyArray) -> tuple[AnyArray, AnyArray]:
+def _middle_and_spread(generator: Generator, x: Points) -> tuple[Array, Array]:
     """Return a robust centre and a positive width of the cloud, for each variable."""
     some = x[:: len(x) // CONTROL.probes]
-    middle = jnp.median(some, 0)
-    distances = jnp.abs(some - middle)
-    spread = jnp.quantile(distances, CONTROL.spread_quantile, 0) + 1e-12 * jnp.abs(middle) + 1e-100
+    middle = np.sort(some, 0)[len(some) // 2]  # NumPy's own quantiles take ten times as long
+    spread = np.sort(np.abs(some - middle), 0)[int(CONTROL.spread_quantile * len(some))]
+    spread += 1e-12 * np.abs(middle) + 1e-100
     if generator.terms(StickyWall):  # most paths may lie on one wall
-        spread += jnp.abs(x - middle).mean(0)
+        spread += np.abs(x - middle).mean(0)
     return middle, spread
 
 
-def _rates(generator: Generator, old: Ensemble, paths: Stride, dt: AnyArray, spread: AnyArray) -> AnyArray:
-    """Return the rate that limits each path's step, from how the coefficients changed over its stride."""
-    x, y = old.x, paths.x
-    domain = generator.domain
+def _move(
+    generator: Generator,
+    t: AnyArray,
+    x: AnyArray,
+    dt: AnyArray,
+    heat: AnyArray,
+    spread: Array,
+    normals: Array,
+) -> tuple[AnyArray, ...]:
+    """Take a stride. Return each path's time, place and chance of survival, and the rate that limits its step.
 
-    def secant(field: Field, least: float) -> tuple[AnyArray, AnyArray]:
-        """Return the field's slope along each path, over no less than `least`, and its first value."""
-        ends = jax.vmap(field)(jnp.concatenate([paths.t, paths.t]), jnp.concatenate([x, y]))
+    The rate comes from how the coefficients changed over the stride.
+    """
+    paths = drive(generator, lambda *_: dt, t, x, normals, heat)
+    xp, domain, diffusion = namespace(x), generator.domain, generator.diffusion
+    run = xp.linalg.norm((abs(paths.x - x) + 1e-14 * abs(x)) / spread, axis=1)
+
+    def secant(quantity: str, least: float) -> AnyArray:
+        """Return a quantity's slope along each path, over no less than the distance `least`."""
+        ends = generator.values(quantity, xp.concatenate([x, paths.x]), xp.concatenate([paths.t, paths.t]))
         before, after = ends.reshape(2, *x.shape, -1)
-        run = jnp.linalg.norm((jnp.abs(y - x) + 1e-14 * jnp.abs(x)) / spread, axis=1) + least
-        rise = jnp.linalg.norm((after - before) / spread[:, None], axis=(1, 2))
-        return rise / run, before / spread[:, None]
+        return xp.sqrt((((after - before) / spread[:, None]) ** 2).sum((1, 2))) / (run + least)
 
-    rate, drift = secant(generator.drift, 1e-150)
-    noise_slope, noise = secant(generator.diffusion.noise, CONTROL.least_secant if domain.bounded else 1e-150)
-    rate += 0 if generator.diffusion.additive else old.heat * noise_slope**2
+    rate = secant(generator.stated_drift, 1e-150)
+    if not diffusion.additive:
+        rate += heat * secant(NOISE, CONTROL.least_secant if domain.bounded else 1e-150) ** 2
     if domain.bounded:  # near a wall, even constant coefficients need steps that are short beside the cloud
-        speed = jnp.abs(drift[..., 0])
-        to_wall = jnp.abs(x[..., None] - domain.bounds).min(2) / spread
+        speed = abs(generator.values(generator.stated_drift, x, paths.t)) / spread
+        noise = shared_noise(generator, x, paths.t) / spread[:, None]
+        to_wall = xp.minimum(abs(x - domain.bounds[:, 0]), abs(x - domain.bounds[:, 1])) / spread
         near = to_wall < CONTROL.near_wall + 2 * STRIDE * speed * dt[:, None]
-        rate += jnp.where(near, speed + 2 * old.heat[:, None] * (noise**2).sum(2), 0).max(1)
-    return rate
+        rate += xp.where(near, speed + 2 * heat[:, None] * dot(noise, noise), 0).max(1)
+    return paths.t, paths.x, (1 - paths.crossings).prod((0, 2)), rate
+
+
+_compiled_move = compiled(_move)

@@ -4,21 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.errors import NotConverged
 from probflux.model.checks import require_finite
+from probflux.model.coefficients import DRIFT, NOISE
 from probflux.model.generator import Generator
 from probflux.model.stop_times import StopTimes
 from probflux.model.terms.target import Target
-from probflux.numerics.arrays import TINY, AnyArray, Array, Points
+from probflux.numerics.arrays import TINY, AnyArray, Array, Points, apply, dot, namespace
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.simulation.degeneracy import FIRST_SCALE
-from probflux.simulation.driver import drive
+from probflux.simulation.driver import drive, normals_for, shared_noise
 
 FINENESS = 0.06  # a first run's step, as a share of the time scale: it trades bias against cost
 STRIDE = 4  # steps between two removals of the paths that have ended
@@ -39,6 +39,7 @@ class ExitStepSettings:
     retry_divisor: float = 16  # and it is taken again, with the start's time scale divided by this
     latest: float = 1e14  # in units of the start's time scale: paths that are left by then never end
     shortest: float = 1e-6  # the least share of the step near a curved target, lest a corner stall paths
+    nudge: float = 1e-4  # the share of a kick over which a target's curvature is measured
 
 
 STEPS = ExitStepSettings()
@@ -81,11 +82,13 @@ def exit_times(
         )
         now = clocks.min()
         until = stops.next(now, now + STRIDE * dt, probes) if generator.time_dependent else np.inf
-        sources = generator.noise_at(x[:1], t).shape[2]
-        normals = rng.standard_normal((len(x), STRIDE, 2, sources), np.float32)
-        uniforms = rng.random((len(x), STRIDE, 2), np.float32)
-        kernel = partial(_stride, generator, *map(np.asarray, (dt, fineness, until)))
-        later, y, ended, where = in_chunks(kernel, clocks, x, normals, uniforms)
+        normals = normals_for(generator, rng, STRIDE, len(x)).swapaxes(0, 1)
+        rows = clocks, x, normals, rng.random((len(x), STRIDE, 2), np.float32)
+        limits = np.array([dt, fineness, until])
+        if generator.runs_in_numpy:
+            later, y, ended, where = _stride(generator, limits, *rows)
+        else:
+            later, y, ended, where = in_chunks(partial(_compiled_stride, generator, limits), *rows)
         if t == 0 and np.isfinite(ended).mean() > STEPS.most_at_once and first_scale > FIRST_SCALE:
             first_scale /= STEPS.retry_divisor
             continue
@@ -98,62 +101,52 @@ def exit_times(
     return times, exits, clocks.min(initial=t)
 
 
+@np.errstate(all="ignore")
 def _time_scales(generator: Generator, t: float, x: Points) -> tuple[Array, Array]:
     """Return, at each point, how fast the coefficients change and how soon a path might reach an exit."""
-    kernel = partial(_slopes_and_arrivals, generator, np.asarray(t))
-    slopes, arrivals = in_chunks(kernel, x, size=STEPS.probes)
-    sizes = np.abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(-1)
-    rates = sizes[:, 0] + (np.minimum(sizes[:, 1:], 1e100) ** 2).sum(1)
+
+    def size(jacobians: Array) -> Array:
+        return np.abs(np.linalg.eigvals(np.nan_to_num(jacobians))).max(-1)
+
+    jacobians, drift = generator.slopes(DRIFT, x, t)
+    rates, noise = size(jacobians), generator.noise_at(x, t)
+    if not generator.diffusion.additive:
+        slopes = generator.slopes(NOISE, x, t)[0].reshape(*noise.shape, -1).swapaxes(1, 2)
+        rates += (np.minimum(size(slopes), 1e100) ** 2).sum(1)
+    towards = generator.normals(x) / generator.clearances(x)[..., None]
+    arrivals = 1 / (((towards @ noise) ** 2).sum(2) + np.abs(apply(towards, drift))).max(1)
     return rates, np.nan_to_num(arrivals, nan=1e30, posinf=1e30)
 
 
-@compiled
-def _slopes_and_arrivals(generator: Generator, t: AnyArray, x: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Return the Jacobians of the drift and of each noise that is not additive, and the time to an exit."""
+@np.errstate(all="ignore")
+def _stride(generator: Generator, limits: Array, *rows: Any) -> tuple[Any, ...]:
+    """Advance each path by a stride. Return its time and place, and when and where it ended.
 
-    def fields(x: AnyArray) -> AnyArray:
-        rows = jnp.vstack([generator.drift(t, x), generator.diffusion.noise(t, x).T])
-        return rows[:1] if generator.diffusion.additive else rows
-
-    def at(x: AnyArray) -> tuple[AnyArray, AnyArray]:
-        clearances, gradients = generator.clearances(x), jax.jacfwd(generator.clearances)(x)
-        by_noise = ((gradients @ generator.diffusion.noise(t, x)) ** 2).sum(1) / clearances**2
-        by_drift = jnp.abs(gradients @ generator.drift(t, x) / clearances)
-        return jax.jacfwd(fields)(x), 1 / (by_noise + by_drift).max()
-
-    return jax.vmap(at)(x)
-
-
-@compiled
-def _stride(
-    generator: Generator, longest: AnyArray, fineness: AnyArray, until: AnyArray, *rows: AnyArray
-) -> tuple[AnyArray, ...]:
-    """Advance each path, up to `until` at most. Return its time and place, and when and where it ended.
-
-    `rows` are each path's time and place, and its normal and uniform numbers.
+    `limits` are the longest step, the fineness and the latest time. `rows` are each path's time and place,
+    and its normal and uniform numbers.
     """
+    (longest, fineness, until), (t, x, normals, uniforms) = limits, rows
+    xp = namespace(x)
 
-    def step_size(t: AnyArray, x: AnyArray) -> AnyArray:
+    def step_size(t: Any, x: Any) -> AnyArray:
         """Shorten the step near a curved target, since the Brownian bridge takes an exit to be flat."""
-        if not generator.terms(Target):
-            return jnp.clip(until - t, 0, longest)
-        noise = generator.diffusion.noise(t, x)
+        dt = longest
+        for target in generator.terms(Target):
+            x, noise = generator.domain.wrap(x), shared_noise(generator, x, t)
+            nudge, normal = STEPS.nudge * longest**0.5, target.normal(x)[:, None]
+            turned = (target.normal(x[:, None] + nudge * noise.mT) - normal) @ noise / nudge
+            bend, slope = xp.linalg.norm(turned, axis=(1, 2)), (normal @ noise)[:, 0]
+            flat = fineness * (dot(slope, slope) / bend + abs(target.clearance(x))) / bend
+            dt = xp.fmin(longest, xp.maximum(flat, STEPS.shortest * longest))
+        return xp.clip(until - t, 0, dt)
 
-        def clearance(kick: AnyArray) -> AnyArray:
-            return generator.clearances(x + noise @ kick)[-1]
+    paths = drive(generator, step_size, t, x, normals.swapaxes(0, 1))
+    # One uniform number says whether a step met an exit, and which; the other, when within the step.
+    which, when = uniforms.T
+    met = 1 - xp.cumprod(1 - paths.crossings, 2) > which[..., None]
+    times = xp.where(met[..., -1], paths.starts + when * paths.lengths, np.inf)
+    first = met[..., -1].argmax(0), np.arange(len(x))
+    return paths.t, paths.x, times[first], met[first].argmax(1)
 
-        zero = jnp.zeros(noise.shape[1])
-        slope = jax.grad(clearance)(zero)
-        bend = jnp.linalg.norm(jax.hessian(clearance)(zero))
-        flat = fineness * (slope @ slope / bend + abs(clearance(zero))) / bend
-        return jnp.clip(until - t, 0, jnp.fmin(longest, jnp.maximum(flat, STEPS.shortest * longest)))
 
-    def one_path(t: AnyArray, x: AnyArray, normals: AnyArray, uniforms: AnyArray) -> tuple[AnyArray, ...]:
-        path = drive(generator, step_size, t, x, normals)
-        # One uniform number says whether a step met an exit, and which; the other, when within the step.
-        met = 1 - jnp.cumprod(1 - path.crossings, 1) > uniforms[:, :1]
-        times = jnp.where(met[:, -1], path.starts + uniforms[:, 1] * path.lengths, np.inf)
-        first = met[:, -1].argmax()
-        return path.t, path.x, times[first], met[first].argmax()
-
-    return jax.vmap(one_path)(*rows)
+_compiled_stride = compiled(_stride)

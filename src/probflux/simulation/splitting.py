@@ -12,11 +12,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from probflux.language.expression import JAX, names_in
+from probflux.language.expression import jax_operations, names_in
 from probflux.language.formulas import Formulas, product, total
 from probflux.model.coefficients import STRATONOVICH_DRIFT, formulas_for
 from probflux.model.generator import Generator
@@ -25,14 +23,14 @@ from probflux.model.terms.term import Exit, Step, Term
 from probflux.model.terms.walls import PeriodicWall, Wall
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.compilation import compiled_for_rows
-from probflux.simulation.driver import crossings
+from probflux.numerics.lazy_jax import JaxArray, jax, jnp
+from probflux.simulation.driver import INSIDE, crossings
 
-Rows = tuple[jax.Array, ...]
+Rows = tuple[JaxArray, ...]
 
 BLOCK = 1024  # paths that are stepped together. Their rows fit in a CPU's cache
 LEGS = 32  # in one call of compiled code, over which the cost of the call is spread
 MOST_UNROLLED = 2000  # names in a text model's formulas. More take too long to compile one by one
-INSIDE = 1e-6  # the share of a step by which times stay inside it, since it may begin or end on a jump
 _MULTIPLIERS = 0x21F0AAAD, 0x735A2D97  # of a 32-bit hash with low bias, which Wellons's search found
 
 
@@ -69,12 +67,12 @@ def follow(generator: Generator, x: Array, legs: Legs, seed: int) -> Iterator[Ar
 def _run(
     generator: Generator, x: AnyArray, survival: AnyArray, cutoffs: AnyArray, legs: Legs, keys: AnyArray
 ) -> tuple[Any, Any, AnyArray]:
-    def leg(state: tuple[Rows, jax.Array], given: tuple[Legs, AnyArray]) -> tuple:
+    def leg(state: tuple[Rows, JaxArray], given: tuple[Legs, AnyArray]) -> tuple:
         x, survival = take_leg(generator, *state, given[0], partial(hashed_normals, generator, given[1]))
         seen = jnp.stack(x)
         return (x, survival), jnp.where(survival <= cutoffs, np.nan, jnp.where(jnp.isnan(seen), np.inf, seen))
 
-    seen: jax.Array
+    seen: JaxArray
     (rows, left), seen = jax.lax.scan(leg, (tuple(jnp.asarray(x)), jnp.asarray(survival)), (legs, keys))
     return jnp.stack(rows), left, seen
 
@@ -82,10 +80,10 @@ def _run(
 def take_leg(
     generator: Generator,
     x: Rows,
-    survival: jax.Array,
+    survival: JaxArray,
     leg: Legs,
-    normals_at: Callable[[jax.Array], jax.Array],
-) -> tuple[Rows, jax.Array]:
+    normals_at: Callable[[JaxArray], JaxArray],
+) -> tuple[Rows, JaxArray]:
     """Return the paths and their chances of survival after one leg, in compiled code.
 
     `normals_at` gives the standard normals for the kick of each step.
@@ -94,7 +92,7 @@ def take_leg(
     start, length, steps = leg
     dt = length / jnp.maximum(steps, 1)
 
-    def step(i: jax.Array, state: tuple[Rows, jax.Array, jax.Array]) -> tuple[Rows, jax.Array, jax.Array]:
+    def step(i: JaxArray, state: tuple[Rows, JaxArray, JaxArray]) -> tuple[Rows, JaxArray, JaxArray]:
         """Follow the drift from one kick to the next, which joins two half steps, and then kick."""
         x, survival, normals = state
         begin, end = (start + dt * jnp.clip(i + side, INSIDE, steps - INSIDE) for side in (-0.5, 0.5))
@@ -142,8 +140,8 @@ def _folded(generator: Generator, x: Rows) -> Rows:
 
 
 def _after_terms(
-    generator: Generator, began: tuple[AnyArray, AnyArray, Rows], y: Rows, survival: jax.Array
-) -> tuple[Rows, jax.Array]:
+    generator: Generator, began: tuple[AnyArray, AnyArray, Rows], y: Rows, survival: JaxArray
+) -> tuple[Rows, JaxArray]:
     """Let the walls and other terms act on a step that would end at `y`, and lower the chances of survival.
 
     `began` holds the step's time, the variance of its kick, and its first places.
@@ -154,7 +152,7 @@ def _after_terms(
         t for t in generator.terms(Term) if type(t).move is not Term.move and not isinstance(t, mirrored)
     ]
 
-    def one_path(x: Rows, end: Rows) -> tuple[Rows, jax.Array]:
+    def one_path(x: Rows, end: Rows) -> tuple[Rows, JaxArray]:
         t, place, y = began[0], jnp.stack(x), jnp.stack(end)
         step = Step(t, place, began[1], generator.diffusion.noise(t, place))
         for term in acting:
@@ -190,7 +188,7 @@ def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[
         def evaluated(formulas: Formulas, t: AnyArray, x: Rows, noise: Rows = ()) -> Rows:
             given = {"t": t} | dict(zip(equations.parameters, field.parameters, strict=True))
             given |= dict(zip((*equations.variables, *sources), (*x, *noise), strict=False))
-            return tuple(formulas.evaluate(given, JAX))
+            return tuple(formulas.evaluate(given, jax_operations()))
 
         written = *drifts.expressions, *kicks.expressions, *dict(drifts.definitions).values()
         if sum(1 for expression in written for _ in names_in(expression)) <= MOST_UNROLLED:
@@ -207,7 +205,7 @@ def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[
     return jax.vmap(drift, (None, 0)), jax.vmap(kick, (None, 0, 0))
 
 
-def hashed_normals(generator: Generator, key: AnyArray, step: jax.Array) -> jax.Array:
+def hashed_normals(generator: Generator, key: AnyArray, step: JaxArray) -> JaxArray:
     """Return standard normals of shape (sources, BLOCK), by hashing their places with a `key` and a step.
 
     The key is two 32-bit numbers. JAX's own generator would take most of the simulator's time.
@@ -219,7 +217,7 @@ def hashed_normals(generator: Generator, key: AnyArray, step: jax.Array) -> jax.
     return np.float32(np.sqrt(2)) * jax.lax.erf_inv(uniforms)
 
 
-def _hashed(bits: AnyArray) -> jax.Array:
+def _hashed(bits: AnyArray) -> JaxArray:
     for shift, multiplier in zip((16, 15), _MULTIPLIERS, strict=True):
         bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
     return jnp.asarray(bits ^ (bits >> 15))

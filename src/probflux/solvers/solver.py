@@ -123,4 +123,4 @@ class Solver:
     name: str
     unit: str  # in which the size of its solutions is counted
     methods: Mapping[type[Problem], Method]
-    codecs: tuple[Codec, ...] = ()  # for the classes of its own that its solutions hold
+    codecs: Callable[[], tuple[Codec, ...]] = tuple  # for the classes of its own that its solutions hold

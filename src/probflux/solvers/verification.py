@@ -13,7 +13,6 @@ from itertools import islice
 from typing import TypeVar
 
 import numpy as np
-from scipy.stats import ks_2samp
 
 from probflux.distributions.distribution import Distribution
 from probflux.distributions.exit_times import ExitSolution
@@ -223,6 +222,8 @@ def _refined(at: Callable[[int], C], refinements: Sequence[int]) -> C:
 
 def _compared(names: Sequence[str], domain: Domain, x: Points, paths: Points, error: float) -> Check:
     """Do the work of `compare_samples`, for quantities that need not be a generator's variables."""
+    from scipy.stats import ks_2samp  # slow to import, and a grid does without it
+
     middle = ALLOWED.tail, 1 - ALLOWED.tail
     width = np.ptp(np.quantile(x, middle, 0), axis=0)
     inner = domain.bounds.T + [[ALLOWED.wall_layer], [-ALLOWED.wall_layer]] * width

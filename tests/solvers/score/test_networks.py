@@ -8,8 +8,8 @@ from scipy.stats import multivariate_normal, multivariate_t
 
 import probflux as pf
 from probflux.model.domain import Domain
-from probflux.numerics.arrays import inverse_and_log_det
 from probflux.numerics.frame import Frame
+from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.operator import Coefficients
 from probflux.solvers.meshfree.proposal import Proposal
@@ -18,7 +18,7 @@ from probflux.solvers.score.fits.losses import CeilingPenalty, ScoreLoss, Upwind
 from probflux.solvers.score.networks.adaptive import AdaptiveNetwork
 from probflux.solvers.score.networks.base import Network, derivatives, sensitivities, values
 from probflux.solvers.score.networks.mixture_window import MixtureWindowNetwork
-from probflux.solvers.score.networks.paper import TensorProduct
+from probflux.solvers.score.networks.paper import TensorProduct, paper_network
 from probflux.solvers.score.networks.products import Products, polynomial_terms
 from probflux.solvers.score.networks.window import InitialNetwork, WindowNetwork
 
@@ -126,7 +126,7 @@ def test_growing_keeps_the_function(rng):
     ],
 )
 def test_the_papers_parameter_counts(rng, network, dim, count):
-    assert len(network.build(dim, rng).parameters) == count
+    assert len(paper_network(network, dim, rng).parameters) == count
 
 
 def test_quadrature_against_a_known_integral():
@@ -140,7 +140,7 @@ def test_quadrature_against_a_known_integral():
 
 
 def test_quadrature_against_a_grid(rng):
-    network, line = pf.TensorNetwork(3, (8, 4)).build(2, rng), np.arange(-2, 2, 0.01) + 0.005
+    network, line = paper_network(pf.TensorNetwork(3, (8, 4)), 2, rng), np.arange(-2, 2, 0.01) + 0.005
     grid = np.stack(np.meshgrid(line, line), -1).reshape(-1, 2)
     expected = logsumexp(values(network, grid)) + np.log(1e-4)
     assert by_quadrature(network, -2 * np.ones(2), 2 * np.ones(2)) == pytest.approx(expected, abs=1e-5)

@@ -3,19 +3,16 @@
 from dataclasses import field
 from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
-
 from probflux.model.terms.fields import Field
 from probflux.model.terms.term import Term
 from probflux.numerics.arrays import AnyArray
-from probflux.numerics.pytrees import STATIC, pytree
+from probflux.numerics.lazy_jax import jax, jnp
+from probflux.numerics.pytrees import STATIC, Pytree
 
 CALCULI = {"ito": "Itô", "stratonovich": "Stratonovich"}
 
 
-@pytree
-class Diffusion(Term):
+class Diffusion(Pytree, Term):
     """The term D:∇² of the generator, where D = σσᵀ/2 and the `noise` σ(t, x) has shape (d, m).
 
     Its methods take one point, in JAX.

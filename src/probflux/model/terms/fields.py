@@ -1,12 +1,10 @@
 """Fields: the functions of (t, x) that give a drift or a noise, from text or from a constant."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probflux.language.equations import Equations
@@ -14,6 +12,8 @@ from probflux.language.vectors import Vectors
 from probflux.numerics.arrays import AnyArray, Array, Points
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
+from probflux.numerics.lazy_jax import jax, jnp
+from probflux.numerics.pytrees import STATIC, Pytree
 
 Field = Callable[[AnyArray, AnyArray], AnyArray]  # a function of the time and one point, for JAX to compile
 
@@ -32,11 +32,11 @@ class ChunkSettings:
 CHUNKS = ChunkSettings()
 
 
-class TextField(eqx.Module):
+class TextField(Pytree):
     """The drift or the noise of a model in text, as a function of (t, x)."""
 
-    equations: Equations = eqx.field(static=True)
-    is_noise: bool = eqx.field(static=True)
+    equations: Equations = dataclasses.field(metadata=STATIC)
+    is_noise: bool = dataclasses.field(metadata=STATIC)
     parameters: Array  # in the order of `equations.parameters`
 
     def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
@@ -52,7 +52,7 @@ class TextField(eqx.Module):
         return values.reshape(len(x), -1) if self.is_noise else values
 
 
-class ConstantField(eqx.Module):
+class ConstantField(Pytree):
     """A field that has the same value at every time and place."""
 
     value: Array

@@ -1,22 +1,24 @@
 """Fields that users give as Python functions, which are recorded by JAX's tracing and checked once."""
 
 import contextlib
+import dataclasses
 import hashlib
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import cloudpickle
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Literal
 
 from probflux.arguments import require_real
 from probflux.errors import ModelError
 from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.lazy_jax import jax, jnp
+from probflux.numerics.pytrees import STATIC, Pytree
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr, Literal
 
 FLOAT32_REMEDY = (
     "Make constants with Python or NumPy, not jax.numpy, whose arrays are float32 by default; "
@@ -28,15 +30,17 @@ PROBE_RANGE = (0.3, 0.7)  # a function is tried at coordinates in this range, cl
 _ARITHMETIC = ("mul", "div", "pow", "integer_pow", "square", "exp")  # what can overflow or underflow
 
 
-class TracedField(eqx.Module):
+class TracedField(Pytree):
     """A user's function of (t, x), recorded as a jaxpr, which is JAX's list of the operations that it does.
 
     The arrays that it captured are copied, so changing them afterwards does not change the model.
     """
 
-    jaxpr: Jaxpr = eqx.field(static=True)
+    jaxpr: "Jaxpr" = dataclasses.field(metadata=STATIC)
     constants: list[Array]
-    source: bytes | None = eqx.field(static=True, default=None)  # the function, pickled when it was recorded
+    source: bytes | None = dataclasses.field(
+        metadata=STATIC, default=None
+    )  # the function, pickled when it was recorded
 
     @classmethod
     def of(cls, function: Callable[[Any, Any], Any], dim: int, what: str) -> Self:
@@ -123,7 +127,7 @@ class TracedField(eqx.Module):
         def nudge_operand(operand: Any) -> Any:
             if not _is_float32_literal(operand):
                 return operand
-            return Literal(nudge(np.asarray(operand.val)), operand.aval)
+            return type(operand)(nudge(np.asarray(operand.val)), operand.aval)
 
         steps = [step.replace(invars=list(map(nudge_operand, step.invars))) for step in self.jaxpr.eqns]
         return type(self)(self.jaxpr.replace(eqns=steps), list(map(nudge, self.constants)))
@@ -132,7 +136,7 @@ class TracedField(eqx.Module):
         """Return a hash of the recording's operations and numbers."""
         digest = hashlib.sha256(" ".join(step.primitive.name for step in self.jaxpr.eqns).encode())
         operands = [*(v for step in self.jaxpr.eqns for v in step.invars), *self.jaxpr.outvars]
-        for value in (*(v.val for v in operands if isinstance(v, Literal)), *self.constants):
+        for value in (*(v.val for v in operands if _is_literal(v)), *self.constants):
             digest.update(np.asarray(value).tobytes())
         return digest.hexdigest()
 
@@ -152,7 +156,7 @@ class TracedField(eqx.Module):
         return [np.asarray(v) for v in (*values, *self.constants) if v.dtype == np.float32]
 
 
-def _recorded(function: Callable[[Any, Any], Any], dim: int, what: str) -> tuple[Jaxpr, list[Array]]:
+def _recorded(function: Callable[[Any, Any], Any], dim: int, what: str) -> tuple["Jaxpr", list[Array]]:
     """Trace a function of (t, x), and return its jaxpr and copies of the arrays that it captured."""
 
     def in_floats(t: AnyArray, x: AnyArray) -> AnyArray:
@@ -191,9 +195,15 @@ def _shape(variable: Any) -> tuple[int, ...]:
     return variable.aval.shape
 
 
+def _is_literal(variable: Any) -> TypeGuard["Literal"]:
+    from jax.extend.core import Literal
+
+    return isinstance(variable, Literal)
+
+
 def _is_float32(variable: Any) -> bool:
     return getattr(variable.aval, "dtype", None) == np.float32
 
 
-def _is_float32_literal(variable: Any) -> TypeGuard[Literal]:
-    return isinstance(variable, Literal) and _is_float32(variable)
+def _is_float32_literal(variable: Any) -> TypeGuard["Literal"]:
+    return _is_literal(variable) and _is_float32(variable)

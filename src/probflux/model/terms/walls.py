@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
 from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, SIDES, STICKY, Face
 from probflux.model.terms.term import Exit, Step, Term
-from probflux.numerics.arrays import TINY, AnyArray, ArrayT
+from probflux.numerics.arrays import TINY, AnyArray, ArrayT, dot, namespace
 
 # A path on a sticky wall reads the coefficients a hair inside it, where the noise's slope is still finite.
 # The hair is the sum of a length, for a wall at zero, and a share of the wall's place, to outlast rounding.
@@ -37,6 +36,11 @@ class Wall(Term):
         """Return how far inside the wall the points lie, which is negative for those beyond it."""
         return self.outward * (self.place - x[..., self.axis])
 
+    def placed(self, x: AnyArray, value: Any, where: Any = True) -> AnyArray:
+        """Return the points with this wall's variable set to `value`, in those that are marked."""
+        xp = namespace(x)
+        return xp.where(xp.asarray(where)[..., None] & (np.arange(x.shape[-1]) == self.axis), value, x)
+
     def __str__(self) -> str:
         return f"the {SIDES[self.side]} wall of {self.variable}"
 
@@ -46,11 +50,11 @@ class ReflectingWall(Wall):
 
     name = "reflecting walls"
 
-    def move(self, step: Step, y: jax.Array) -> jax.Array:
+    def move(self, step: Step, y: AnyArray) -> AnyArray:
         # Zero flux means a bounce along D n, not along the normal n.
-        own = step.noise[self.axis]
-        along = (step.noise @ own / (own @ own + TINY)).at[self.axis].set(1)
-        return y + 2 * self.outward * jnp.minimum(self.depth(y), 0) * along
+        xp, own = namespace(y), step.noise[..., self.axis, None, :]
+        along = self.placed(dot(step.noise, own) / (dot(own, own) + TINY), 1.0)
+        return y + 2 * self.outward * xp.minimum(self.depth(y), 0)[..., None] * along
 
 
 class StickyWall(Wall):
@@ -62,13 +66,12 @@ class StickyWall(Wall):
 
     name = "walls at which paths die out"
 
-    def hold(self, step: Step, y: jax.Array) -> jax.Array:
-        inside = self.place - self.outward * (HAIR + HAIR_SHARE * jnp.abs(self.place))
-        return y.at[self.axis].set(jnp.where(self.depth(step.x) == 0, inside, y[self.axis]))
+    def hold(self, step: Step, y: AnyArray) -> AnyArray:
+        inside = self.place - self.outward * (HAIR + HAIR_SHARE * abs(self.place))
+        return self.placed(y, inside, self.depth(step.x) == 0)
 
-    def move(self, step: Step, y: jax.Array) -> jax.Array:
-        stuck = (self.depth(step.x) == 0) | (self.depth(y) < 0)
-        return y.at[self.axis].set(jnp.where(stuck, self.place, y[self.axis]))
+    def move(self, step: Step, y: AnyArray) -> AnyArray:
+        return self.placed(y, self.place, (self.depth(step.x) == 0) | (self.depth(y) < 0))
 
 
 class AbsorbingWall(Wall, Exit):
@@ -78,6 +81,9 @@ class AbsorbingWall(Wall, Exit):
 
     def clearance(self, x: AnyArray) -> AnyArray:
         return self.depth(x)
+
+    def normal(self, x: AnyArray) -> AnyArray:
+        return self.placed(namespace(x).zeros_like(x), -self.outward)
 
 
 class PeriodicWall(Wall):

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from probflux.errors import ModelError
 from probflux.model.initial import InitialLaw
-from probflux.numerics.adam import Adam
 from probflux.numerics.arrays import AnyArray
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
@@ -18,6 +16,7 @@ from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, simulate_history
 from probflux.solvers.flow.evolution import FlowEvolution
 from probflux.solvers.flow.flow_map import FlowMap, State
+from probflux.solvers.flow.options import FlowOptions
 from probflux.solvers.flow.window_fit import VALIDATION_PARTICLES, FlowWindowFit
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.schedule import time_windows, window_aim, window_time_share
@@ -28,13 +27,6 @@ from probflux.solvers.verification import compare_samples
 
 PARTICLES = 10 * CHUNK  # are carried through every window, for training and for the error
 MOST_DERIVATIVES = 64  # at order k each particle carries d^(k + 1) numbers, and a Jacobian of them all
-
-
-class FlowOptions(NamedTuple):
-    """The user's choices for the flow method."""
-
-    order: int = 0  # of the loss's Sobolev norm. The paper has 2, but 0 reaches `tol` soonest
-    adam: Adam | None = None  # to train with, in place of Gauss-Newton
 
 
 def solve(problem: InitialValueProblem, context: Context) -> Solution:

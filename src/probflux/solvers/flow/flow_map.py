@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import AnyArray, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray
+from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.window import Window

@@ -13,9 +13,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import AnyArray, Array, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.compilation import compiled
 from probflux.numerics.jacobian import Jacobian
+from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.meshfree.window import EDGE

@@ -11,11 +11,12 @@ import numpy as np
 
 from probflux.model.generator import Generator
 from probflux.numerics.adam import Adam
-from probflux.numerics.arrays import AnyArray, Array, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.numerics.error_budget import WORST
+from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.flow.error import error_field, l1_errors
 from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
 from probflux.solvers.flow.losses import Group, Trajectories, jittered, trajectory_loss

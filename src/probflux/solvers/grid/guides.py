@@ -7,7 +7,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 from probflux.errors import ModelError
 from probflux.model.generator import Generator
-from probflux.model.initial import InitialLaw, log_densities
+from probflux.model.initial import InitialLaw
 from probflux.numerics.arrays import Array, Points, lattice
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.mesh_plan import MeshPlan
@@ -68,7 +68,7 @@ def first_mesh(
         plan = plan.searching(t, t)
         mesh = plan.mesh(resolution)
         lines = [axis.centres for axis in mesh]
-        logs = log_densities(law, lattice(lines))
+        logs = law.log_densities(lattice(lines))
         if not np.isfinite(logs.max()):
             raise ModelError(
                 "the start's logpdf must be a number where its samples lie, and never NaN or +inf"
@@ -78,6 +78,6 @@ def first_mesh(
         if plan.suits(mesh, resolution, START.slack):
             break
     tabulated = RegularGridInterpolator(lines, p, bounds_error=False, fill_value=None)(x)
-    exact = np.exp(np.minimum(log_densities(law, x) - logs.max(), START.highest_log))
+    exact = np.exp(np.minimum(law.log_densities(x) - logs.max(), START.highest_log))
     missed = tabulated < exact / START.missed_factor
     return plan, mesh, p, max(1 - missed.mean(), START.least_share)

@@ -25,7 +25,7 @@ GRID = Solver(
         InitialValueProblem: Method(evolve.solve, MOST_GRID_VARIABLES, WITH_WALLS, share=TIME_SHARE),
         ExitProblem: Method(passage.solve, MOST_GRID_VARIABLES, WITH_WALLS | {Target}, share=TIME_SHARE),
     },
-    (
+    lambda: (
         Codec(
             "grid_evolution",
             GridEvolution,

@@ -60,9 +60,16 @@ class DensityWithAtoms(MeshDensity):
         }
 
     def log_density(self, x: AnyArray) -> AnyArray:
+        return self._as_start.log_density(x)
+
+    def log_densities(self, x: Points) -> Array:
+        return self._as_start.log_densities(x)
+
+    @property
+    def _as_start(self) -> SplineDensity:
         if self.shares[0] < 1 - NEGLIGIBLE_ATOMS:
             raise ModelError("a start must be a density, and some of this one has died out at a wall")
-        return self.continuous.log_density(x)
+        return self.continuous
 
     def logpdf(self, x: Points) -> Array:
         return self.continuous.logpdf(x) + np.log(self.shares[0])

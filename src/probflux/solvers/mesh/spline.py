@@ -1,18 +1,16 @@
 """Densities from a mesh, held as cubic splines of their logarithm."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import NdBSpline, PchipInterpolator, make_interp_spline
 
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import ABSORBING, Domain
-from probflux.numerics.arrays import TINY, AnyArray, Array, Mask, Points, lattice
+from probflux.numerics.arrays import TINY, AnyArray, Array, Mask, Points, lattice, namespace
+from probflux.numerics.lazy_jax import jax, jnp
 from probflux.solvers.mesh.axis import Mesh, volumes
 
 ERROR_SHARE = 0.6  # a steady density's error, as a share of its change on the last refinement
@@ -43,7 +41,7 @@ class MeshDensity(Distribution):
     """
 
     space: Domain
-    coarse: "MeshDensity | None" = eqx.field(default=None, kw_only=True)
+    coarse: "MeshDensity | None" = field(default=None, kw_only=True)
 
     @property
     def domain(self) -> Domain:
@@ -166,7 +164,7 @@ class SplineDensity(MeshDensity):
 
     def _clipped(self, x: AnyArray) -> tuple[Array, Array, Array]:
         """Return the nearest points in range, how many end cells away they are, and those cells' widths."""
-        xp = x.__array_namespace__()
+        xp = namespace(x)
         lower, above, below, upper = (xp.stack([faces[k] for faces in self.faces]) for k in (0, 1, -2, -1))
         inner, width = xp.clip(x, lower, upper), xp.where(x < lower, above - lower, upper - below)
         return inner, xp.clip((x - inner) / width, -1e60, 1e60), width

@@ -14,10 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, inverse_and_log_det
+from probflux.numerics.arrays import AnyArray, Array, Numbers, Points
 from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.frame import Frame
+from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.meshfree.operator import Coefficients, ScoreOperator, batch_for, pulled_back
 
 EDGE = 1.5  # makes s about as wide as z. It is part of the saved format

@@ -1,14 +1,10 @@
-"""The paths method's entry in the table of solvers: the problems that it serves, and its saved records."""
+"""The paths method's entry in the table of solvers. The rest of it is imported only when it is used."""
 
 from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.terms.target import Target
 from probflux.numerics.codec import Codec
 from probflux.problems import DensityProblem, ExitProblem, InitialValueProblem, SteadyProblem
-from probflux.solvers.paths import evolve, passage, steady
-from probflux.solvers.paths.coordinates import MovingFrame
-from probflux.solvers.paths.density import AutoregressiveFit, PathsDensity, PathsEvolution
-from probflux.solvers.paths.network import AutoregressiveNetwork, Conditionals
-from probflux.solvers.solver import PATHS_REACH, WITH_WALLS, Method, Solver
+from probflux.solvers.solver import PATHS_REACH, WITH_WALLS, Context, Method, Solution, Solver
 
 # If another method has come within these errors, sampling noise leaves little hope of doing better.
 FINEST_EXIT = 2e-3
@@ -25,26 +21,43 @@ def _has_distances(problem: ExitProblem) -> str | None:
     return None if problem.can_be_simulated else 'needs until as text, such as "x^2 + y^2 > 1"'
 
 
+def _evolve(problem: InitialValueProblem, context: Context) -> Solution:
+    from probflux.solvers.paths import evolve
+
+    return evolve.solve(problem, context)
+
+
+def _passage(problem: ExitProblem, context: Context) -> Solution:
+    from probflux.solvers.paths import passage
+
+    return passage.solve(problem, context)
+
+
+def _steady(problem: SteadyProblem, context: Context) -> Solution:
+    from probflux.solvers.paths import steady
+
+    return steady.solve(problem, context)
+
+
+def _codecs() -> tuple[Codec, ...]:
+    from probflux.solvers.paths.codecs import CODECS
+
+    return CODECS
+
+
 PATHS = Solver(
     "paths",
     "parameters",
     {
-        SteadyProblem: Method(steady.solve, terms=WITH_WALLS, good_enough=_finest_density),
-        InitialValueProblem: Method(evolve.solve, terms=WITH_WALLS, good_enough=_finest_density),
+        SteadyProblem: Method(_steady, terms=WITH_WALLS, good_enough=_finest_density),
+        InitialValueProblem: Method(_evolve, terms=WITH_WALLS, good_enough=_finest_density),
         ExitProblem: Method(
-            passage.solve,
+            _passage,
             terms=WITH_WALLS | {Target},
             requirement=_has_distances,
             good_enough=lambda _: FINEST_EXIT,
             unit="paths",
         ),
     },
-    (
-        Codec("paths_density", PathsDensity, "fit", "proposal", "points", "bias"),
-        Codec("paths_evolution", PathsEvolution, "chart", "frame", "network", "times", "masses"),
-        Codec("autoregressive_fit", AutoregressiveFit, "chart", "frame", "network", "clock"),
-        Codec("autoregressive_network", AutoregressiveNetwork, "groups", "knots"),
-        Codec("conditionals", Conditionals, "axes", "visible", "layers", range="kind"),
-        Codec("moving_frame", MovingFrame, "times", "coefficients"),
-    ),
+    _codecs,
 )

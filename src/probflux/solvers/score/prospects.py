@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.problems import DensityProblem
-from probflux.solvers.score.fits.sparse import MANY
+from probflux.solvers.score.options import MANY
 from probflux.solvers.solver import HOPELESS, PATHS_REACH, Context, GaveWay
 
 

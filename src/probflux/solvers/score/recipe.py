@@ -1,15 +1,15 @@
-"""The options of `steady` that follow the score-loss paper (Liu, Wu and Zhang, ICLR 2025).
+"""The recipe of the score-loss paper (Liu, Wu and Zhang, ICLR 2025).
 
 The paper fits a fixed network by Adam on simulated points, and normalises it over the box that holds them.
 """
 
-from dataclasses import dataclass
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from probflux.errors import ModelError, unknown
+from probflux.errors import ModelError
 from probflux.model.terms.walls import ReflectingWall
 from probflux.numerics.adam import Adam
 from probflux.numerics.arrays import AnyArray
@@ -21,56 +21,27 @@ from probflux.solvers.score.densities.network_fit import NetworkFit
 from probflux.solvers.score.densities.normalisation import by_quadrature, by_uniform_points
 from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.base import CustomNetwork, Network
-from probflux.solvers.score.networks.paper import SoftplusNetwork, TensorNetwork, TensorProduct
-
-CONSTANTS = ("importance", "quadrature", "uniform")
-MOST_CONSTANT_POINTS = 10**7  # they are held in memory at once. The message below gives this in words
+from probflux.solvers.score.networks.paper import TensorProduct, paper_network
+from probflux.solvers.score.options import PaperRecipe, SoftplusNetwork, TensorNetwork
 
 
-@dataclass(frozen=True)
-class PaperRecipe:
-    """The user's choice of network, optimiser and way to normalise. The defaults are our own method."""
-
-    network: TensorNetwork | SoftplusNetwork | eqx.Module | None = None
-    optimizer: Adam | None = None
-    constant: str = "importance"
-    constant_points: int = 20_000
-
-    def __post_init__(self) -> None:
-        if self.constant not in CONSTANTS:
-            raise ModelError(unknown("constant", self.constant, CONSTANTS))
-        if not 0 < self.constant_points <= MOST_CONSTANT_POINTS:
-            raise ModelError("constant_points must be from 1 to ten million")
-        if not isinstance(self.optimizer, Adam | None):
-            raise ModelError("optimizer must be an Adam(...), or left out for Gauss-Newton")
-        if self.constant == "quadrature" and not (isinstance(self.network, TensorNetwork) and self.optimizer):
-            raise ModelError('constant="quadrature" needs network=TensorNetwork(...) and optimizer=Adam(...)')
-
-    @property
-    def stated(self) -> bool:
-        """Whether the user chose anything but the defaults."""
-        return self.network is not None or self.optimizer is not None or self.constant != "importance"
-
-    def build(self, dim: int, rng: np.random.Generator) -> Network | None:
-        """Return the user's network for `dim` inputs, ready to fit, or None if they chose none."""
-        network = self.network
-        if network is None or isinstance(network, TensorNetwork | SoftplusNetwork):
-            return None if network is None else network.build(int(dim), rng)
-        has_weights = any(map(eqx.is_inexact_array, jax.tree.leaves(network)))
-        if not (isinstance(network, eqx.Module) and callable(network) and has_weights):
-            raise ModelError(
-                "network must be a TensorNetwork(), a SoftplusNetwork() or an equinox module with weights"
-            )
-        custom = CustomNetwork(
-            jax.tree.map(lambda a: np.asarray(a, float) if eqx.is_inexact_array(a) else a, network)
+def build_network(network: Any, dim: int, rng: np.random.Generator) -> Network | None:
+    """Return the user's network for `dim` inputs, ready to fit, or None if they chose none."""
+    if network is None or isinstance(network, TensorNetwork | SoftplusNetwork):
+        return None if network is None else paper_network(network, int(dim), rng)
+    has_weights = any(map(eqx.is_inexact_array, jax.tree.leaves(network)))
+    if not (isinstance(network, eqx.Module) and callable(network) and has_weights):
+        raise ModelError(
+            "network must be a TensorNetwork(), a SoftplusNetwork() or an equinox module with weights"
         )
-        try:
-            eqx.filter_eval_shape(custom, np.zeros(dim))
-        except (TypeError, ValueError) as error:
-            raise ModelError(
-                f"the network must map a point of shape ({dim},) to one number: {error}"
-            ) from error
-        return custom
+    custom = CustomNetwork(
+        jax.tree.map(lambda a: np.asarray(a, float) if eqx.is_inexact_array(a) else a, network)
+    )
+    try:
+        eqx.filter_eval_shape(custom, np.zeros(dim))
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"the network must map a point of shape ({dim},) to one number: {error}") from error
+    return custom
 
 
 def train_by_adam(

@@ -17,12 +17,13 @@ from probflux.solvers.score.densities.importance import ScoreDensity
 from probflux.solvers.score.densities.mcmc import MCMCDensity
 from probflux.solvers.score.densities.network_fit import NetworkFit
 from probflux.solvers.score.fits.dense import DenseScoreFit
-from probflux.solvers.score.fits.sparse import MANY, SparseScoreFit
+from probflux.solvers.score.fits.sparse import SparseScoreFit
 from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.adaptive import AdaptiveNetwork
 from probflux.solvers.score.networks.base import Network
+from probflux.solvers.score.options import MANY, PaperRecipe
 from probflux.solvers.score.prospects import Prospects
-from probflux.solvers.score.recipe import PaperRecipe, box_constant, train_by_adam
+from probflux.solvers.score.recipe import box_constant, build_network, train_by_adam
 from probflux.solvers.solver import HOPELESS, Context, Solution
 from probflux.solvers.verification import check_steady, wells_disagreement
 
@@ -61,7 +62,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
         prospects.watch(rounds, error, aim)
 
     prospects, began = Prospects(problem, context), budget.elapsed
-    chosen = recipe.build(generator.dim + generator.domain.periodic.sum(), rng)
+    chosen = build_network(recipe.network, generator.dim + generator.domain.periodic.sum(), rng)
     if recipe.stated and generator.dim >= MANY:
         raise ModelError(f"network, optimizer and constant serve fewer than {MANY} variables")
     steady_fit = (

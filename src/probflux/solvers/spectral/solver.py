@@ -1,13 +1,10 @@
-"""The spectral method's entry in the table of solvers: what it serves, and how its solutions are saved."""
+"""The spectral method's entry in the table of solvers. The rest of it is imported only when it is used."""
 
 from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.terms.walls import PeriodicWall
 from probflux.numerics.codec import Codec
 from probflux.problems import InitialValueProblem
-from probflux.solvers.solver import OPEN_SPACE, Method, Solver
-from probflux.solvers.spectral import evolve
-from probflux.solvers.spectral.evolution import SpectralEvolution
-from probflux.solvers.spectral.operator import FourierOperator
+from probflux.solvers.solver import OPEN_SPACE, Context, Method, Solution, Solver
 
 MOST_VARIABLES = 3  # with four, the nodes that fit in memory resolve too little
 TIME_SHARE = 0.3  # of the time left. If the density proves too fine, paths need the rest
@@ -18,12 +15,24 @@ def _autonomous(problem: InitialValueProblem) -> str | None:
     return "needs a model that does not depend on t" if problem.generator.time_dependent else None
 
 
+def _evolve(problem: InitialValueProblem, context: Context) -> Solution:
+    from probflux.solvers.spectral import evolve
+
+    return evolve.solve(problem, context)
+
+
+def _codecs() -> tuple[Codec, ...]:
+    from probflux.solvers.spectral.codecs import CODECS
+
+    return CODECS
+
+
 SPECTRAL = Solver(
     "spectral",
     "nodes",
     {
         InitialValueProblem: Method(
-            evolve.solve,
+            _evolve,
             MOST_VARIABLES,
             OPEN_SPACE | {PeriodicWall},
             _autonomous,
@@ -31,10 +40,5 @@ SPECTRAL = Solver(
             share=TIME_SHARE,
         )
     },
-    (
-        Codec("spectral_evolution", SpectralEvolution, "domain", "operator", "times", "masses"),
-        Codec(
-            "fourier_operator", FourierOperator, "bounds", "step", "drifts", "spreads", "pairs", "diffusions"
-        ),
-    ),
+    _codecs,
 )

@@ -24,8 +24,7 @@ from probflux.solvers.score.networks.base import Network, SumNetwork, values
 from probflux.solvers.score.networks.guard import GuardedNetwork
 from probflux.solvers.score.networks.products import Monomial, Products, polynomial_terms
 from probflux.solvers.score.networks.pursuit import Pursuit
-
-MANY = 31  # the number of variables from which the sparse fit takes over from the dense one
+from probflux.solvers.score.options import MANY
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """The two networks of the score-loss paper (Liu, Wu and Zhang, ICLR 2025).
 
 Both model p as a sum of r positive terms. `SoftplusNetwork` and `TensorNetwork` are the options that users
-pass, and they build a `SoftplusSum` and a `TensorProduct`, which give u = log p.
+pass, and they describe a `SoftplusSum` and a `TensorProduct`, which give u = log p.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import jax
@@ -16,41 +15,11 @@ from probflux.numerics.arrays import AnyArray
 from probflux.solvers.meshfree.layers import Layer, through_layers
 from probflux.solvers.score.networks.base import Network
 from probflux.solvers.score.networks.perceptron import Jet, log_sum_exp_derivatives
+from probflux.solvers.score.options import SoftplusNetwork, TensorNetwork
 
 INPUT_SCALE = 2  # z over this has about the range of the paper's inputs. Part of the saved format
 SOFTPLUS_TAIL = -12  # below this, the derivatives of log softplus would overflow in float32
 WIDEST_LAYER = 4096  # a user's layer may be no wider, so that a slip does not exhaust the memory
-
-
-@dataclass(frozen=True)
-class SoftplusNetwork:
-    """The score-loss paper's softplus network, to pass to `steady` as `network=`.
-
-    The density is p = Σⱼ fⱼ(x), where the fⱼ are the softplus outputs of one tanh network. `layers` are the
-    widths of its layers, and the last is the number of terms.
-    """
-
-    layers: tuple[int, ...] = (20, 20, 20, 20)
-
-    def build(self, dim: int, rng: np.random.Generator) -> "SoftplusSum":
-        """Return a network of `dim` inputs, with random weights."""
-        return SoftplusSum(_layers((dim, *self.layers), (), rng))
-
-
-@dataclass(frozen=True)
-class TensorNetwork:
-    """The score-loss paper's tensor network, to pass to `steady` as `network=`.
-
-    The density is a sum of products, p = Σⱼ Πᵢ fᵢⱼ(xᵢ). Each variable has its own tanh network, with the
-    inputs xᵢ, …, xᵢ^order. `layers` are the widths of its layers, and the last is the number of products.
-    """
-
-    order: int = 8
-    layers: tuple[int, ...] = (64, 128)
-
-    def build(self, dim: int, rng: np.random.Generator) -> "TensorProduct":
-        """Return a network of `dim` inputs, with random weights."""
-        return TensorProduct(_layers((self.order, *self.layers), (dim,), rng))
 
 
 class SoftplusSum(Network):
@@ -93,6 +62,13 @@ class TensorProduct(Network):
 
         value, slope, bend = (jnp.stack([derivative(k, n) for k in powers], 1) for n in range(3))
         return Jet(value, slope[:, None], bend)
+
+
+def paper_network(options: SoftplusNetwork | TensorNetwork, dim: int, rng: np.random.Generator) -> Network:
+    """Return the network of `dim` inputs that the options describe, with random weights."""
+    if isinstance(options, SoftplusNetwork):
+        return SoftplusSum(_layers((dim, *options.layers), (), rng))
+    return TensorProduct(_layers((options.order, *options.layers), (dim,), rng))
 
 
 def _log_softplus(t: AnyArray) -> jax.Array:
