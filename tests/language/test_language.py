@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probflux as pf
-from probflux.language.expression import evaluate, jax_operations
+from probflux.language.expression import jax_operations
 from probflux.language.parser import Scope, parse
+from probflux.language.program import evaluate
 
 pytestmark = pytest.mark.usefixtures("x64")
 

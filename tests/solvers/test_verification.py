@@ -4,7 +4,7 @@ import pytest
 
 import probflux as pf
 from probflux.problems import InitialValueProblem
-from probflux.solvers.verification import check_evolution, check_passage, check_steady
+from probflux.solvers.verification import check_steady
 
 pytestmark = pytest.mark.usefixtures("x64")
 TEXT, START = "dx = -x dt + s dW", {"x": {"mean": 1, "sd": 0.1}}

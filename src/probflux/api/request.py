@@ -108,8 +108,8 @@ class Request:
     def failure(self, problem: Problem, answer: Answer, budget: Budget) -> str:
         """Return why an answer has not converged and what to try, or an empty string if it has."""
         solver, solution = answer
-        if not solution.agrees:
-            return f"the result disagrees with simulation: {solution.check}. {OTHER_WAYS}"
+        if solution.check and not solution.agrees:
+            return f"the result disagrees with {solution.check.against}: {solution.check}. {OTHER_WAYS}"
         if solution.error <= SAFE * self.tol:
             return "max_seconds ran out before the result was checked. Allow more time" * solution.unchecked
         missed = f"the estimated error is {solution.error:.2g}, not safely under tol = {self.tol:g}: "

@@ -17,7 +17,7 @@ from probflux.numerics.codec import Codec
 from probflux.numerics.mixture import GaussianMixture
 from probflux.solvers.mesh.atoms import DensityWithAtoms
 from probflux.solvers.mesh.spline import SplineDensity
-from probflux.solvers.report import Check, Report
+from probflux.solvers.report import Balance, Check, Report
 from probflux.solvers.table import SOLVERS
 
 # fmt: off
@@ -26,6 +26,7 @@ _SHARED = (
     Codec("report", Report, "method", "calculus", "converged", "error", "tol", "error_parts", "size", "unit",
           "steps", "seconds", "seed", "versions", "potential", "check", "failure"),
     Codec("check", Check, "variable", "marginals", "means", "spreads", "allowed"),
+    Codec("balance", Balance, "imbalance", "allowed"),
     Codec("domain", Domain, "bounds", "ends"),
     # Starts
     Codec("gaussian", Gaussian, "mean", covariance="cov"),

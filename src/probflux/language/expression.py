@@ -1,4 +1,4 @@
-"""Expressions as trees of tuples, and their evaluation. Only the operations listed here can be run."""
+"""Expressions as trees of tuples, and the operations in them. Only those listed here can be run."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -35,14 +35,13 @@ COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_e
 
 
 def completed(basic: Operations) -> Operations:
-    """Return the `basic` operations with those made from them: synonyms, reciprocals, and + and * of many."""
+    """Return the `basic` operations with those made from them: synonyms and reciprocals."""
 
     def reciprocal(name: str) -> Callable[[Any], Any]:
         return lambda x: basic["/"](1.0, basic[name](x))
 
     return {
         **basic,
-        **{name: (lambda *parts, join=basic[name]: reduce(join, parts)) for name in "+*"},
         **{name: reciprocal(of) for name, of in RECIPROCALS.items()},
         **{name: basic[same] for name, same in SYNONYMS.items()},
     }
@@ -51,12 +50,16 @@ def completed(basic: Operations) -> Operations:
 def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operations:
     """Return the operations on the arrays of `xp`, which is NumPy or `jax.numpy`."""
     names = {"+": "add", "*": "multiply", "/": "divide", "^": "power", "neg": "negative", **COMPARISONS}
-    names |= {"not": "logical_not", "min": "minimum", "max": "maximum"}
+    names |= {
+        "not": "logical_not",
+        "and": "logical_and",
+        "or": "logical_or",
+        "min": "minimum",
+        "max": "maximum",
+    }
     names |= {name: name for name in (*_UNARY, *_INVERSE, "atan2")}
     return completed(
         {name: getattr(xp, own) for name, own in names.items()}
-        | {"and": lambda *parts: reduce(xp.logical_and, parts)}
-        | {"or": lambda *parts: reduce(xp.logical_or, parts)}
         | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}  # Dirac's, the slope of a jump
     )
 
@@ -67,7 +70,8 @@ def _by_multiplying(base: Array, power: int) -> Array:
         return np.divide(1.0, _by_multiplying(base, -power))
     if power < 2:
         return base if power else np.ones_like(base)
-    return np.square(_by_multiplying(base, power // 2)) * (base if power % 2 else 1.0)
+    square = np.square(_by_multiplying(base, power // 2))
+    return square * base if power % 2 else square
 
 
 NUMPY = _on_arrays(np, scipy.special.erf, _by_multiplying)
@@ -82,19 +86,6 @@ def jax_operations() -> Operations:
 def operations_for(array: AnyArray) -> Operations:
     """Return the operations on arrays of this one's kind."""
     return NUMPY if isinstance(array, np.ndarray) else jax_operations()
-
-
-def evaluate(expression: Expression, values: Mapping[str, Any], operations: Operations) -> Any:
-    """Return the value of an expression, given the `values` of the names in it."""
-    match expression:
-        case str(name):
-            return values[name]
-        case ("^", base, float(power)) if power.is_integer() and abs(power) <= LARGEST_WHOLE_POWER:
-            # Repeated multiplication is faster, and has finite derivatives at 0.
-            return operations["whole power"](evaluate(base, values, operations), int(power))
-        case (operation, *operands):
-            return operations[operation](*(evaluate(operand, values, operations) for operand in operands))
-    return expression
 
 
 def names_in(expression: Expression) -> Iterator[str]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from probflux.language.expression import RECIPROCALS, SYNONYMS, Expression, Operations, evaluate, names_in
+from probflux.language.expression import RECIPROCALS, SYNONYMS, Expression, Operations, names_in
+from probflux.language.program import Program
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Formulas:
 
     def evaluate(self, given: Mapping[str, Any], operations: Operations) -> list[Any]:
         """Return the value of each expression, computing each definition once."""
-        values = dict(given)
-        for name, expression in self.definitions:
-            if name in self.names:
-                values[name] = evaluate(expression, values, operations)
-        return [evaluate(expression, values, operations) for expression in self.expressions]
+        return self._program.run(given, operations)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self.expressions, (pair for pair in self.definitions if pair[0] in self.names))
 
     def derivative(self, variable: str) -> "Formulas":
         """Return the derivatives of the expressions by one variable.

@@ -15,15 +15,8 @@ from itertools import pairwise
 import numpy as np
 
 from probflux.errors import ModelError, unknown
-from probflux.language.expression import (
-    COMPARISONS,
-    CONSTANTS,
-    FUNCTIONS,
-    NUMPY,
-    Expression,
-    evaluate,
-    is_condition,
-)
+from probflux.language.expression import COMPARISONS, CONSTANTS, FUNCTIONS, NUMPY, Expression, is_condition
+from probflux.language.program import evaluate
 from probflux.numerics.calls import float64
 
 # The nesting of brackets, signs, powers and divisions. It keeps the parser, and all that walks its trees,

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from probflux.language.expression import Expression, evaluate, jax_operations, names_in
+from probflux.language.expression import Expression, jax_operations, names_in
+from probflux.language.program import evaluate
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.lazy_jax import jnp
 

@@ -5,7 +5,7 @@ They are built as expressions, derivatives included, and evaluated by NumPy, so 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,20 @@ class TextCoefficients:
     quantity: str
 
     def values(self, x: Points, t: Numbers) -> Array:
-        return self._evaluated(formulas_for(self.equations, self.stratonovich, self.quantity), x, t)
+        return self._evaluated(self._formulas, x, t).T
 
     def linearised(self, x: Points, t: float) -> tuple[Array, Array]:
-        table = self._evaluated(_jacobian(self.equations, self.stratonovich, self.quantity), x, t)
-        table = table.reshape(len(x), x.shape[1] + 1, -1 if len(x) else x.shape[1])
-        return table[:, 1:].mT, table[:, 0]
+        table = self._evaluated(self._jacobian, x, t)
+        table = table.reshape(x.shape[1] + 1, len(self._formulas.expressions), len(x)).T
+        return table[..., 1:], table[..., 0]
+
+    @cached_property
+    def _formulas(self) -> Formulas:
+        return formulas_for(self.equations, self.stratonovich, self.quantity)
+
+    @cached_property
+    def _jacobian(self) -> Formulas:
+        return _with_slopes(self.equations, self.stratonovich, self.quantity)
 
     @np.errstate(all="ignore")
     def bounds(self, lower: Array, upper: Array, along: int | None) -> Interval:
@@ -51,10 +59,11 @@ class TextCoefficients:
 
     @np.errstate(all="ignore")
     def _evaluated(self, formulas: Formulas, x: Points, t: Numbers) -> Array:
+        """Return a row for each expression. NumPy is fastest when the points lie along the last axis."""
         result = np.empty((len(formulas.expressions), len(x)))
         for k, row in enumerate(formulas.evaluate(self._given([*np.ascontiguousarray(x.T), t]), NUMPY)):
             result[k] = row
-        return result.T
+        return result
 
     def _given(self, columns: list[Any]) -> dict[str, Any]:
         """Return the value of each name, from a column for each variable and a last one for the time."""
@@ -105,7 +114,7 @@ def formulas_for(
 
 
 @lru_cache(8)
-def _jacobian(equations: Equations, stratonovich: bool, quantity: str) -> Formulas:
+def _with_slopes(equations: Equations, stratonovich: bool, quantity: str) -> Formulas:
     """Return the expressions for a quantity, followed by those for its derivative by each variable."""
     own = formulas_for(equations, stratonovich, quantity)
     return Formulas.joined([own, *map(own.derivative, equations.variables)])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -56,12 +57,12 @@ class Domain(Pytree):
         """Return the faces whose ends are of these kinds, axis by axis and with the lower one first."""
         return [(i, side) for i, ends in enumerate(self.ends) for side in (0, 1) if ends[side] in kinds]
 
-    @property
+    @cached_property
     def periodic(self) -> Array:
         """Whether each variable is periodic."""
         return np.array([ends[0] == PERIODIC for ends in self.ends])
 
-    @property
+    @cached_property
     def bounded(self) -> bool:
         """Whether any end is not open."""
         return len(self.faces(OPEN)) < 2 * len(self.ends)

@@ -1,7 +1,7 @@
 """The infinitesimal generator of an SDE, which is all that a solver knows of the model."""
 
 from dataclasses import field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -186,9 +186,14 @@ class Generator(Pytree):
 
     def _text(self, quantity: str) -> TextCoefficients | None:
         """Return the NumPy evaluator of a quantity, if the model is in text."""
-        if (equations := self.equations) is None:
-            return None
-        return TextCoefficients(equations, self.parameters, self.diffusion.stratonovich, quantity)
+        if quantity not in self._texts and (equations := self.equations):
+            calculus = self.diffusion.stratonovich
+            self._texts[quantity] = TextCoefficients(equations, self.parameters, calculus, quantity)
+        return self._texts.get(quantity)
+
+    @cached_property
+    def _texts(self) -> dict[str, TextCoefficients]:
+        return {}
 
     @property
     def _bare(self) -> Self:

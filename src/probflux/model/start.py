@@ -7,7 +7,7 @@ import numpy as np
 from probflux.errors import ModelError
 from probflux.model.domain import SIDES, Domain
 from probflux.model.generator import Generator
-from probflux.model.initial import InitialLaw, is_of_gaussians
+from probflux.model.initial import Gaussian, InitialLaw, is_of_gaussians
 from probflux.model.terms.walls import AbsorbingWall
 from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 from probflux.numerics.lazy_jax import jax, jnp
@@ -54,7 +54,7 @@ def require_inside(generator: Generator, law: InitialLaw) -> None:
     domain = generator.domain
     if not domain.bounded:
         return
-    x = domain.wrap(law.draw(SAMPLES, np.random.default_rng(0)))
+    x = domain.wrap(_samples(law))
     beyond = np.stack([x < domain.bounds[:, 0], x > domain.bounds[:, 1]], -1)
     for wall in generator.terms(AbsorbingWall):
         beyond[:, wall.axis, wall.side] |= wall.depth(x) == 0
@@ -71,7 +71,7 @@ def share_outside(law: InitialLaw, domain: Domain, region: Callable[[Points], Ma
     """Return the share of a start that the walls or `region` cut off."""
     if not (domain.bounded or region):
         return 0.0
-    x = domain.wrap(law.draw(SAMPLES, np.random.default_rng(0)))
+    x = domain.wrap(_samples(law))
     return float(np.mean(~domain.contains(x) | (region(x) if region else False)))
 
 
@@ -79,10 +79,19 @@ def truncated(law: InitialLaw, domain: Domain) -> InitialLaw:
     """Return the law as a `TruncatedLaw` on the domain, or as it is if the domain has no bounds."""
     if not domain.bounded:
         return law
-    x = law.draw(SAMPLES, np.random.default_rng(0))
+    x = _samples(law)
     log_mass = np.log(domain.contains(domain.wrap(x)).mean())
     lower, upper = np.where(domain.periodic, domain.bounds.T, [[0], [1]])
     if is_of_gaussians(law):  # tails reach further periods than samples do
         x = np.concatenate([x, 2 * x - x.mean(0)])
+    if not domain.periodic.any():
+        return TruncatedLaw(law, domain, np.zeros((1, len(domain.ends))), log_mass)
     turns, counts = np.unique((x - lower) // (upper - lower) * domain.periodic, axis=0, return_counts=True)
     return TruncatedLaw(law, domain, turns[np.argsort(-counts)[:MOST_IMAGES]] * (upper - lower), log_mass)
+
+
+def _samples(law: InitialLaw) -> Points:
+    """Return the points by which the share outside a domain is measured. A `Point` needs just one."""
+    return law.draw(
+        1 if isinstance(law, Gaussian) and not law.cov.any() else SAMPLES, np.random.default_rng(0)
+    )

@@ -27,6 +27,11 @@ class Pytree:
             raise AttributeError(f"{type(self).__name__} can't be changed")
         vars(self)[name] = value
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the fields, without what has been cached."""
+        own: Any = self
+        return {field.name: getattr(self, field.name) for field in fields(own)}
+
     def __repr__(self) -> str:
         own: Any = self
         return (

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import inf
+from typing import ClassVar
 
 from probflux.model.terms.diffusion import CALCULI
 from probflux.numerics.error_budget import ErrorBudget
@@ -14,6 +15,7 @@ MOMENT_ALLOWANCE = 3  # on `allowed`: a shift of one sd moves a distribution fun
 class Check:
     """The differences between a result and fresh simulation. Each is the largest over the variables."""
 
+    against: ClassVar[str] = "simulation"
     variable: str  # whose marginal differs most
     marginals: float  # between distribution functions
     means: float  # in standard deviations
@@ -35,6 +37,22 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Balance:
+    """How nearly a result from a mesh obeys the weak form of the equation, d/dt E[f] = E[Lf]."""
+
+    against: ClassVar[str] = "the equation's weak form"
+    imbalance: float  # the largest over some functions f, as a share of the size of the terms
+    allowed: float
+
+    @property
+    def passed(self) -> bool:
+        return self.imbalance <= self.allowed
+
+    def __str__(self) -> str:
+        return f"its terms balance to {self.imbalance:.2%} ({self.allowed:.0%} allowed)"
+
+
+@dataclass(frozen=True)
 class Report:
     """The record of a solve, which a result holds as `report`. Print it for a summary.
 
@@ -43,7 +61,7 @@ class Report:
 
     method: str  # the one that gave the result
     calculus: str
-    converged: bool  # the error is within `tol`, and simulation does not contradict the result
+    converged: bool  # the error is within `tol`, and the check does not contradict the result
     error: float  # estimated, in the sense of `tol`
     tol: float
     error_parts: dict[str, float]  # by source. They add in squares
@@ -54,7 +72,7 @@ class Report:
     seed: int
     versions: dict[str, str]  # of Python, probflux and JAX
     potential: float | None = None  # the flow method's self-consistency potential R, which is no bound
-    check: Check | None = None  # against simulation, if one was made
+    check: Check | Balance | None = None  # an independent one, if any was made
     failure: str = ""  # why the solve did not converge, and what to try
 
     @property
@@ -91,5 +109,7 @@ class Report:
         if self.potential is not None:
             lines.append(f"self-consistency potential R = {self.potential:.2g}")
         if self.check:
-            lines.append(f"{'agrees' if self.check.passed else 'DISAGREES'} with simulation: {self.check}")
+            lines.append(
+                f"{'agrees' if self.check.passed else 'DISAGREES'} with {self.check.against}: {self.check}"
+            )
         return "\n".join(filter(None, [*lines, self.failure]))

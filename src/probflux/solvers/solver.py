@@ -21,9 +21,9 @@ from probflux.numerics.codec import Codec
 from probflux.numerics.deadline import OutOfTime
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import Problem
-from probflux.solvers.report import Check
+from probflux.solvers.report import Balance, Check
 
-HOPELESS = 0.5  # an error at which a check against simulation has nothing to add
+HOPELESS = 0.5  # an error at which an independent check has nothing to add
 PATHS_REACH = 0.002  # about the least error of a density from paths, for each of its variables
 # The usual sets of terms for a `Method` to serve.
 OPEN_SPACE = frozenset[type[Term]]({Drift, Diffusion})
@@ -42,7 +42,7 @@ class Solution:
     size: int  # in the solver's `unit`
     steps: int  # of the optimiser, in time, or of refinement
     potential: float | None = None  # the flow method's self-consistency potential
-    check: Check | None = None
+    check: Check | Balance | None = None
     unchecked: bool = False  # time ran out before the check
     axes: tuple[int, ...] = ()  # the variables of `value`, if it has only those that the problem asked for
 
@@ -52,16 +52,16 @@ class Solution:
 
     @property
     def agrees(self) -> bool:
-        """Whether simulation has found nothing against it."""
+        """Whether its check has found nothing against it."""
         return self.check is None or self.check.passed
 
     def with_errors(self, **parts: float) -> "Solution":
         """Return the solution with these parts of its error set."""
         return replace(self, errors=self.errors.replacing(**parts))
 
-    def checked(self, check: Callable[[], Check | None], budget: Budget) -> "Solution":
-        """Return the solution with its check against simulation, unless it is too poor to be worth one."""
-        budget.stage("checking against simulation")
+    def checked(self, check: Callable[[], Check | Balance | None], budget: Budget) -> "Solution":
+        """Return the solution with its independent check, unless it is too poor to be worth one."""
+        budget.stage("checking")
         try:
             return replace(self, check=check() if self.error < HOPELESS else None)
         except OutOfTime:

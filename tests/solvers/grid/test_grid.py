@@ -23,9 +23,7 @@ OU = pf.SDE.parse("dx = -x dt + sqrt(2) dW")
 def test_mass_leaves_only_by_the_exits(one, other, seed):
     rng = np.random.default_rng(seed)
     mesh = tuple(Axis(np.r_[0, rng.uniform(1, 1.3, 12).cumsum()], (end, end)) for end in (one, other))
-    gains, exits = float64(
-        lambda: FiniteVolumeOperator(SWIRL.generator, mesh).apply(0.0, rng.random((144, 1)))
-    )()
+    gains, exits = float64(lambda: FiniteVolumeOperator(SWIRL.generator, mesh).apply(0.0, rng.random(144)))()
     assert abs(gains.sum() + exits.sum()) < 1e-11 * np.abs(gains).sum()
 
 

@@ -6,15 +6,13 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeVar
+from functools import cached_property
 
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
 from probflux.numerics.arrays import Array, Mask, Points
 from probflux.numerics.deadline import check_deadline
-
-Columns = TypeVar("Columns", Array, sparse.sparray)
 
 COST_POWER = 1.35  # a factorisation's time is taken to grow as this power of the matrix's entries
 LEAST_TIMED = 10**5  # entries: the time of a smaller factorisation is no guide to that of a large one
@@ -32,20 +30,25 @@ class DiscreteGenerator(ABC):
     time_dependent: bool
 
     @abstractmethod
-    def apply(self, t: float, p: Columns) -> tuple[Columns, Columns]:
-        """Return A(t) p, and the rate of loss at each exit, for each column of `p`."""
+    def apply(self, t: float, p: Array) -> tuple[Array, Array]:
+        """Return A(t) p, and the rate of loss at each exit."""
 
     @abstractmethod
     def nodes_at(self, x: Points) -> Array:
         """Return the index of the node that is nearest to each point."""
 
-    def matrices(self, t: float) -> tuple[sparse.sparray, sparse.sparray]:
-        """Return the two results of `apply` as sparse matrices."""
-        return self.apply(t, sparse.diags_array(1.0 - self.absorbed).tocsr())
+    @abstractmethod
+    def matrices(self, t: float) -> tuple[sparse.sparray, Array]:
+        """Return the two results of `apply` as matrices. That of the exits is dense."""
 
     def shifted_solver(self, matrix: sparse.sparray, shift: float) -> Callable[[Array], Array]:
         """Return a function that solves (mass − shift × matrix) p = b, as an implicit step must."""
-        return factorise(self.mass + sparse.diags_array(1.0 * self.absorbed) - shift * matrix).solve
+        return factorise(self._held_mass - shift * matrix).solve
+
+    @cached_property
+    def _held_mass(self) -> sparse.sparray:
+        """The mass matrix, with a row that holds each absorbed node's value at zero."""
+        return self.mass + sparse.diags_array(1.0 * self.absorbed) if self.absorbed.any() else self.mass
 
 
 _pace = [0.0]  # the seconds that the last large factorisation took, for each unit of work

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from probflux.distributions.transient import TimeSlice, TransientSolution
 from probflux.model.domain import ABSORBING, OPEN, STICKY, Domain
+from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array
 from probflux.solvers.grid.march import GridState
 from probflux.solvers.mesh.atoms import DensityWithAtoms
-from probflux.solvers.mesh.axis import Axis, Mesh, lagrange, transfer
+from probflux.solvers.mesh.axis import Axis, Mesh, Region, lagrange, transfer
+from probflux.solvers.mesh.balance import check_balance
 from probflux.solvers.mesh.spline import SplineDensity
+from probflux.solvers.report import Balance
 
 TIME_NODES = 5  # steps through which a polynomial in time is drawn, to match the stepper's fourth order
 AMPLIFICATION = 6.0  # the most by which interpolating in time may magnify the errors of the steps
@@ -57,14 +61,27 @@ class GridEvolution(TransientSolution):
         """Return the density at one time, and the mass that has not been absorbed."""
         after = min(int(np.searchsorted(self.times, t)), len(self.times) - 1)
         near, weights = self._stencil(t, after)
-        mesh = self._mesh(after)
+        mesh = self._meshes[self.meshes[after]]
         heights = weights * np.exp(self.log_peaks[near] - self.log_peaks[after])
         p = np.zeros(self.values[after].shape)
-        for height, k in zip(heights, near, strict=True):
-            p += height * transfer(self.values[k].astype(float), self._mesh(k), mesh)
+        for own in np.unique(self.meshes[near]):
+            part = sum(
+                h * self.values[k].astype(float)
+                for h, k in zip(heights, near, strict=True)
+                if self.meshes[k] == own
+            )
+            p += transfer(np.asarray(part), self._meshes[own], mesh)
         mass = np.exp(weights @ np.log(self.masses[near])) if self.domain.faces(ABSORBING) else 1.0
         kind = DensityWithAtoms if self.domain.faces(STICKY) else SplineDensity
         return kind.of(self.domain, mesh, p), float(min(mass, 1))
+
+    def balance(self, generator: Generator, error: float, region: Region | None = None) -> Balance | None:
+        """Check the solution against the equation's weak form, within the longest of its middle steps."""
+        steps = np.diff(self.times)
+        k = len(steps) // 4 + steps[len(steps) // 4 : 3 * len(steps) // 4 + 1].argmax()
+        return check_balance(
+            generator, self.density_at, error, self.times[k] + steps[k] / 2, steps[k], region
+        )
 
     def _stencil(self, t: float, after: int) -> tuple[Array, Array]:
         """Choose the steps between which to interpolate, and their weights.
@@ -78,14 +95,15 @@ class GridEvolution(TransientSolution):
         for size, shift in ((n, k) for n in range(TIME_NODES, 1, -1) for k in (n // 2, *range(1, n))):
             first = max(lowest, min(after - shift, highest - size))
             near = np.arange(first, min(first + size, highest))
-            if np.abs(weights := lagrange(self.times[near][None] - t)[0]).sum() < AMPLIFICATION:
+            if np.abs(weights := lagrange(self.times[near, None] - t).ravel()).sum() < AMPLIFICATION:
                 break
         return near, weights
 
-    def _mesh(self, k: int) -> Mesh:
-        """Return the mesh of step `k`. An end is sticky only where the range has reached the wall."""
-        axes = []
-        for i, faces in enumerate(self.faces[self.meshes[k]]):
-            ends = zip(self.domain.ends[i], faces[[0, -1]] != self.domain.bounds[i], strict=True)
-            axes.append(Axis(faces, tuple(OPEN if end == STICKY and cut else end for end, cut in ends)))
-        return tuple(axes)
+    @cached_property
+    def _meshes(self) -> list[Mesh]:
+        return [tuple(map(self._axis, range(len(faces)), faces)) for faces in self.faces]
+
+    def _axis(self, i: int, faces: Array) -> Axis:
+        """Return the cells along axis `i`. An end is sticky only where the range has reached the wall."""
+        ends = zip(self.domain.ends[i], faces[[0, -1]] != self.domain.bounds[i], strict=True)
+        return Axis(faces, tuple(OPEN if end == STICKY and cut else end for end, cut in ends))

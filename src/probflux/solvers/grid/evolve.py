@@ -13,9 +13,9 @@ from probflux.problems import InitialValueProblem
 from probflux.solvers.grid.evolution import GridEvolution
 from probflux.solvers.grid.march import GridState, march
 from probflux.solvers.grid.richardson import MARCHES, REFINEMENT, error_share, refine_mesh
-from probflux.solvers.report import Check
+from probflux.solvers.mesh.balance import unless_rough
+from probflux.solvers.report import Balance
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import check_evolution, unless_rough
 
 MOST_NUMBERS = 10**8  # in all the steps of one march, which bounds the memory
 FEWEST_STEPS = 100  # that a march may take even when time is short
@@ -32,7 +32,7 @@ class Run(NamedTuple):
 
 
 def solve(problem: InitialValueProblem, context: Context) -> Solution:
-    """March on finer and finer meshes until two answers agree, and check the last by simulation."""
+    """March on finer and finer meshes until two answers agree, and check the last."""
     dim, budget = problem.generator.dim, context.budget
     featureless = True
 
@@ -42,9 +42,8 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         featureless = found.last.featureless
         return found
 
-    def check() -> Check | None:
-        found = check_evolution(problem, solution.value, solution.error, context.rng)
-        return unless_rough(found, not featureless)
+    def check() -> Balance | None:
+        return unless_rough(solution.value.balance(problem.generator, solution.error), not featureless)
 
     compare = partial(_compare, problem)
     solution = refine_mesh(run, compare, REFINEMENT ** (1 - dim), context.tol, budget, MARCHES[dim - 1])

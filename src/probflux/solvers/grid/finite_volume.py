@@ -1,7 +1,6 @@
 """The finite-volume scheme, in which each cell's mass changes by the fluxes μp − ∇·(Dp) through its faces."""
 
 from functools import lru_cache, reduce
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,8 +9,8 @@ from probflux.model.checks import require_finite
 from probflux.model.domain import ABSORBING, PERIODIC
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import TINY, Array, Points, lattice
-from probflux.solvers.grid.discrete_generator import Columns, DiscreteGenerator
-from probflux.solvers.mesh.axis import REACH, Mesh, Region
+from probflux.solvers.grid.discrete_generator import DiscreteGenerator
+from probflux.solvers.mesh.axis import REACH, Mesh, Region, from_rows
 
 # A Fibonacci lattice in a cell, which has few points on any one line. It is symmetric about the centre.
 LATTICE = (np.outer(np.arange(34) + 0.5, [1, 21]) / 34) % 1 - 0.5
@@ -33,40 +32,58 @@ class FiniteVolumeOperator(DiscreteGenerator):
         self.time_dependent = generator.time_dependent
         self.centres = lattice([axis.centres for axis in mesh])
         self.absorbed = region(self.centres) if region else np.zeros(len(self.centres), bool)
-        self._free = sparse.diags_array(1.0 - self.absorbed)
-        self.mass = self._free @ _kronecker([axis.integral for axis in mesh]) @ self._free
+        self.mass = self._without_region(_kronecker([axis.integral for axis in mesh]), True)
         self._stencils = [self._stencils_along(i) for i in range(len(mesh))]
-        self._slopes = [self._along(i, axis.slope) for i, axis in enumerate(mesh)]
-        self._gains = [self._gains_along(i) for i in range(len(mesh))]
-        self._exits = [self._exits_along(i) for i in range(len(mesh))]
-        self._coefficients = lru_cache(2)(self._evaluate)
+        gains = [self._gains_along(i) for i in range(len(mesh))]
+        self._exits = np.hstack([self._exits_along(i, own) for i, own in enumerate(gains)])
+        self._gains = self._without_region(gains[0] if len(mesh) == 1 else sparse.hstack(gains, "csr"))
+        self._fluxes = lru_cache(2)(self._fluxes_at)
 
-    def apply(self, t: float, p: Columns) -> tuple[Columns, Columns]:
-        gains: Any = 0  # dense or sparse, as `p` is
-        exits: Any = 0
-        drifts, diffusion = self._coefficients(t if self.time_dependent else 0.0)
-        for i, (with_left, with_right) in enumerate(drifts):
-            left, right, slope = self._stencils[i]
-            flux = (left @ p) * with_left + (right @ p) * with_right - slope @ (p * diffusion[:, i, i, None])
-            if len(self.mesh) == 2 and diffusion[:, 0, 1].any():
-                across = self._slopes[1 - i] @ (p * diffusion[:, 0, 1, None])
-                flux = flux - (left @ across + right @ across) / 2
-            gains, exits = self._gains[i] @ flux + gains, self._exits[i] @ flux + exits
-        return self._free @ gains, exits
+    def apply(self, t: float, p: Array) -> tuple[Array, Array]:
+        flux = self._fluxes(t if self.time_dependent else 0.0) @ p
+        return self._gains @ flux, self._exits @ flux
+
+    def matrices(self, t: float) -> tuple[sparse.sparray, Array]:
+        fluxes = self._fluxes(t if self.time_dependent else 0.0)
+        return self._gains @ fluxes, self._exits @ fluxes
 
     def nodes_at(self, x: Points) -> Array:
         cells = [axis.cells_of(own) for axis, own in zip(self.mesh, x.T, strict=True)]
         return np.ravel_multi_index(cells, self.shape)
 
-    def _evaluate(self, t: float) -> tuple[list[Array], Array]:
+    def _fluxes_at(self, t: float) -> sparse.sparray:
+        """Return the matrix that gives the flux through every face, with those across the first axis first."""
+        drifts, diffusion = self._coefficients(t)
+        size, blocks = len(self.centres), []
+        for i, (with_left, with_right) in enumerate(drifts):
+            cells, (left, right, slope) = self._stencils[i]
+            flux = from_rows(
+                cells, left * with_left + right * with_right - slope * diffusion[:, i, i][cells], size
+            )
+            if len(self.mesh) == 2 and diffusion[:, 0, 1].any():
+                slopes = self._along(1 - i, self.mesh[1 - i].slope) @ sparse.diags_array(diffusion[:, 0, 1])
+                flux = flux - from_rows(cells, (left + right) / 2, size) @ slopes
+            blocks.append(flux)
+        fluxes = blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, "csr")
+        return fluxes @ sparse.diags_array(1.0 - self.absorbed) if self._region else fluxes
+
+    def _without_region(self, matrix: sparse.sparray, square: bool = False) -> sparse.sparray:
+        """Return a matrix without the rows of the region's cells, and without their columns if `square`."""
+        if not self._region:
+            return matrix
+        free = sparse.diags_array(1.0 - self.absorbed)
+        return free @ matrix @ free if square else free @ matrix
+
+    def _coefficients(self, t: float) -> tuple[list[Array], Array]:
         """Return the drift at each axis's faces, and the diffusion at the centres.
 
         The drift comes in two parts, which multiply the left-biased and the right-biased value.
         """
 
         def finite(values: Array, x: Points) -> Array:
-            if not np.isfinite(values).all():
-                require_finite(self.generator, x[~self._region(x)] if self._region else x, t)
+            if np.isfinite(values).all():
+                return values
+            require_finite(self.generator, x[~self._region(x)] if self._region else x, t)
             return np.nan_to_num(values, posinf=0, neginf=0)
 
         diffusion, drifts = finite(self.generator.diffusion_at(self.centres, t), self.centres), []
@@ -112,40 +129,40 @@ class FiniteVolumeOperator(DiscreteGenerator):
         """Return the matrix that turns fluxes at the faces across axis `i` into each cell's gain of mass."""
         size = len(self.mesh[i])
         factors = [axis.integral for axis in self.mesh]
-        factors[i] = sparse.eye_array(size, size + 1) - sparse.eye_array(size, size + 1, k=1)
+        factors[i] = from_rows(np.arange(size)[:, None] + [0, 1], np.tile([1.0, -1.0], (size, 1)), size + 1)
         return _kronecker(factors)
 
-    def _exits_along(self, i: int) -> sparse.sparray:
+    def _exits_along(self, i: int, gains: sparse.sparray) -> Array:
         """Return the matrix that turns the same fluxes into the rate of loss at each exit."""
         axis = self.mesh[i]
         ends = np.zeros((2 * len(self.mesh), len(axis) + 1))
         ends[2 * i, 0] = -1 * (axis.ends[0] == ABSORBING)
         ends[2 * i + 1, -1] = axis.ends[1] == ABSORBING
-        factors = [sparse.csr_array(other.integral.sum(0)[None]) for other in self.mesh]
-        factors[i] = sparse.csr_array(ends)
-        return sparse.vstack([_kronecker(factors), sparse.csr_array(self.absorbed[None] @ self._gains[i])])
+        factors = [ends if other is axis else other.weights[None] for other in self.mesh]
+        return np.vstack(
+            [reduce(np.kron, factors), self.absorbed @ gains if self._region else np.zeros(gains.shape[1])]
+        )
 
-    def _stencils_along(self, i: int) -> list[sparse.sparray]:
-        """Return the stencils of `Axis.at_faces` on the whole mesh, narrowed to keep out of the region.
+    def _stencils_along(self, i: int) -> tuple[Array, Array]:
+        """Return `Axis.at_faces` for the whole mesh, with the stencils narrowed to keep out of the region.
 
         Across the region's edge, the slope runs to zero at the true edge and not at the next centre.
         """
-        stencils = [self._along(i, part) for part in self.mesh[i].at_faces(REACH)]
+        own, weights = self.mesh[i].at_faces(REACH)
+        around = np.moveaxis(np.arange(len(self.centres)).reshape(self.shape).take(own, i), i + 1, -1)
+        cells, rows = around.reshape(-1, 2 * REACH), np.indices(around.shape[:-1])[i].ravel()
+        weights = weights[:, rows]
         if not self.absorbed.any():
-            return stencils
+            return cells, weights
+        absorbed = self.absorbed[cells]
         for reach in range(REACH - 1, 0, -1):
-            touching = abs(stencils[2]) @ self.absorbed > 0
-            keep, swap = sparse.diags_array(1.0 - touching), sparse.diags_array(1.0 * touching)
-            narrow = [self._along(i, part) for part in self.mesh[i].at_faces(reach)]
-            stencils = [keep @ old + swap @ new for old, new in zip(stencils, narrow, strict=True)]
-        sides = abs(narrow[2]).sign()
-        cut = np.flatnonzero((sides @ self.absorbed == 1) & (sides.sum(1) == 2))
-        outer, inner = (
-            sides[cut] @ (self.centres * part[:, None]) for part in (~self.absorbed, self.absorbed)
-        )
-        steepening = np.ones(sides.shape[0])
-        steepening[cut] = 1 / self._edge_fraction(outer, inner)
-        return [*stencils[:2], sparse.diags_array(steepening) @ stencils[2]]
+            touching = (absorbed & (weights[2] != 0)).any(1)
+            weights[:, touching] = self.mesh[i].at_faces(reach)[1][:, rows[touching]]
+        sides = slice(REACH - 1, REACH + 1)
+        cut = np.flatnonzero((absorbed[:, sides].sum(1) == 1) & weights[2, :, sides].all(1))
+        outer, inner = (cells[cut, sides][part] for part in (~absorbed[cut, sides], absorbed[cut, sides]))
+        weights[2, cut] /= self._edge_fraction(self.centres[outer], self.centres[inner])[:, None]
+        return cells, weights
 
     def _edge_fraction(self, outer: Points, inner: Points) -> Array:
         """Return how far from `outer` to `inner` the region begins, by bisection."""
@@ -157,4 +174,4 @@ class FiniteVolumeOperator(DiscreteGenerator):
 
 
 def _kronecker(matrices: list[sparse.sparray]) -> sparse.sparray:
-    return sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, "csr"), matrices))
+    return reduce(lambda a, b: sparse.kron(a, b, "csr"), matrices)

@@ -16,12 +16,14 @@ from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import ExitProblem
 from probflux.simulation.traps import find_traps, slowest_exit_time
 from probflux.solvers.grid.endless import extents, find_dead_ends, has_run_away, living_mass, may_never_end
+from probflux.solvers.grid.evolution import TIME_NODES, GridEvolution
 from probflux.solvers.grid.march import GridState, march
 from probflux.solvers.grid.occupation import Occupation, solve_occupation
 from probflux.solvers.grid.richardson import MARCHES, REFINEMENT, error_share, refine_mesh
-from probflux.solvers.report import Check
+from probflux.solvers.mesh.balance import unless_rough
+from probflux.solvers.mesh.thresholds import with_thresholds_as_walls
+from probflux.solvers.report import Balance
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import check_passage, unless_rough
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class PassageSettings:
     most_steps: int = 20_000  # after which the march is given up
     fewest_steps: int = 200  # that a march may take even when time is short
     latest: float = 1e60  # the time at which it is given up
+    checked_mass: float = 0.9  # the density is checked when this much is left
     most_lost: float = 0.5  # the mass unaccounted for at which it is given up
 
 
@@ -57,21 +60,22 @@ class Run(NamedTuple):
     last: GridState
     emptied: Mask  # for each trap, whether the density there has fallen far from its peak
     cells: int
+    sample: list[GridState]  # a few steps in a row, from when the first paths had ended
 
 
+@with_thresholds_as_walls
 def solve(problem: ExitProblem, context: Context) -> Solution:
-    """March on finer and finer meshes until two answers agree, and check the last by simulation."""
+    """March on finer and finer meshes until two answers agree, and check the last."""
     grid, dim, budget = PassageGrid(problem, context), problem.generator.dim, context.budget
     solution = refine_mesh(
         grid.run, grid.compare, REFINEMENT ** (1 - dim), context.tol, budget, MARCHES[dim - 1]
     )
     if not grid.occupation and np.isfinite(solution.value.mean_time):
         solution = grid.with_remainder(solution)
-    if not problem.can_be_simulated:
-        return solution
 
-    def check() -> Check | None:
-        found = check_passage(grid.generator, problem.start, solution.value, solution.error, context.rng)
+    def check() -> Balance | None:
+        evolution = GridEvolution.of(grid.generator.domain, grid.latest.sample)
+        found = evolution.balance(grid.generator, solution.error, problem.region)
         return unless_rough(found, not grid.latest.last.featureless)
 
     return solution.checked(check, budget)
@@ -112,12 +116,15 @@ class PassageGrid:
         start, region, budget = self._start, self._problem.region, self._context.budget
         occupation, traps = self.occupation, self._attractors.traps
         rows: list[Row] = []
+        sample: list[GridState] = []
         cells, peaks = 0, np.zeros(len(traps))
         usual, usual_share = None, 0.0  # the extents, and mass × t, when exits were last common
         for now in march(self.generator, start.law, start.begin, np.inf, resolution, region):
             budget.stage(f"t = {now.t:.3g}, {now.mass:.1%} left")
             if not rows or now.t > rows[-1][0]:
                 rows.append((now.t, now.exits[self._exits], now.rates[self._exits]))
+            if len(sample) < TIME_NODES or sample[0].mass > PASSAGE.checked_mass:
+                sample = [*sample[1 - TIME_NODES :], now]
             cells = max(cells, now.p.size)
             trapped = now.p[tuple(axis.cells_of(x) for axis, x in zip(now.mesh, traps.T, strict=True))]
             peaks = np.maximum(peaks, trapped)
@@ -142,7 +149,7 @@ class PassageGrid:
             mean, square = occupation.mean, float(occupation.mean_square)
         times, shares, rates = map(np.array, zip(*rows, strict=True))
         exits = ExitSolution(times, shares, rates, float(mean), square)
-        self.latest = Run(exits, now, trapped < peaks / PASSAGE.emptied_factor, cells)
+        self.latest = Run(exits, now, trapped < peaks / PASSAGE.emptied_factor, cells, sample)
         return self.latest
 
     def compare(self, fine: Run, coarse: Run) -> Solution:

@@ -1,6 +1,7 @@
 """The widths that cells should have along one axis, from which an `Axis` of any resolution can be made."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -78,19 +79,17 @@ class Spacing:
     ) -> Self:
         """Build a spacing from wanted widths, narrowed where they would change too fast."""
         [bounds], [ends] = domain.bounds, domain.ends
-        rises = (CELLS.grading * np.diff(x)).tolist()
-        limited = np.maximum(widths, CELLS.rounding * np.abs(x)).tolist()
+        ramp, limited = CELLS.grading * x, np.maximum(widths, CELLS.rounding * np.abs(x))
         for _ in range(2 if ends[0] == PERIODIC else 1):
-            for i, rise in enumerate(rises):
-                limited[i + 1] = min(limited[i + 1], limited[i] + rise)
-            for i, rise in reversed(list(enumerate(rises))):
-                limited[i] = min(limited[i], limited[i + 1] + rise)
+            limited[1:] = np.minimum(limited[1:], np.minimum.accumulate(limited - ramp)[:-1] + ramp[1:])
+            falling = np.minimum.accumulate((limited + ramp)[::-1])[::-1]
+            limited[:-1] = np.minimum(limited[:-1], falling[1:] - ramp[:-1])
             if ends[0] == PERIODIC:
                 limited[0] = limited[-1] = min(limited[0], limited[-1])
         kinds = tuple(
             end if at else settings.cut_end for end, at in zip(ends, x[[0, -1]] == bounds, strict=True)
         )
-        return cls(x, np.array(limited), kinds, outgrown)
+        return cls(x, limited, kinds, outgrown)
 
     @classmethod
     def around(cls, x: Array, domain: Domain, settings: MeshSettings) -> Self:
@@ -142,11 +141,11 @@ class Spacing:
 
     def count(self, resolution: float) -> int:
         """Return the number of cells at a resolution."""
-        return max(CELLS.fewest, int(np.ceil(resolution * self._cells().sum())))
+        return max(CELLS.fewest, int(np.ceil(resolution * self._cells.sum())))
 
     def axis(self, resolution: float) -> Axis:
         """Return the cells at a resolution, with a face on each jump."""
-        cells = np.r_[0, self._cells().cumsum()]
+        cells = np.r_[0, self._cells.cumsum()]
         before = np.searchsorted(self.x, self.jumps, "right") - 1
         nearest = before + (self.x[before + 1] - self.jumps < self.jumps - self.x[before])
         # Each stretch between jumps gets a whole number of cells.
@@ -179,6 +178,7 @@ class Spacing:
             and len(axis) < CELLS.most_waste * self.count(resolution)
         )
 
+    @cached_property
     def _cells(self) -> Array:
         """Return the number of cells in each linear piece at resolution 1, which is ∫dx/width."""
         change = np.diff(self.widths) / self.widths[:-1] + 1e-100

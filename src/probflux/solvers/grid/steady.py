@@ -26,10 +26,10 @@ from probflux.solvers.grid.spacing import COARSENING, STEADY_FLOORS, MeshSetting
 from probflux.solvers.grid.truncation import truncation
 from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, MarkovChain, WellReduction
 from probflux.solvers.mesh.axis import Mesh
+from probflux.solvers.mesh.balance import check_balance, unless_rough
 from probflux.solvers.mesh.spline import ERROR_SHARE, SplineDensity
-from probflux.solvers.report import Check
+from probflux.solvers.report import Balance
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.verification import check_steady, unless_rough
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Run(NamedTuple):
 
 
 def solve(problem: SteadyProblem, context: Context) -> Solution:
-    """Fit a mesh to the density, refine it until two answers agree, and check the last by simulation."""
+    """Fit a mesh to the density, refine it until two answers agree, and check the last."""
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
     grid = SteadyGrid(generator, rng, budget)
     grid.adapt(tol)
@@ -92,8 +92,8 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     if solution.errors["links"] > LINKS.broken:
         raise NotConverged(UNLINKED)
 
-    def check() -> Check | None:
-        found = check_steady(generator, solution.value, solution.error, rng)
+    def check() -> Balance | None:
+        found = check_balance(generator, lambda _: (solution.value, 1.0), solution.error)
         return unless_rough(found, not grid.plan.featureless)
 
     return solution.checked(check, budget)

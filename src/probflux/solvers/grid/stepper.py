@@ -72,18 +72,18 @@ class SDIRKStepper:
             return (p := self._inverse(right_side)), self._fixed[1] @ p
         last = np.inf
         for _ in range(MOST_ITERATIONS):
-            gains, exits = self.operator.apply(t, p[:, None])
-            move = self._inverse(right_side + GAMMA * self._dt * gains[:, 0] - self.operator.mass @ p)
+            gains, exits = self.operator.apply(t, p)
+            move = self._inverse(right_side + GAMMA * self._dt * gains - self.operator.mass @ p)
             size = self.weights @ np.abs(move)
             if size < STAGE_TOLERANCE * abs(right_side.sum()):
-                return p + move, exits[:, 0]
+                return p + move, exits
             if size > last / LEAST_CONTRACTION:
                 self._factorise(t, self._dt)
                 size = np.inf
             else:
                 p = p + move
             last = size
-        return p, exits[:, 0]  # what is left of the error shows in the step's own estimate
+        return p, exits  # what is left of the error shows in the step's own estimate
 
     def _factorise(self, t: float, dt: float) -> None:
         matrix = (self._fixed or self.operator.matrices(t))[0]

@@ -59,7 +59,7 @@ class WellReduction:
         pins, free = operator.nodes_at(places), np.flatnonzero(~operator.absorbed)
         self.operator, self.volumes = operator, operator.mass.sum(0)
         self._pins, self._rest = np.intersect1d(pins, free), np.setdiff1d(free, pins)
-        matrix, exits = (part.tocsr() for part in operator.matrices(0.0))
+        matrix, exits = operator.matrices(0.0)
         self._into_pins, self._exits = matrix[self._pins], exits
         try:
             self._factors = factorise(matrix[self._rest][:, self._rest])

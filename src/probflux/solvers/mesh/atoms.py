@@ -40,7 +40,7 @@ class DensityWithAtoms(MeshDensity):
             part = tuple(mesh[i] for i in free)
             values = along([split[side] for split, side in zip(splits, own, strict=True)], p)
             values = values.reshape(list(map(len, part)))
-            share = max(float(along([axis.integral.sum(0)[None] for axis in part], values).sum()), 0.0)
+            share = max(float(along([axis.weights[None] for axis in part], values).sum()), 0.0)
             if len(part) == len(mesh) and not share > LEAST_SHARE:
                 values, share = np.abs(values) + LEAST_SHARE, LEAST_SHARE
             tables.append(SplineDensity.of(domain.part(free), part, values) if part and share else None)
@@ -51,6 +51,10 @@ class DensityWithAtoms(MeshDensity):
     def continuous(self) -> SplineDensity:
         assert self.tables[0] is not None
         return self.tables[0]
+
+    @property
+    def continuous_share(self) -> float:
+        return float(self.shares[0])
 
     @property
     def wall_shares(self) -> dict[Face, float]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
 
 from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, STICKY
-from probflux.numerics.arrays import TINY, Array, Mask, Numbers, Points, lattice
+from probflux.numerics.arrays import Array, Mask, Numbers, Points
 
 # Nodes on each side of a face. Derivatives are then of sixth order, and upwind values of fifth, which adds
 # little numerical diffusion.
@@ -63,20 +63,19 @@ class Axis:
         """Return `count` places from end to end, which are as crowded as the cells."""
         return np.interp(np.linspace(0, len(self), count), np.arange(len(self) + 1), self.faces)
 
-    def at_faces(self, reach: int) -> tuple[sparse.sparray, sparse.sparray, sparse.sparray]:
-        """Return the matrices for the left-biased value, the right-biased value and the slope at each face.
+    def at_faces(self, reach: int) -> tuple[Array, Array]:
+        """Return the cells round each face, and their weights in three stencils, of shape (3, faces, cells).
 
-        Each uses up to `reach` nodes on either side of the face.
+        The stencils give the left-biased value, the right-biased value and the slope. Each uses up to `reach`
+        nodes on either side of the face.
         """
         nodes, _, offset = self._nodes
         after = np.arange(len(self) + 1) + offset
         half = np.minimum(reach, np.minimum(after, len(nodes) - after))
-        first, fewer = after - half, np.maximum(2 * half - 1, 0)
-        return (
-            self._stencil(self.faces, first, fewer, 0),
-            self._stencil(self.faces, first + 1, fewer, 0),
-            self._stencil(self.faces, first, 2 * half, 1),
-        )
+        steps = np.arange(-REACH, REACH)[:, None]
+        used = (steps >= [[-half], [1 - half], [-half]]) & (steps < [[half - 1], [half], [half]])
+        cells, weights = self._weights(self.faces, after + steps, used, 1)
+        return cells.T, np.stack([weights[0, 0], weights[0, 1], weights[1, 2]]).mT
 
     @cached_property
     def slope(self) -> sparse.sparray:
@@ -91,8 +90,16 @@ class Axis:
         """The matrix that gives the integral over each cell: the midpoint rule, corrected for curvature."""
         own, half = np.arange(len(self)), np.ones(len(self), int)
         half[[0, self.living.start, self.living.stop - 1, -1]] = self.ends[0] == PERIODIC
-        curvature = self._stencil(self.centres, own + self._nodes[2] - half, 2 * half + 1, 2)
-        return sparse.diags_array(self.widths) + sparse.diags_array(self.widths**3 / 24) @ curvature
+        steps = np.arange(-1, 2)[:, None]
+        cells, weights = self._weights(self.centres, own + self._nodes[2] + steps, abs(steps) <= half, 2)
+        return from_rows(
+            cells.T, (self.widths * ((steps == 0) + self.widths**2 / 24 * weights[2])).T, len(self)
+        )
+
+    @cached_property
+    def weights(self) -> Array:
+        """The weight of each value in the integral over the whole axis."""
+        return np.bincount(self.integral.indices, self.integral.data, len(self))
 
     def interpolation(self, x: Array) -> sparse.sparray:
         """Return the matrix that interpolates to the points `x`. Those beyond the ends get zero."""
@@ -130,22 +137,43 @@ class Axis:
 
     def _stencil(self, x: Array, first: Array, count: Array, derivative: int) -> sparse.sparray:
         """Return the matrix for a derivative at each `x`, from the `count` nodes that begin at `first`."""
+        steps = np.arange(count.max(initial=1))[:, None]
+        cells, weights = self._weights(x, first + steps, steps < count, derivative)
+        return from_rows(cells.T, weights[derivative].T, len(self))
+
+    def _weights(self, x: Array, places: Array, used: Array, most: int) -> tuple[Array, Array]:
+        """Return the cells at some `places` among the nodes, and their `lagrange` weights at each `x`."""
         nodes, cells, _ = self._nodes
-        entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
-        for size in np.unique(count[count > derivative]):
-            rows = np.flatnonzero(count == size)
-            used = first[rows, None] + np.arange(size)
-            weights, real = lagrange(nodes[used] - x[rows, None], derivative), cells[used] >= 0
-            entries.append((weights[real], rows[real.nonzero()[0]], cells[used][real]))
-        weights, *places = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((weights, tuple(places)), (len(x), len(self)))
+        cells = cells.take(places, mode="clip")
+        return np.maximum(cells, 0), lagrange(nodes.take(places, mode="clip") - x, used, most) * (cells >= 0)
 
 
-def lagrange(offsets: Array, derivative: int = 0) -> Array:
-    """Return the Lagrange weights that give a derivative (up to the second) at 0, for each row of nodes."""
-    scale, size = np.abs(offsets).max(1, keepdims=True) + TINY, offsets.shape[1]
-    powers = (offsets / scale)[:, None, :] ** np.arange(size)[:, None]
-    return np.linalg.solve(powers, max(1, derivative) * np.eye(size)[derivative]) / scale**derivative
+def lagrange(offsets: Array, used: Array | bool = True, most: int = 0) -> Array:
+    """Return the Lagrange weights that give the value at 0 and its derivatives, up to the second.
+
+    `offsets` has a column of nodes for each place, of which only those that are `used` count. The result has
+    a first axis for the derivatives up to `most`.
+    """
+    used = np.broadcast_to(used, np.broadcast_shapes(offsets.shape, np.shape(used)))
+    series = np.zeros((most + 1, *used.shape))  # the Taylor coefficients of each node's polynomial
+    series[0] = used
+    for k, node in enumerate(offsets):
+        gaps = offsets - node
+        factor = used[..., k, None, :] & (gaps != 0)
+        slope = factor / np.where(gaps == 0, 1, gaps)
+        carried = series[:-1] * slope
+        series *= ~factor - node * slope
+        series[1:] += carried
+    series[2:] *= 2
+    return series
+
+
+def from_rows(columns: Array, weights: Array, width: int) -> sparse.sparray:
+    """Return the sparse matrix whose rows have these `weights` in these `columns`, which may repeat."""
+    starts = np.arange(0, weights.size + 1, weights.shape[1], np.int32)
+    return sparse.csr_array(
+        (weights.ravel(), columns.astype(np.int32).ravel(), starts), (len(weights), width)
+    )
 
 
 def halved(faces: Array) -> Array:
@@ -166,9 +194,9 @@ Region = Callable[[Points], Mask]  # says which points lie in the region that en
 
 def volumes(mesh: Mesh) -> Array:
     """Return the volume of each cell, in the mesh's shape."""
-    return lattice([axis.widths for axis in mesh]).prod(1).reshape(list(map(len, mesh)))
+    return reduce(np.multiply.outer, [axis.widths for axis in mesh])
 
 
 def transfer(values: Array, old: Mesh, new: Mesh) -> Array:
     """Interpolate values from one mesh to another."""
-    return along([a.onto(b) for a, b in zip(old, new, strict=True)], values)
+    return values if old == new else along([a.onto(b) for a, b in zip(old, new, strict=True)], values)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
-from scipy.interpolate import NdBSpline, PchipInterpolator, make_interp_spline
+from scipy.interpolate import BSpline, NdBSpline, PchipInterpolator, make_interp_spline
 
 from probflux.distributions.distribution import Distribution
 from probflux.model.domain import ABSORBING, Domain
@@ -51,6 +52,16 @@ class MeshDensity(Distribution):
     def on_mesh(self) -> bool:
         return True
 
+    @property
+    def continuous(self) -> "SplineDensity":
+        assert isinstance(self, SplineDensity)
+        return self
+
+    @property
+    def continuous_share(self) -> float:
+        """The probability of not having died out at a wall."""
+        return 1.0
+
     def local_error(self, x: Points) -> Array | None:
         if self.coarse is None:
             return None
@@ -91,8 +102,8 @@ class SplineDensity(MeshDensity):
             logs = np.moveaxis(spline.c, 0, -1)  # the next axis comes first
             knots.append(spline.t)
         density = cls(domain, faces, tuple(knots), logs, ())
-        x, weights = density.quadrature()
-        masses = (weights * np.exp(density.logpdf(x))).reshape([n for axis in mesh for n in (len(axis), 2)])
+        lines, weights = density.quadrature()
+        masses = (weights * density.on_lattice(lines)).reshape([n for axis in mesh for n in (len(axis), 2)])
         levels = []
         for i, axis in enumerate(mesh):  # half by mass, and half by cells, which reach into the tails
             own = np.moveaxis(masses, 2 * i, 0).reshape(len(axis), -1).sum(1) / masses.sum()
@@ -103,35 +114,57 @@ class SplineDensity(MeshDensity):
     def cells(self) -> int:
         return int(np.prod([len(faces) - 1 for faces in self.faces]))
 
-    def quadrature(self) -> tuple[Points, Array]:
-        """Return two Gauss–Legendre nodes along each axis of each cell, and their weights."""
-        offsets = (1 + np.array([-1, 1]) / np.sqrt(3)) / 2
-        lines = [(faces[:-1, None] + np.diff(faces)[:, None] * offsets).ravel() for faces in self.faces]
-        return lattice(lines), lattice([np.diff(faces).repeat(2) / 2 for faces in self.faces]).prod(1)
+    def quadrature(self) -> tuple[list[Array], Array]:
+        """Return two Gauss–Legendre nodes for each cell of each axis, and the weights on their lattice."""
+        lines, weights = zip(*map(gauss_points, self.faces), strict=True)
+        return list(lines), reduce(np.multiply.outer, weights)
+
+    def quantiles(self, axis: int, levels: Array) -> Array:
+        """Return rough quantiles of one variable, as if the density were even within each cell."""
+        own = self.levels[axis]
+        return np.interp(
+            levels, np.maximum.accumulate(2 * own - np.linspace(0, 1, len(own))), self.faces[axis]
+        )
+
+    def on_lattice(self, lines: Sequence[Array]) -> Array:
+        """Return p on the product of some lines within the domain. Axis by axis, that is many times faster."""
+        logs = self.coefficients
+        for knots, faces, line in zip(self.knots, self.faces, lines, strict=True):
+            inner, excess, _ = _clipped(line[:, None], [faces])
+            logs = (
+                BSpline.construct_fast(knots, np.ascontiguousarray(logs), 3)(inner[:, 0]).T
+                - excess[:, 0] ** 2
+            )
+        return np.exp(logs)
 
     def distance(self, other: Distribution, mass: float = 1.0, other_mass: float = 1.0) -> float:
         """Return the L1 distance between two densities of the given masses.
 
         What the other holds outside this one's range counts in full.
         """
-        x, weights = self.quadrature()
-        own, theirs = mass * np.exp(self.logpdf(x)), other_mass * np.exp(other.logpdf(x))
-        return float(weights @ np.abs(own - theirs) + abs(other_mass - weights @ theirs))
+        lines, weights = self.quadrature()
+        if isinstance(other, SplineDensity):
+            theirs = other_mass * weights * other.on_lattice(lines)
+        else:
+            theirs = other_mass * weights * np.exp(other.logpdf(lattice(lines))).reshape(weights.shape)
+        return float(
+            np.abs(mass * weights * self.on_lattice(lines) - theirs).sum() + abs(other_mass - theirs.sum())
+        )
 
     def logpdf(self, x: Points) -> Array:
-        inner, excess, _ = self._clipped(x)
+        inner, excess, _ = _clipped(x, self.faces)
         inside = self.domain.contains(x)
         for axis, side in self.domain.faces(ABSORBING):
             inside &= x[:, axis] != self.domain.bounds[axis, side]
         return np.where(inside, self._spline(inner) - (excess**2).sum(1), -np.inf)
 
     def score(self, x: Points) -> Array:
-        inner, excess, width = self._clipped(x)
+        inner, excess, width = _clipped(x, self.faces)
         slopes = np.column_stack([self._spline(inner, nu=nu) for nu in np.eye(x.shape[1], dtype=int)])
         return np.where(excess == 0, slopes, -2 * excess / width)
 
     def log_density(self, x: AnyArray) -> AnyArray:
-        inner, excess, _ = self._clipped(self.domain.wrap(x))
+        inner, excess, _ = _clipped(self.domain.wrap(x), self.faces)
         value: AnyArray = self.coefficients
         for knots, at in zip(self.knots, inner, strict=True):
             first, basis = _basis(jnp.asarray(knots), at)
@@ -158,16 +191,25 @@ class SplineDensity(MeshDensity):
         rims = np.where(regular, [-np.inf, np.inf], rims)
         return np.any((x < rims[:, 0]) | (x > rims[:, 1]), axis=1)
 
-    @property
-    def _spline(self) -> NdBSpline:
-        return NdBSpline(self.knots, self.coefficients, 3)
+    def _spline(self, x: Points, nu: Array | None = None) -> Array:
+        """Return the spline's value, or its derivative of the orders `nu`. SciPy's is faster in one variable."""
+        if len(self.knots) == 1:
+            return BSpline.construct_fast(self.knots[0], self.coefficients, 3)(x[:, 0], int(nu is not None))
+        return NdBSpline(self.knots, self.coefficients, 3)(x, nu=nu)
 
-    def _clipped(self, x: AnyArray) -> tuple[Array, Array, Array]:
-        """Return the nearest points in range, how many end cells away they are, and those cells' widths."""
-        xp = namespace(x)
-        lower, above, below, upper = (xp.stack([faces[k] for faces in self.faces]) for k in (0, 1, -2, -1))
-        inner, width = xp.clip(x, lower, upper), xp.where(x < lower, above - lower, upper - below)
-        return inner, xp.clip((x - inner) / width, -1e60, 1e60), width
+
+def gauss_points(edges: Array) -> tuple[Array, Array]:
+    """Return two Gauss–Legendre nodes between each pair of neighbouring edges, and their weights."""
+    offsets, widths = (1 + np.array([-1, 1]) / np.sqrt(3)) / 2, np.diff(edges)
+    return (edges[:-1, None] + widths[:, None] * offsets).ravel(), widths.repeat(2) / 2
+
+
+def _clipped(x: AnyArray, faces: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Return the nearest points in range, how many end cells away they are, and those cells' widths."""
+    xp = namespace(x)
+    lower, above, below, upper = (xp.asarray([own[k] for own in faces]) for k in (0, 1, -2, -1))
+    inner, width = xp.minimum(xp.maximum(x, lower), upper), xp.where(x < lower, above - lower, upper - below)
+    return inner, xp.minimum(xp.maximum((x - inner) / width, -1e60), 1e60), width
 
 
 def _smoothed_logs(p: Array, volume: Array) -> Array:

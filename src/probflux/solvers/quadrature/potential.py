@@ -22,6 +22,7 @@ FLOOR, FLOOR_WIDTH = (
 )  # log p levels off at the first, over the second, so that a spline can hold it
 STEEPEST = 5.0  # e-folds in a panel or cell
 ROUNDING = 1e-13  # of a place: what lies nearer to it can't be told apart
+WALL_GAP = 1e-9  # of the range: panels that end this near to a wall have reached it
 MOST_PANELS = 200_000  # bounds the time and memory, for panels and for cells
 MOST_HALVINGS = 80  # rounds, likewise
 ERROR_MARGIN = 10  # the factor on the panels' errors, in bounding how much mass a place may have
@@ -75,6 +76,11 @@ class Potential:
         """Return the stretch from the first panel to the last whose log-mass passes `level`."""
         first, last = np.flatnonzero(self.log_masses > level)[[0, -1]]
         return Potential(self.generator, self.edges[first : last + 2], self.rises[first : last + 1])
+
+    def reaches_wall(self, side: int) -> bool:
+        """Say whether the panels reach the wall on one side, as nearly as matters or as rounding allows."""
+        end, wall = self.edges[-side], self.generator.domain.bounds[0, side]
+        return bool(abs(wall - end) < WALL_GAP * np.ptp(self.edges) + 10 * ROUNDING * abs(end))
 
     def at(self, x: Array) -> Array:
         """Return log p at any points, levelled off smoothly where no number could hold p."""

@@ -9,10 +9,8 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from probflux.model.boundaries import require_no_extinction
-from probflux.model.checks import require_continuous_noise, require_finite, require_precision
+from probflux.model.checks import require_finite, require_precision
 from probflux.model.domain import STICKY
-from probflux.model.features import Features, boxes_between, find_features
-from probflux.model.generator import Generator
 from probflux.model.tails import PowerTail, require_normalisable
 from probflux.numerics.arrays import Array, Mask, valley_levels
 from probflux.numerics.budget import Budget
@@ -22,6 +20,7 @@ from probflux.simulation.burn_in import starting_point
 from probflux.simulation.degeneracy import refuse_repeating
 from probflux.solvers.mesh.atoms import FREE, DensityWithAtoms
 from probflux.solvers.mesh.axis import Axis, halved
+from probflux.solvers.mesh.balance import check_balance, unless_rough
 from probflux.solvers.mesh.spline import ERROR_SHARE, MeshDensity, SplineDensity
 from probflux.solvers.quadrature.potential import (
     DEPTH,
@@ -32,39 +31,17 @@ from probflux.solvers.quadrature.potential import (
     ROUNDING,
     STEEPEST,
     Potential,
-    adaptive_potential,
     log_diffusion_at,
     potential_slope,
-    whole_line,
-    with_features,
 )
+from probflux.solvers.quadrature.search import SEARCH, aim_for, integrate
 from probflux.solvers.solver import Context, NotApplicable, Solution
-from probflux.solvers.verification import check_steady, unless_rough
-
-
-@dataclass(frozen=True)
-class SearchSettings:
-    """How exactly the potential is integrated, and where the model is inspected."""
-
-    tol_divisor: int = 30  # the error of log p is aimed this far under `tol`, since that costs little
-    loosest_aim: float = 1e-4  # whatever `tol` is
-    tightest_aim: float = 1000 * ROUNDING  # since rounding would defeat a smaller one
-    rough_aim: float = 0.1  # for the first pass, which only finds where the mass lies
-    rough_feature_edges: int = MOST_PANELS // 40  # that narrow features may add in the first pass
-    feature_edges: int = MOST_PANELS // 4  # and in the second
-    bulk: float = 30.0  # e-folds under the heaviest place, which hold all that an L1 error can show
-    bulk_edges: int = 65  # of the even boxes in which the bulk is searched for jumps in the noise
-    noise_dip: float = 35  # e-folds: the noise counts as vanishing where the diffusion dips by more
-    rise_rounding: float = 1e-15  # the relative error of each panel's integral, which adds up over barriers
-    samples: int = 512  # of the result, from which its width is found
-    narrow_divisor: int = 20  # of that width: simulated paths would step over a narrower feature
 
 
 @dataclass(frozen=True)
 class TailSettings:
     """How the mass beyond the last panels is found, from a power law."""
 
-    wall_gap: float = 1e-9  # of the range: panels that end this near to a wall have reached it
     at_wall: tuple[float, float] = (
         1,
         4,
@@ -90,19 +67,18 @@ class CellSettings:
     end_clearance: int = 16  # times the gap between the last edge and a wall: likewise, for the cell there
 
 
-SEARCH = SearchSettings()
 TAILS = TailSettings()
 CELLS = CellSettings()
 
 
 def solve(problem: SteadyProblem, context: Context) -> Solution:
-    """Integrate the formula, hold it in a spline, and check that by simulation."""
-    generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
+    """Integrate the formula, hold it in a spline, and check that."""
+    generator, tol, budget = problem.generator, context.tol, context.budget
     require_no_extinction(generator, starting_point(generator)[0][None])
     budget.stage("integrating")
-    aim = float(np.clip(tol / SEARCH.tol_divisor, SEARCH.tightest_aim, SEARCH.loosest_aim))
+    aim = aim_for(tol)
     with np.errstate(all="ignore"):
-        potential, features = _integrate(generator, aim)
+        potential, features = integrate(generator, aim)
         beyond = [_beyond(potential, side) for side in (0, 1)]
         _require_one_piece(potential)
         faces, rounds = _faces(potential, aim, budget)
@@ -112,7 +88,7 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
         )
     density: MeshDensity = fine
     other: MeshDensity = coarse
-    if sides := [s for s in (0, 1) if beyond[s] > tol / TAILS.atom_divisor and _reaches_wall(potential, s)]:
+    if sides := [s for s in (0, 1) if beyond[s] > tol / TAILS.atom_divisor and potential.reaches_wall(s)]:
         density, atom_errors = _with_atoms(potential, fine, sides)
         other, _ = _with_atoms(potential, coarse, sides)
         beyond = [atom_errors.get(side, beyond[side]) for side in (0, 1)]
@@ -123,37 +99,22 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
         links=SEARCH.rise_rounding * np.abs(potential.above(np.log(aim)).rises).sum(),
     )
     solution = Solution(density, errors, fine.cells, rounds)
-    x = fine.draw(SEARCH.samples, rng)
-    require_precision(generator, x)
-    require_normalisable(generator, np.median(x), np.ptp(np.quantile(x, [0.16, 0.84])))
-    narrow = features.details[0][:, 2] < x.std() / SEARCH.narrow_divisor
+    require_precision(generator, fine.quantiles(0, np.linspace(0, 1, SEARCH.samples + 2)[1:-1, None]))
+    low, middle, high = fine.quantiles(0, np.array([0.16, 0.5, 0.84]))
+    require_normalisable(generator, middle, high - low)
+    narrow = features.details[0][:, 2] < (high - low) / SEARCH.narrow_divisor
     rough = features.discontinuous or bool(narrow.any())
     return solution.checked(
-        lambda: unless_rough(check_steady(generator, density, solution.error, rng), rough), budget
+        lambda: unless_rough(check_balance(generator, lambda _: (density, 1.0), solution.error), rough),
+        budget,
     )
-
-
-def _integrate(generator: Generator, aim: float) -> tuple[Potential, Features]:
-    """Return the potential where there is mass, and the model's features there. Refuse noise that jumps."""
-    # The whole line is searched roughly, and then the stretch that has any mass with care.
-    edges, _ = with_features(generator, whole_line(generator), aim, SEARCH.rough_feature_edges)
-    ends = adaptive_potential(generator, edges, SEARCH.rough_aim).above(-DEPTH).edges[[0, -1]]
-    edges = np.union1d(edges[(ends[0] < edges) & (edges < ends[1])], ends)
-    edges, features = with_features(generator, edges, aim, SEARCH.feature_edges)
-    potential = adaptive_potential(generator, edges, aim)
-    # Even boxes, since a jump in the noise would look harmless between the crowded edges at the origin.
-    heavy = potential.above(-SEARCH.bulk).edges
-    boxes = boxes_between(np.linspace(heavy[0], heavy[-1], SEARCH.bulk_edges), np.zeros(1))
-    for found in (features, find_features(generator, *boxes, np.ones(1))):
-        require_continuous_noise(generator, found)
-    return potential, features
 
 
 def _beyond(potential: Potential, side: int) -> float:
     """Return the share that lies beyond the last edge on one side. Refuse if it has no bound."""
     generator = potential.generator
     end, other = potential.edges[[-side, side - 1]]
-    at_wall = _reaches_wall(potential, side)
+    at_wall = potential.reaches_wall(side)
     anchor = generator.domain.bounds[0, side] if at_wall else other
     distances = (end - anchor) * np.array(TAILS.at_wall if at_wall else TAILS.in_open)
     tail = PowerTail.through(np.abs(distances), potential.at(anchor + distances), at_wall)
@@ -177,9 +138,9 @@ def _with_atoms(
     An atom holds the mass that lies nearer to its wall than numbers can tell. The density follows a power law
     there, so that mass is a formula.
     """
-    x, weights = spline.quadrature()
+    [x], weights = spline.quadrature()
     [faces], [walls] = spline.faces, spline.domain.bounds
-    masses = weights * np.exp(spline.logpdf(x))
+    masses = weights * spline.on_lattice([x])
     shares, errors = [1.0], {}
     for side in sides:
         rim = faces[-1 - TAILS.atom_rim if side else TAILS.atom_rim]
@@ -188,7 +149,7 @@ def _with_atoms(
         logs = potential.at(places)
         powers = np.array([PowerTail.through(distances[k:], logs[k:], True).power for k in (0, 1)])
         within = np.exp(spline.logpdf(places[:1, None]))[0] * distances[0] / powers
-        shares.append(max(within[0] - masses[np.abs(x[:, 0] - walls[side]) < distances[0]].sum(), 0))
+        shares.append(max(within[0] - masses[np.abs(x - walls[side]) < distances[0]].sum(), 0))
         # A power that drifts will go on drifting, over all the e-folds that hold the mass.
         errors[side] = abs(powers[1] / powers[0] - 1) / abs(powers[0]) * abs(within[0])
     density = DensityWithAtoms(
@@ -198,12 +159,6 @@ def _with_atoms(
         (spline, *[None] * len(sides)),
     )
     return density, {side: error / sum(shares) for side, error in errors.items()}
-
-
-def _reaches_wall(potential: Potential, side: int) -> bool:
-    """Say whether the panels reach the wall on one side, as nearly as matters or as rounding allows."""
-    end, wall = potential.edges[-side], potential.generator.domain.bounds[0, side]
-    return bool(abs(wall - end) < TAILS.wall_gap * np.ptp(potential.edges) + CELLS.narrowest * abs(end))
 
 
 def _require_one_piece(potential: Potential) -> None:
@@ -217,7 +172,7 @@ def _faces(potential: Potential, aim: float, budget: Budget) -> tuple[Array, int
     """Choose cells on which a spline holds log p, and count the rounds that this took."""
     edges, logs = potential.edges, potential.at(potential.edges)
     [walls] = potential.generator.domain.bounds
-    ends = [walls[side] if _reaches_wall(potential, side) else edges[-side] for side in (0, 1)]
+    ends = [walls[side] if potential.reaches_wall(side) else edges[-side] for side in (0, 1)]
     # Start from the edges between which log p changes noticeably.
     variation = np.r_[0, np.minimum(np.abs(np.diff(logs)), 1).cumsum()]
     marks = edges[np.unique(variation // CELLS.first_variation, return_index=True)[1]]
