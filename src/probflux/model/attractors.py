@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.model.coefficients import TRANSPORT
+from probflux.model.domain import ABSORBING
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
-from probflux.model.terms.walls import AbsorbingWall
 from probflux.numerics.arrays import TINY, Array, Mask, Points
 
 
@@ -67,8 +67,8 @@ class StepSettings:
 
     first: float = 0.05  # the first step, as a share of the flow's fastest time scale
     move: float = 0.3  # the move aimed at, as a share of the distance from the centre or of a quarter period
-    error: float = 0.01  # the local error aimed at, as a share of the move
-    turn: float = 0.25  # the angle aimed at between two moves, in radians, so that a cycle is resolved
+    error: float = 0.02  # the local error aimed at, as a share of the move
+    turn: float = 0.35  # the angle aimed at between two moves, in radians, so that a cycle is resolved
     most_excess: float = 2  # a step whose move or error is this many times its aim is rejected
     least_growth: float = 0.2  # limits on the ratio of one step to the last, which keep the control steady
     most_growth: float = 1.6
@@ -80,7 +80,7 @@ class StepSettings:
 class CycleSettings:
     """What counts as an attracting cycle. One that attracts by under about 2% in a window is missed."""
 
-    window: int = 180  # steps over which an orbit is measured: about seven turns. Three windows are followed
+    window: int = 128  # steps over which an orbit is measured: about seven turns. Three windows are followed
     least_length: float = 1.9  # in widths of the orbit: it must go there and back
     onward_cosine: float = 0.5  # two moves at a wider angle are a zigzag, as across a jump of the drift
     onward_share: float = 0.7  # of the moves must be no zigzag
@@ -210,8 +210,8 @@ class _Flow:
     def ended(self, x: Points) -> Mask:
         """Say which points have been absorbed."""
         ended = self.region(self._wrapped(x)) if self.region else np.zeros(len(x), bool)
-        for wall in self.generator.terms(AbsorbingWall):
-            ended |= x[:, wall.axis] == self.limits[wall.side, wall.axis]
+        for axis, side in self.generator.domain.faces(ABSORBING):
+            ended |= x[:, axis] == self.limits[side, axis]
         return ended
 
     def at_exit(self, x: Points) -> Mask:
@@ -255,46 +255,54 @@ class _Flow:
         along each orbit in the last window. The scheme is an exponential Rosenbrock one, so a stiff flow
         takes no more steps than another.
         """
-        scale, identity, x = self.scale, np.eye(x.shape[1]), x.copy()
-        history, contraction = np.repeat(x[None], 3 * CYCLES.window, 0), np.zeros(len(x))
+        # NumPy is several times faster when the points lie along the axis that is contiguous in memory.
+        scale, identity, x = self.scale, np.eye(x.shape[1]), np.array(x, order="F")
+        history, contraction = np.empty((3 * CYCLES.window, *x.shape[::-1])).mT, np.zeros(len(x))
         live, step, heading = np.arange(len(x)), np.zeros(len(x)), 0 * x
+        latest, distance = x.copy("F"), self.distance(x)
         for count in range(len(history)):
             jacobian, drift = self.linearised(x)
             if count == 0:
                 step = STEPS.first / (np.abs(jacobian).max((1, 2)) + np.abs(drift).max(1) + TINY)
             z = step[:, None, None] * jacobian
-            denominator = identity - 2 * z / 3 + z @ z / 6  # of Padé's approximant to (exp z − 1)/z
-            usable = np.isfinite(np.linalg.slogdet(denominator)[1] + drift.sum(1))
-            denominator[~usable] = identity
-            phi = step[:, None, None] * np.linalg.solve(denominator, identity - z / 6)
+            # This is Padé's approximant to (exp z − 1)/z.
+            phi = step[:, None, None] * _product(
+                _inverse(_product(z, z / 6) - 2 / 3 * z + identity), identity - z / 6
+            )
             move = _times(phi, drift)
-            trial = np.clip(x + scale * move, *self.limits)
+            trial = self._inside(x + scale * move)
             # What the linearisation missed corrects the move, and is the estimate of its error.
             later = self._velocity(trial) * (drift != 0)
-            free = (trial == x + scale * move).all(1, keepdims=True)
-            correction = np.where(free, _times(phi, later - drift - _times(jacobian, move)) / 3, 0)
+            correction = _times(phi, later - drift - _times(jacobian, move)) / 3
+            if self._walled:
+                correction[(trial != x + scale * move).any(1)] = 0
 
-            length = np.linalg.norm(move, axis=1)
-            room = np.minimum(self.distance(x)[:, None], self.periods / 4)
-            error = np.linalg.norm(correction, axis=1) / (STEPS.error * length)
-            excess = np.maximum(np.abs(move / room).max(1) / STEPS.move, error)
-            taken = usable & (excess < STEPS.most_excess)
+            length = _norms(move)
+            room = np.minimum(distance, self.periods[:, None] / 4).T
+            excess = np.maximum(
+                np.abs(move / room).max(1) / STEPS.move, _norms(correction) / (STEPS.error * length)
+            )
+            taken = excess < STEPS.most_excess
             direction = move / length[:, None]
-            turn = np.linalg.norm(direction - heading, axis=1) * heading.any(1) * taken
-            heading[taken] = direction[taken]
-            x[taken] = np.clip(trial + scale * correction, *self.limits)[taken]
-            measured = taken & (count >= 2 * CYCLES.window)
-            contraction[live] -= np.where(measured, np.trace(z, axis1=1, axis2=2), 0)
+            turn = _norms(direction - heading) * heading.any(1) * taken
+            np.copyto(heading, direction, where=taken[:, None])
+            np.copyto(x, self._inside(trial + scale * correction), where=taken[:, None])
+            if count >= 2 * CYCLES.window:
+                contraction[live] -= np.where(taken, np.einsum("nii->n", z), 0)
 
-            growth = 1 / np.maximum(excess**0.5, turn / STEPS.turn)
-            growth = np.clip(growth, STEPS.least_growth, STEPS.most_growth)
-            step = step * np.nan_to_num(growth, nan=STEPS.least_growth)
-            step[~taken] *= STEPS.after_rejection
+            growth = 1 / np.maximum(np.sqrt(excess), turn / STEPS.turn)
+            step *= np.minimum(np.fmax(growth, STEPS.least_growth), STEPS.most_growth)
+            step *= np.where(taken, 1, STEPS.after_rejection)
             resting = (length < STEPS.at_rest * room.max(1)) & ((growth < 1) | (length == 0))
-            done = ~usable | resting | self.ended(x) | (self.distance(x) > SEARCH.gone)
-            history[count, live], history[count:, live[done]] = x, x[done]
-            live, x, step, heading = (part[~done] for part in (live, x, step, heading))
+            distance = self.distance(x)
+            done = ~np.isfinite(length) | resting | self.ended(x) | (distance > SEARCH.gone)
+            latest[live] = x
+            history[count] = latest
+            if done.any():
+                kept = (part.T.compress(~done, -1).T for part in (live, x, step, heading, distance))
+                live, x, step, heading, distance = kept
             if not len(live):
+                history[count:] = latest
                 break
         return history, contraction
 
@@ -379,14 +387,23 @@ class _Flow:
         offsets = np.where(self.generator.domain.periodic, 0, (orbits - self.centre) / self.scale)
         return np.array([widths, 1 + np.abs(offsets).max((0, 2))])
 
+    @cached_property
+    def _walled(self) -> bool:
+        return bool(np.isfinite(self.limits).any())
+
+    def _inside(self, x: Points) -> Points:
+        return np.minimum(np.maximum(x, self.limits[0]), self.limits[1]) if self._walled else x
+
     def _velocity(self, x: Points) -> Array:
         return self.generator.values(TRANSPORT, self._wrapped(x)) / self.scale
 
     def _wrapped(self, x: Points) -> Points:
-        return self.generator.domain.wrap(x) if np.isfinite(self.periods).any() else x
+        return self.generator.domain.wrap(x)
 
     def _held_by_walls(self, x: Points, jacobian: Array, drift: Array) -> tuple[Array, Array]:
         """Return the Jacobian and the drift, with variables that are pushed against a wall made stable."""
+        if not self._walled:
+            return jacobian, drift
         held = ((x <= self.limits[0]) & (drift < 0)) | ((x >= self.limits[1]) & (drift > 0))
         decay = -np.eye(x.shape[1]) * np.abs(drift)[:, None]
         return np.where(held[..., None] | held[:, None], decay, jacobian), np.where(held, 0, drift)
@@ -443,6 +460,23 @@ def _newton_step(jacobian: Array, drift: Array) -> Array:
 
 def _times(matrices: Array, vectors: Array) -> Array:
     return np.einsum("nij,nj->ni", matrices, vectors)
+
+
+def _product(one: Array, other: Array) -> Array:
+    return np.einsum("nij,njk->nik", one, other) if one.shape[1] <= 2 else one @ other
+
+
+def _norms(vectors: Array) -> Array:
+    return np.sqrt(np.einsum("ni,ni->n", vectors, vectors))
+
+
+def _inverse(matrices: Array) -> Array:
+    """Return the inverse of each matrix, which is not finite if there is none."""
+    if matrices.shape[1] == 2:  # LAPACK would take ten times as long
+        (a, b), (c, d) = matrices.T
+        return (np.array([[d, -b], [-c, a]]) / (a * d - b * c)).T
+    regular = np.isfinite(np.linalg.slogdet(matrices)[1])[:, None, None]
+    return np.where(regular, np.linalg.inv(np.where(regular, matrices, np.eye(matrices.shape[1]))), np.nan)
 
 
 def _farthest_apart(z: Array, most: int, apart: float) -> Array:

@@ -29,8 +29,10 @@ from probflux.model.observable import observable
 from probflux.numerics.arrays import TINY, Array, Points, apply, dot
 from probflux.numerics.calls import float64
 from probflux.numerics.codec import Codec
+from probflux.problems import SteadyProblem
 from probflux.results.base import SolvedResult
 from probflux.sde import SDE, numbers_in
+from probflux.solvers.choice import solve_deeply
 from probflux.solvers.report import BELIEVABLE, Report
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ class ErrorBarSettings:
     unconverged_factor: int = 2  # widens the bars of a mesh-free fit that missed `tol`
     remainder_factor: int = 2  # a margin on what the tail may add, which is only an extrapolation
     rare_error: float = 0.1  # a probability with a larger relative error is worth a method for rare events
+    deep_error: float = 0.03  # and a mean with a larger one is worth a second solve on a grid
     usual_samples: int = 16  # give the usual density, by which a conditional's slice is judged rare
     rarity_root: int = 4  # a slice that is r times rarer than usual has this root of r times the error
     most_rarity: int = 20  # caps log r, so that the exponential stays finite
@@ -431,6 +434,19 @@ class Density(SolvedResult, Start):
         return next(self._samples(0))
 
     @cached_property
+    def _deeper(self) -> "Density | None":
+        """This steady state with its tails followed further, if the solve saved time on them."""
+        plain = self.time is None and not self.given and len(self.variables) > 1
+        if not (self.sde and self.trusted and self.distribution.on_mesh and plain):
+            return None
+        if not (found := solve_deeply(SteadyProblem(self.sde.generator), self.report)):
+            return None
+        report = replace(self.report, error=found.error, error_parts=dict(found.errors))
+        deeper = replace(self, distribution=found.value, report=report)
+        vars(deeper)["_deeper"] = None
+        return deeper
+
+    @cached_property
     def _mean(self) -> Array:
         sample, x = self._sample, self._sample.x[:, self._axes]
         return np.where([self._diverges(column) for column in x.T], np.nan, sample.mean(x))
@@ -469,6 +485,7 @@ class Density(SolvedResult, Start):
             raise ModelError(f"rtol must be positive, not {rtol}")
         unreliable = self._unfounded
         remainders = [0.0]  # what the tail may add, by each sample
+        sizes = []  # the mean size of the values, likewise
 
         def values(sample: WeightedSample) -> Array:
             with np.errstate(all="ignore"):
@@ -481,6 +498,7 @@ class Density(SolvedResult, Start):
                 )
             if not (bounded or unreliable):
                 remainders.append(np.inf if sample.unresolved(result) else sample.remainder(result))
+            sizes.append(sample.mean(np.abs(result)))
             return result
 
         samples = chain([self._sample], self._samples(1))
@@ -489,6 +507,9 @@ class Density(SolvedResult, Start):
                 values, samples, self._errors, None if unreliable or self._simulated_errors else rtol
             )
         remainder = max(remainders)
+        imprecise = mean.error + remainder > ERROR_BARS.deep_error * max(sizes)
+        if imprecise and (deeper := self._deeper):
+            return deeper._average(function, rtol, bounded)
         if remainder == np.inf and self.trusted:
             raise ModelError("the mean may be infinite: it rests on a far tail or on a singular point")
         return Estimate(mean, np.inf if unreliable else mean.error + ERROR_BARS.remainder_factor * remainder)

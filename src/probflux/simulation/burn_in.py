@@ -37,6 +37,7 @@ class SettlingSettings:
     stretch_noise: float = 2.5  # plus this multiple of the sampling noise
     shift: float = 0.25  # the change allowed in the mean, in standard deviations
     shift_noise: float = 1.5  # plus this multiple of the sampling noise
+    rough_leniency: float = 2.5  # a factor on both changes, which still shows a freely spreading cloud
 
 
 @dataclass(frozen=True)
@@ -66,31 +67,45 @@ class Unsettled(NotConverged):
 
 
 def burn_in(
-    generator: Generator, rng: np.random.Generator, on_time: Callable[[], bool]
+    generator: Generator, rng: np.random.Generator, on_time: Callable[[], bool], thorough: bool = True
 ) -> tuple[Ensemble, Frame, Attractors]:
     """Return settled paths, the frame of the cloud before it was scattered, and the drift's attractors.
 
     Raise `NoSteadyState` on evidence that there is none, and `Unsettled` if the paths merely fail to settle.
+    Unless `thorough`, they settle only roughly, and are scattered only to confirm an escape.
     """
     try:
-        return _attempt(generator, COURANT, rng, on_time)
+        return _attempt(generator, COURANT, rng, on_time, thorough)
     except NoSteadyState:
         # The scheme itself can drive a weakly damped model away, so the refusal must survive finer steps.
-        return _attempt(generator, COURANT / SETTLING.retry_refinement, rng, on_time)
+        return _attempt(generator, COURANT / SETTLING.retry_refinement, rng, on_time, thorough)
 
 
 def _attempt(
-    generator: Generator, courant: float, rng: np.random.Generator, on_time: Callable[[], bool]
+    generator: Generator,
+    courant: float,
+    rng: np.random.Generator,
+    on_time: Callable[[], bool],
+    thorough: bool,
 ) -> tuple[Ensemble, Frame, Attractors]:
     """Do the work of `burn_in` at one Courant number."""
     origin, room = starting_point(generator)
     start = origin + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim))
     require_finite(generator, start)
     require_no_extinction(generator, start)
-    ensemble = _settle(generator, Ensemble.at(start, FIRST_SCALE, courant), room, rng, on_time)
+    ensemble = _settle(
+        generator,
+        Ensemble.at(start, FIRST_SCALE, courant),
+        room,
+        rng,
+        on_time,
+        1 if thorough else SETTLING.rough_leniency,
+    )
     require_no_bounce(generator, ensemble.x)
     home = Frame.whiten(ensemble.x)
     found = find_attractors(generator, home.centre, home.scale, rng)
+    if not (thorough or len(found.escapes)):
+        return ensemble, home, found
     scattered = _scatter(generator, ensemble, home, np.concatenate([found.points, found.escapes]), rng)
     try:  # a long run is worth its time only if the search saw a way to infinity
         scattered = _settle(generator, scattered, room, rng, lambda: len(found.escapes) > 0 and on_time())
@@ -127,6 +142,7 @@ def _settle(
     room: Array,
     rng: np.random.Generator,
     on_time: Callable[[], bool],
+    leniency: float = 1,
 ) -> Ensemble:
     """Advance until the cloud looks as it did at a much earlier time. `room` is as for `refuse_escape`."""
     history: list[tuple[float, Points]] = []
@@ -146,7 +162,7 @@ def _settle(
             )
         now = float(np.median(ensemble.clock))
         if earlier := [x for then, x in history if then <= now / SETTLING.time_ratio]:
-            axis = _moving_axis(earlier[-1], ensemble.x)
+            axis = _moving_axis(earlier[-1], ensemble.x, leniency)
             if axis is None:
                 refuse_transient(generator, ensemble.x, now)
                 return ensemble
@@ -164,7 +180,7 @@ def _settle(
     )
 
 
-def _moving_axis(before: Points, after: Points) -> int | None:
+def _moving_axis(before: Points, after: Points, leniency: float) -> int | None:
     """Return the variable that changed most between two clouds, or None if they agree up to noise."""
     frame = Frame.whiten(after)
     old, new = (np.abs(x - frame.centre).max(0) for x in (before, after))
@@ -175,9 +191,9 @@ def _moving_axis(before: Points, after: Points) -> int | None:
     noise = np.sqrt(2 * z.shape[1] / len(z))
     stretch = np.abs(np.log(np.maximum(variances, TINY)))
     shift = z.mean(0)
-    if stretch.max() > SETTLING.stretch + SETTLING.stretch_noise * noise:
+    if stretch.max() > leniency * SETTLING.stretch + SETTLING.stretch_noise * noise:
         return int(np.abs(frame.axes @ directions[:, stretch.argmax()]).argmax())
-    if np.linalg.norm(shift) > SETTLING.shift + SETTLING.shift_noise * noise:
+    if np.linalg.norm(shift) > leniency * SETTLING.shift + SETTLING.shift_noise * noise:
         return int(np.abs(frame.axes @ shift).argmax())
     return None
 

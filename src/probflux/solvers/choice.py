@@ -2,17 +2,22 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from probflux.errors import ModelError, NotConverged, unknown
+from probflux.numerics.budget import Budget
 from probflux.problems import Problem
-from probflux.solvers.report import BELIEVABLE
+from probflux.solvers.report import BELIEVABLE, Report
 from probflux.solvers.solver import HOPELESS, Context, GaveWay, NotApplicable, Solution, Solver
 from probflux.solvers.table import SOLVERS
 
 SAFE = 0.8  # the share of `tol` under which the estimate must lie, since it can be a little low
 REMNANT = 0.1  # of the time so far. With an answer in hand, less than this is not worth another solver
+DEEP_SECONDS = 30  # for a solve that a question about the tails sets off
 MOST_GAP = 2  # two answers conflict if they differ by over this many times the sum of their errors
 
 
@@ -83,6 +88,16 @@ def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[So
     if best is None:  # the first failure of a solver that applied says the most
         raise min(misses, key=lambda miss: isinstance(miss, NotApplicable))
     return best
+
+
+def solve_deeply(problem: Problem, report: Report) -> Solution | None:
+    """Solve again, with more care for the tails, if the method that a report names can and succeeds."""
+    [solver] = named(type(problem), report.method)
+    deep, budget = solver.methods[type(problem)].deep, Budget(DEEP_SECONDS, report.tol, progress=False)
+    with suppress(NotConverged), budget.enforced():
+        found = deep and deep(problem, Context(report.tol, np.random.default_rng(report.seed), budget))
+        return found if found and found.agrees and found.error < report.tol else None
+    return None
 
 
 def _better(one: Answer, other: Answer) -> Answer:

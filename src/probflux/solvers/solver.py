@@ -99,6 +99,7 @@ class Method:
     terms: frozenset[type[Term]] = OPEN_SPACE  # a generator with any other kind of term is refused
     requirement: Callable[[Any], str | None] = lambda _: None  # says what else a problem lacks, if anything
     unit: str | None = None  # in place of the solver's
+    deep: Callable[[Any, Context], Solution] | None = None  # solves again, with more care for the tails
     # The rest matter only for method="auto".
     automatic: Callable[[Any], bool] = lambda _: True  # whether it may try this on a problem
     good_enough: Callable[[Any], float] = lambda _: 0.0  # an earlier error under which this is skipped

@@ -12,7 +12,7 @@ from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
 from probflux.solvers.grid.evolution import GridEvolution
 from probflux.solvers.grid.march import GridState, march
-from probflux.solvers.grid.richardson import MARCHES, REFINEMENT, error_share, refine_mesh
+from probflux.solvers.grid.richardson import FIRST_MARCH, MARCHES, error_share, refine_mesh
 from probflux.solvers.mesh.balance import unless_rough
 from probflux.solvers.report import Balance
 from probflux.solvers.solver import Context, Solution
@@ -20,7 +20,7 @@ from probflux.solvers.solver import Context, Solution
 MOST_NUMBERS = 10**8  # in all the steps of one march, which bounds the memory
 FEWEST_STEPS = 100  # that a march may take even when time is short
 LEAD_IN = 4  # steps that are kept from before the first time served, for interpolation
-COMPARISONS = 24  # times at which two marches are compared
+COMPARISONS = 12  # times at which two marches are compared
 ERROR_SHARE = 0.33  # of the change on refining. At fourth order a quarter would be left
 
 
@@ -46,7 +46,14 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         return unless_rough(solution.value.balance(problem.generator, solution.error), not featureless)
 
     compare = partial(_compare, problem)
-    solution = refine_mesh(run, compare, REFINEMENT ** (1 - dim), context.tol, budget, MARCHES[dim - 1])
+    solution = refine_mesh(
+        run,
+        compare,
+        FIRST_MARCH[dim - 1][bool(problem.begin)],
+        context.tol,
+        budget,
+        lambda: 2 if featureless else MARCHES[dim - 1],
+    )
     return solution.checked(check, budget)
 
 

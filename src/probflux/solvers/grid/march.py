@@ -47,7 +47,7 @@ class MovingMeshSettings:
     floors: tuple[float, float] = (1e-14, 1e-8)  # `MeshSettings.floor`, by dimension
     coarsenings: tuple[float, float] = (COARSENING, 8.0)  # `MeshSettings.coarsening`, by dimension
     floor_under_rarest: float = 1e-5  # times the start's lightest part, so that the range holds that too
-    margin: float = 1.35  # a wider range takes more cells, but is outgrown less often
+    margins: tuple[float, float] = (2.0, 1.35)  # a wider range takes more cells, but is outgrown less often
     slack: float = 1.6  # the factor by which cells may be wider than wanted, before they are made anew
     leak: float = 2e-6  # the share of the mass that one step may lose off the range
     floor_divisor: float = 10  # lowers the floor when even a new mesh leaks
@@ -164,7 +164,7 @@ class _MovingMesh:
         self._draining = False
         finest = FINEST_WITH_REGION if region else FINEST
         settings = MeshSettings(
-            floor, MOVING.coarsenings[generator.dim - 1], MOVING.margin, ABSORBING, finest
+            floor, MOVING.coarsenings[generator.dim - 1], MOVING.margins[generator.dim - 1], ABSORBING, finest
         )
         plan, mesh, p, share = first_mesh(law, generator, settings, t, resolution)
         self._plan: MeshPlan = plan

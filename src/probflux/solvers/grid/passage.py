@@ -19,7 +19,7 @@ from probflux.solvers.grid.endless import extents, find_dead_ends, has_run_away,
 from probflux.solvers.grid.evolution import TIME_NODES, GridEvolution
 from probflux.solvers.grid.march import GridState, march
 from probflux.solvers.grid.occupation import Occupation, solve_occupation
-from probflux.solvers.grid.richardson import MARCHES, REFINEMENT, error_share, refine_mesh
+from probflux.solvers.grid.richardson import FIRST_MARCH, MARCHES, error_share, refine_mesh
 from probflux.solvers.mesh.balance import unless_rough
 from probflux.solvers.mesh.thresholds import with_thresholds_as_walls
 from probflux.solvers.report import Balance
@@ -68,7 +68,7 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
     """March on finer and finer meshes until two answers agree, and check the last."""
     grid, dim, budget = PassageGrid(problem, context), problem.generator.dim, context.budget
     solution = refine_mesh(
-        grid.run, grid.compare, REFINEMENT ** (1 - dim), context.tol, budget, MARCHES[dim - 1]
+        grid.run, grid.compare, FIRST_MARCH[dim - 1][1], context.tol, budget, lambda: MARCHES[dim - 1]
     )
     if not grid.occupation and np.isfinite(solution.value.mean_time):
         solution = grid.with_remainder(solution)

@@ -8,13 +8,14 @@ from scipy.ndimage import minimum_filter1d
 from probflux.model.domain import ABSORBING, STICKY, Domain
 from probflux.model.tails import PowerTail
 from probflux.numerics.arrays import TINY, Array, Mask, valley_levels
-from probflux.solvers.grid.spacing import MeshSettings, Spacing
+from probflux.solvers.grid.spacing import MeshSettings, Spacing, with_slope_under
 from probflux.solvers.mesh.axis import Mesh
 
 FARTHEST = 1e30  # in the density's own widths; and the inverse is the nearest to a singular wall
 UNDERFLOW = 1e-250  # a density under this is too near the end of the range of numbers to be used
 # The cells, counted from an end, through which a tail's power law is drawn. The end itself distorts the last.
 FIT_CELLS, FIT_CELLS_AT_WALL = (1, 4), (4, 8)
+SMOOTHING = np.hanning(11)[1:-1] / 5  # the weights by which the widths of neighbouring cells are averaged
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class WidthSettings:
     """How wide the cells are, at resolution 1."""
 
     fineness: float = 0.45  # a cell's width times the density's wavenumber
+    gentle_slope: float = 0.02  # of the widths, in the bulk
+    most_narrowing: float = 4  # the most by which that may narrow a cell, since a spike must not narrow all
+    bulk_level: float = 1e-3  # the tail mass down to which it may. At the square of this it no longer does
+    most_widening: float = 1.15  # by smoothing
     fewest_in_domain: int = 16  # cells across a bounded domain, however flat the density
     finer_at_region: int = 4  # the factor at the edge of a region that absorbs, where the density has a kink
     finer_at_wall: int = 6  # the factor at a regular wall, where stencils lose order
@@ -49,6 +54,7 @@ class RangeSettings:
     most_e_folds: int = 7  # of distance, in one extrapolation
     heavy_power: float = 0.5  # a tail that falls by no more than this power is heavy
     light_growth: float = 1.3  # the factor by which the range may always grow
+    even_growth: float = 1.5  # up to this factor, the added cells are no wider than the last
     heavy_growth: float = 10  # the same for a heavy tail
     bold_distance: float = 10  # in spreads: the factor may also be the range's length in these units
 
@@ -84,6 +90,7 @@ class AxisProfile:
 
     def __init__(self, mesh: Mesh, p: Array, i: int) -> None:
         self.axis = axis = mesh[i]
+        self.alone = len(mesh) == 1
         p = np.moveaxis(p, i, 0).reshape(len(axis), -1)
         across = mesh[1 - i].widths if len(mesh) == 2 else np.ones(1)
         x, size = axis.centres, np.abs(p) @ across
@@ -171,9 +178,25 @@ class AxisProfile:
         widths = np.where(active & (self.density < UNDERFLOW), self.axis.widths, widths)
         least = settings.finest * min(self.spread, 1 / self.density.max())
         widths = np.clip(widths, least, np.ptp(domain.bounds[0]) / WIDTH.fewest_in_domain)
+        widths = self._evened(widths, level, domain)
         for edge in np.flatnonzero(np.diff(self.empty) & (active[1:] | active[:-1])):
             widths[edge : edge + 2] = widths[max(edge - 2, 0) : edge + 4].min() / WIDTH.finer_at_region
         return widths
+
+    def _evened(self, widths: Array, level: Array, domain: Domain) -> Array:
+        """Return the widths, narrowed so that they vary slowly and smoothly where the `level` is high.
+
+        The stencils lose far more to uneven cells than to wide ones. On a ring this costs half as many cells
+        again along each axis, and lowers the error a thousandfold.
+        """
+        gentle = with_slope_under(WIDTH.gentle_slope, self.axis.centres, widths, domain)
+        # In one variable cells are cheap, and a tail that is evened need not be made anew as it fills.
+        limit = WIDTH.most_narrowing ** np.clip(2 - np.log(level) / np.log(WIDTH.bulk_level), self.alone, 1)
+        logs = np.log(np.maximum(gentle, widths / limit))
+        padded = np.concatenate(
+            [logs[:1].repeat(len(SMOOTHING) // 2), logs, logs[-1:].repeat(len(SMOOTHING) // 2)]
+        )
+        return np.minimum(np.exp(np.convolve(padded, SMOOTHING, "valid")), WIDTH.most_widening * widths)
 
     def _end(
         self,
@@ -209,7 +232,7 @@ class AxisProfile:
             factor = max(factor, min(np.exp(e_folds), growth))
         place = last + sign * ((factor - 1) * distance + RANGE.edge_cells * width)
         if sign * (wall - place) > width:
-            return place, width * factor, outgrown
+            return place, width * max(factor / RANGE.even_growth, 1), outgrown
         if np.isnan(singular):
             return wall, min(width, self.spread / WIDTH.fewest_in_spread) / WIDTH.finer_at_wall, outgrown
         return wall, *self._singular_cell(side, width, outgrown, domain, singular)

@@ -11,14 +11,16 @@ from probflux.solvers.solver import Solution
 
 REFINEMENT = 1.5  # the factor on the number of cells along each axis, from one solve to the next
 MARCHES = (3, 2)  # the fewest resolutions for a solve over time, by dimension. Each costs much more in two
+# The first of them, from a broad start and from a point. Coarser cells would make ripples of the tails.
+FIRST_MARCH = ((0.6, 0.6), (0.5, 0.6))
 
 
 @dataclass(frozen=True)
 class StoppingSettings:
     """When the change between two meshes is small enough, and how far it is believed."""
 
-    # The cells' error is aimed at this share of `tol`. Twice this will do for the total.
-    aim: float = 0.3
+    aim: float = 0.3  # the cells' error is aimed at this share of `tol`
+    enough: float = 0.6  # and this share will do for the total
     minor_share: float = 0.25  # of the total error: finer cells would hardly help once theirs is under this
     fastest_fall: float = REFINEMENT**5  # the most by which one refinement is believed to lower the error
     useless_change: float = 0.5  # shows the coarser answer to be none at all, and says little of the finer
@@ -36,7 +38,7 @@ def refine_mesh(
     resolution: float,
     tol: float,
     budget: Budget,
-    fewest: int = 3,
+    fewest: Callable[[], int] = lambda: 3,
 ) -> Solution:
     """Solve at rising resolutions until the error meets `tol` or time is up, and return the last solution.
 
@@ -55,9 +57,12 @@ def refine_mesh(
             coarse, change = fine, solution.errors["cells"]
             solution = solution.with_errors(cells=max(change, before / STOPPING.fastest_fall))
             error, aim = solution.error, STOPPING.aim * tol
-            enough = solution.errors["cells"] < max(aim, STOPPING.minor_share * error) or error < 2 * aim
+            enough = (
+                solution.errors["cells"] < max(aim, STOPPING.minor_share * error)
+                or error < STOPPING.enough * tol
+            )
             seconds = REFINEMENT * (budget.elapsed - began)
-            yield Round(solution, error, enough and levels >= fewest, seconds, supersedes=True)
+            yield Round(solution, error, enough and levels >= fewest(), seconds, supersedes=True)
             before = change if change < STOPPING.useless_change else STOPPING.after_useless
 
     return refine(rounds(resolution), budget)

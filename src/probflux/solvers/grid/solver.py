@@ -1,5 +1,7 @@
 """The grid method's entry in the table of solvers: what it serves, and how its solutions are saved."""
 
+from functools import partial
+
 from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.terms.target import Target
 from probflux.numerics.codec import Codec
@@ -19,6 +21,7 @@ GRID = Solver(
             steady.solve,
             MOST_GRID_VARIABLES,
             WITH_WALLS,
+            deep=partial(steady.solve, deep=True),
             good_enough=lambda problem: GOOD_QUADRATURE * (problem.generator.dim == 1),
             share=TIME_SHARE,
         ),

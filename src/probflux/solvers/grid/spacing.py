@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from probflux.model.domain import PERIODIC, Domain
+from probflux.model.domain import Domain
 from probflux.numerics.arrays import Array
 from probflux.solvers.mesh.axis import Axis
 
@@ -79,13 +79,7 @@ class Spacing:
     ) -> Self:
         """Build a spacing from wanted widths, narrowed where they would change too fast."""
         [bounds], [ends] = domain.bounds, domain.ends
-        ramp, limited = CELLS.grading * x, np.maximum(widths, CELLS.rounding * np.abs(x))
-        for _ in range(2 if ends[0] == PERIODIC else 1):
-            limited[1:] = np.minimum(limited[1:], np.minimum.accumulate(limited - ramp)[:-1] + ramp[1:])
-            falling = np.minimum.accumulate((limited + ramp)[::-1])[::-1]
-            limited[:-1] = np.minimum(limited[:-1], falling[1:] - ramp[:-1])
-            if ends[0] == PERIODIC:
-                limited[0] = limited[-1] = min(limited[0], limited[-1])
+        limited = with_slope_under(CELLS.grading, x, np.maximum(widths, CELLS.rounding * np.abs(x)), domain)
         kinds = tuple(
             end if at else settings.cut_end for end, at in zip(ends, x[[0, -1]] == bounds, strict=True)
         )
@@ -183,3 +177,15 @@ class Spacing:
         """Return the number of cells in each linear piece at resolution 1, which is ∫dx/width."""
         change = np.diff(self.widths) / self.widths[:-1] + 1e-100
         return np.diff(self.x) / self.widths[:-1] * np.log1p(np.maximum(change, 1e-16 - 1)) / change
+
+
+def with_slope_under(slope: float, x: Array, widths: Array, domain: Domain) -> Array:
+    """Return the largest function under `widths` that is nowhere steeper than `slope`."""
+    ramp, limited = slope * x, widths.copy()
+    for _ in range(1 + domain.periodic[0]):
+        limited[1:] = np.minimum(limited[1:], np.minimum.accumulate(limited - ramp)[:-1] + ramp[1:])
+        falling = np.minimum.accumulate((limited + ramp)[::-1])[::-1]
+        limited[:-1] = np.minimum(limited[:-1], falling[1:] - ramp[:-1])
+        if domain.periodic[0]:
+            limited[0] = limited[-1] = min(limited[0], limited[-1])
+    return limited

@@ -1,5 +1,6 @@
 """The grid's answer to a steady problem."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from probflux.simulation.burn_in import Unsettled, burn_in
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.mesh_plan import MOST_CELLS, MeshPlan
 from probflux.solvers.grid.profile import AxisProfile
-from probflux.solvers.grid.richardson import REFINEMENT, error_share, refine_mesh
+from probflux.solvers.grid.richardson import REFINEMENT, STOPPING, error_share, refine_mesh
 from probflux.solvers.grid.spacing import COARSENING, STEADY_FLOORS, MeshSettings
 from probflux.solvers.grid.truncation import truncation
 from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, MarkovChain, WellReduction
@@ -41,6 +42,12 @@ class AdaptationSettings:
     floor_slack: int = 30  # the factor by which the floor may be higher than wanted
     room: float = 0.9  # the share of MOST_CELLS that the first refinement may fill
     coarsest: float = 0.4  # the resolution that may stand for 1, if a density needs more cells than there are
+    easy_resolution: float = 0.7  # stands for 1 if the model is smooth and has no deep wells, to save time
+    easy_coarsening: float = 40  # keeps the tails of so coarse a mesh free of ripples
+    easy_floor: float = 1e-6  # times `tol`: the mass that may then lie beyond the range
+    easy_cut: float = 1e3  # times that: it will do for a first mesh, since the next is fitted again
+    easy_margin: float = 1.1  # on the range, since the tails of a coarse solve end early
+    easy_rounds: int = 8  # after which the model is not taken to be easy
     guiding_resolution: float = 0.9  # a coarser solve is no guide to the cells
     # Ripples in a steep tail can ask for far more cells than they deserve. So their number may grow by only:
     settled_growth: float = 2  # this factor, once the answer has stopped changing
@@ -83,12 +90,20 @@ class Run(NamedTuple):
     mesh: Mesh
 
 
-def solve(problem: SteadyProblem, context: Context) -> Solution:
-    """Fit a mesh to the density, refine it until two answers agree, and check the last."""
+def solve(problem: SteadyProblem, context: Context, deep: bool = False) -> Solution:
+    """Fit a mesh to the density, refine it until two answers agree, and check the last.
+
+    Unless it is to be `deep`, an easy model's tails are followed only as far as `tol` calls for.
+    """
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
-    grid = SteadyGrid(generator, rng, budget)
+    grid = SteadyGrid(generator, rng, budget, 0 if deep else ADAPTATION.easy_floor * min(tol, 0.01))
     grid.adapt(tol)
-    solution = refine_mesh(grid.run, grid.compare, REFINEMENT ** (1 - generator.dim), tol, budget)
+    solution = refine_mesh(
+        grid.run, grid.compare, REFINEMENT ** (1 - generator.dim), tol, budget, lambda: 2 if grid.easy else 3
+    )
+    if grid.easy and solution.error > STOPPING.enough * tol and budget.on_time(budget.elapsed):
+        with suppress(NotConverged):  # the short range may be what holds the error up
+            return solve(problem, context, deep=True)
     if solution.errors["links"] > LINKS.broken:
         raise NotConverged(UNLINKED)
 
@@ -102,10 +117,10 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
 class SteadyGrid:
     """Solves one steady problem on ever better meshes. Simulated paths give the first range and the wells."""
 
-    def __init__(self, generator: Generator, rng: np.random.Generator, budget: Budget) -> None:
+    def __init__(self, generator: Generator, rng: np.random.Generator, budget: Budget, floor: float) -> None:
         budget.stage("simulating")
         try:
-            ensemble, frame, found = burn_in(generator, rng, on_time=lambda: False)
+            ensemble, frame, found = burn_in(generator, rng, on_time=lambda: False, thorough=False)
         except Unsettled as slow:  # paths only give a first range, which the grid will widen
             ensemble, frame = slow.ensemble, Frame.whiten(slow.ensemble.x)
             found = find_attractors(generator, frame.centre, frame.scale, rng)
@@ -125,10 +140,21 @@ class SteadyGrid:
         self._scaling = 1.0  # the factor on every resolution, which is under 1 if cells are short
         settings = MeshSettings(STEADY_FLOORS[generator.dim - 1], COARSENING, margin=1.0, cut_end=REFLECTING)
         self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
+        # An easy model is smooth and has no deep wells, as far as is known.
+        self.easy = generator.dim > 1 and floor > 0 and self.plan.featureless
+        self._easy_settings = settings._replace(
+            floor=max(floor, settings.floor),
+            coarsening=ADAPTATION.easy_coarsening,
+            margin=ADAPTATION.easy_margin,
+        )
 
     def adapt(self, tol: float) -> None:
-        """Solve at resolution 1 and fit the plan to the answer, until the mesh suits the density on it."""
-        before = None
+        """Solve and fit the plan to the answer in turn, until the mesh suits the density on it."""
+        first, before = self.plan, None
+        self.easy = self.easy and self._adapts_easily()
+        if self.easy:
+            return
+        self.plan = first
         for _ in range(ADAPTATION.most_rounds):
             # Leave room for one refinement.
             room = ADAPTATION.room * MOST_CELLS / self.plan.cells(REFINEMENT)
@@ -142,9 +168,26 @@ class SteadyGrid:
                 break
             self.plan, before = fitted, found
 
+    def _adapts_easily(self) -> bool:
+        """Fit the plan on coarse cells, which is enough if the model proves easy, and say whether it does."""
+        self._scaling, self.plan = (
+            ADAPTATION.easy_resolution,
+            replace(self.plan, settings=self._easy_settings),
+        )
+        for count in range(ADAPTATION.easy_rounds):
+            self._adapted = found, self.plan = self._solved(1 / REFINEMENT)
+            if not (
+                self.plan.featureless and self.plan.settings == self._easy_settings and found.link_error < 1
+            ):
+                return False
+            if count and found.cut < ADAPTATION.easy_cut * self._easy_settings.floor:
+                return True
+        return False
+
     def run(self, resolution: float) -> Run:
         """Solve at one resolution, and fit the plan to the answer if that is affordable."""
-        found, fitted = self._adapted if np.isclose(resolution, 1) else self._solved(resolution)
+        known = np.isclose(resolution, self._adapted[0].resolution)
+        found, fitted = self._adapted if known else self._solved(resolution)
         finer = self._scaling * resolution * REFINEMENT
         affordable = min(MOST_CELLS, ADAPTATION.refining_growth * self.plan.cells(finer))
         if resolution > ADAPTATION.guiding_resolution and fitted.cells(finer) < affordable:

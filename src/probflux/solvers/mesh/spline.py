@@ -96,9 +96,11 @@ class SplineDensity(MeshDensity):
         faces = tuple(np.r_[a.faces[0], a.interior.faces[1:-1], a.faces[-1]] for a in mesh)
         mesh = tuple(axis.interior for axis in mesh)
         knots = []
-        for axis in mesh:
+        for axis, own, walls in zip(mesh, faces, domain.bounds, strict=True):
             centres, cells = axis.padded(SPLINE.padding)
-            spline = make_interp_spline(centres, logs[cells])
+            spline = make_interp_spline(
+                *_anchored(centres, logs[cells], own[[0, -1]] != walls), check_finite=False
+            )
             logs = np.moveaxis(spline.c, 0, -1)  # the next axis comes first
             knots.append(spline.t)
         density = cls(domain, faces, tuple(knots), logs, ())
@@ -210,6 +212,16 @@ def _clipped(x: AnyArray, faces: Sequence[Array]) -> tuple[Array, Array, Array]:
     lower, above, below, upper = (xp.asarray([own[k] for own in faces]) for k in (0, 1, -2, -1))
     inner, width = xp.minimum(xp.maximum(x, lower), upper), xp.where(x < lower, above - lower, upper - below)
     return inner, xp.minimum(xp.maximum((x - inner) / width, -1e60), 1e60), width
+
+
+def _anchored(x: Array, logs: Array, cut: Array) -> tuple[Array, Array]:
+    """Add a lower node beyond each end that is `cut`, since a spline's free end would magnify any ripples."""
+    places = 2 * x[[0, -1]] - x[[1, -2]]
+    lower = logs[[0, -1]] - np.abs(logs[[1, -2]] - logs[[0, -1]])
+    kept = slice(1 - cut[0], len(x) + 1 + cut[1])
+    return np.concatenate([places[:1], x, places[1:]])[kept], np.concatenate([lower[:1], logs, lower[1:]])[
+        kept
+    ]
 
 
 def _smoothed_logs(p: Array, volume: Array) -> Array:
