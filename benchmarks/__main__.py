@@ -7,11 +7,12 @@ import sys
 from benchmarks.awkward import awkward
 from benchmarks.bundled import PARTS
 from benchmarks.calibration import calibration
+from benchmarks.calls import calls, small
 from benchmarks.domains import DOMAINS
 from benchmarks.hard_models import dumbbell, literature, pairs, simulator, transients, unseen, wells
 from benchmarks.limits import limits
 from benchmarks.problems import PROBLEMS
-from benchmarks.races import grid, rivals
+from benchmarks.races import rivals
 from benchmarks.scaling import dimension, tolerance
 from benchmarks.tables import HERE, figures, header, label, row, run
 
@@ -123,7 +124,8 @@ if __name__ == "__main__":
             wells,
             dumbbell,
             simulator,
-            grid,
+            small,
+            calls,
             calibration,
             awkward,
             limits,

@@ -40,12 +40,13 @@ def ring(dim):
 
 
 WELLS = {
-    "double-well": Well(
-        1,
-        "dx = (x - x^3 + 0.1) dt + dW",
-        2.8,
-        lambda x: x**4 / 4 - x**2 / 2 - 0.1 * x,
-        lambda x: x - x**3 + 0.1,
+    "swirl": Well(
+        2,
+        "dx = (x - x^3 + 2y) dt + dW1; dy = (2(x - x^3) - y) dt + dW2",
+        3.0,
+        lambda x, y: x**4 / 4 - x**2 / 2 + y**2 / 2,
+        lambda x, y: np.array([x - x**3, -y]),
+        lambda x, y: np.array([2 * y, 2 * (x - x**3)]),
     ),
     "ring-2": ring(2),
     "ring-3": ring(3),

@@ -19,17 +19,6 @@ TORCH = {
 }
 
 
-def grid(options):
-    header("problem", "true L1", "seconds", "fplanck's true L1", "fplanck's seconds")
-    for name in ("double-well", "ring-2"):
-        own = run(HERE / "peers.py", "probflux", name, 1e-3)
-        theirs = run(HERE / "peers.py", "fplanck", name, 1e-3, "potential", python=PEERS)
-        row(
-            name,
-            *(cell for seconds, true in (own[-1], theirs[-1]) for cell in (f"{true:.3%}", f"{seconds:.2f}")),
-        )
-
-
 def rivals(options):
     ring = {
         "probflux, in a new process": [],

@@ -26,7 +26,7 @@ NUMBER = r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
 # A number with its error bar, if it has one; or a word; or a single sign.
 TOKEN = re.compile(rf"(about )?({NUMBER})(?: ± ({NUMBER}))?|(\w+|\S)")
 # The ends of a summary's lines: error estimates, cell counts, timings and the noise of simulated paths.
-INCIDENTAL = re.compile(r"(estimated error|method \w+|with simulation).*")
+INCIDENTAL = re.compile(r"(estimated error|method \w+|with simulation|weak form).*")
 
 
 def agrees(shown: str, printed: str) -> bool:

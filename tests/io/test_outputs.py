@@ -115,7 +115,7 @@ def test_a_sweep_keeps_no_pool_for_each_point(ask):
 
     def peak(count):
         densities = tuple(replace(sweep[0]) for _ in range(count))
-        longer = replace(sweep, values=np.arange(count * 1.0), densities=densities, failures=(None,) * count)
+        longer = replace(sweep, values=np.arange(count * 1.0), results=densities, failures=(None,) * count)
         tracemalloc.start()
         try:
             ask(longer)

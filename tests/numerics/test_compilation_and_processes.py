@@ -93,17 +93,17 @@ def test_a_forked_child_works_or_is_refused(python):
         """
 import multiprocessing, probflux as pf
 sde = pf.SDE.parse("dx = -x dt + dW")
-for _ in range(2):
+for method in "auto", "auto", "score":
     with multiprocessing.get_context("fork").Pool(1) as pool:
         try:
-            print(pool.apply_async(pf.steady, [sde]).get(60).report.converged)
+            print(pool.apply_async(pf.steady, [sde, 0.01, method]).get(60).report.converged)
         except pf.ModelError as error:
             print(error)
-    pf.SDE.parse("dx = -k*x dt + dW", {"k": "sqrt(2)"})  # starts JAX
+    import jax; jax.devices()
 """,
     )
-    before, after = run.stdout.splitlines()
-    assert before == "True" and "spawn" in after
+    before, without_jax, after = run.stdout.splitlines()
+    assert before == without_jax == "True" and "spawn" in after
 
 
 def test_a_truncated_file_in_the_compilation_cache_is_replaced(python, tmp_path):

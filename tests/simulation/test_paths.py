@@ -18,8 +18,8 @@ def halve(normals):
 
 
 def solve(sde, normals):
-    one_path = partial(drive, sde.generator, lambda *_: 1 / len(normals), np.zeros(()), np.ones(sde.dim))
-    return np.asarray(jax.vmap(one_path, 1)(normals).x)
+    t, x = np.zeros(normals.shape[1]), np.ones((normals.shape[1], sde.dim))
+    return drive(sde.generator, lambda *_: 0 * t + 1 / len(normals), t, x, normals).x
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,15 @@ def test_strong_order(rng, text, sources, order):
     exact = solve(sde, paths[0])
     fine, coarse = (np.sqrt(((solve(sde, paths[i]) - exact) ** 2).mean()) for i in (4, 7))
     assert order - 0.15 < np.log2(coarse / fine) / 3 < order + 0.45
+
+
+def test_compiled_steps_are_numpys(rng):
+    domain = {"x": {"lower": 0.5}, "y": {"upper": 1.5, "upper_wall": "absorbing"}}
+    sde = pf.SDE.parse("dx = (t - y) dt + x dW1; dy = x dt + dW1 + y dW2", domain=domain)
+    arrays = np.zeros(20), np.ones((20, 2)), rng.standard_normal((9, 20, 2, 2))
+    run = partial(drive, sde.generator, lambda t, _: 0.05 + 0 * t)
+    for one, other in zip(run(*arrays), jax.jit(run)(*arrays), strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-12)
 
 
 @pytest.mark.parametrize(("calculus", "growth"), [("ito", -0.125), ("stratonovich", 0.0)])

@@ -51,7 +51,7 @@ def earlier_result(
     require_writable(path, [".pflux"])
     if not path.exists():
         return None
-    if not isinstance(result := load(path), kind):
+    if type(result := load(path)) is not kind:
         raise ModelError(f"{path}: holds another kind of result, and would be overwritten. Move or delete it")
     if isinstance(result, Sweep) and not any(result):  # there is nothing to lose
         return None
@@ -77,7 +77,9 @@ def _difference(path: Path, result: Any, sde: SDE, names: tuple[str, ...], swept
                 return f"its {name} is {value:.12g}, not {sde.parameters[name]:.12g}"
         if sde.equations and _terms(old) != _terms(sde):
             return "the equations differ"
-        if isinstance(result, Evolution) and _start(old) != _start(sde):
+        if (isinstance(result, Evolution) or isinstance(result, Sweep) and not result.is_steady) and _start(
+            old
+        ) != _start(sde):
             return "the start differs"
     try:
         return None if load(path, sde).sde else "it does not say which"

@@ -31,8 +31,8 @@ def first_passage(
     `initial` is the distribution at t = 0, in place of the model's own.
 
     `tol` bounds the mean time's relative error and the probabilities' absolute error. If it is missed, or
-    `max_seconds` runs out first, this raises `NotConverged` with the best result. `method` is "grid", "paths"
-    or "auto". `seed` fixes the random numbers, and `progress` shows a bar on a terminal.
+    `max_seconds` runs out first, this raises `NotConverged` with the best result. `method` is "quadrature",
+    "grid", "paths" or "auto". `seed` fixes the random numbers, and `progress` shows a bar on a terminal.
     """
     request = Request(sde, tol, method, seed, max_seconds, progress)
     problem = ExitProblem.of(sde.generator, sde.start(initial), until)

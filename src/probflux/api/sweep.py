@@ -1,25 +1,47 @@
-"""The public call `sweep`, which finds steady densities over a range of one parameter."""
+"""The public call `sweep`, which repeats a solve over a range of one parameter."""
 
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from probflux.api.checkpoint import earlier_result
+from probflux.api.evolve import evolve
+from probflux.api.first_passage import first_passage
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
 from probflux.api.steady import steady
-from probflux.arguments import as_path, require_real
-from probflux.errors import ModelError, NoSteadyState, NotConverged
+from probflux.arguments import as_path, require_real, require_time
+from probflux.errors import ModelError, NoSteadyState, NotConverged, unknown
 from probflux.language.parser import plain
+from probflux.model.checks import MOST_GRID_VARIABLES
+from probflux.model.observable import observable
 from probflux.numerics.arrays import Array
-from probflux.problems import SteadyProblem
-from probflux.results.density import Density
-from probflux.results.sweep import Sweep
+from probflux.problems import ExitProblem, InitialValueProblem, SteadyProblem
+from probflux.results.base import SolvedResult
+from probflux.results.sweep import PassageSweep, Sweep
 from probflux.sde import SDE
 from probflux.solvers.choice import named
 
 MOST_POINTS = 1000  # each is a whole solve, so more are likely to be a mistake
+RUN = 4  # points in a row, each of which starts from the one before. Runs on a mesh can go to other cores
+SAVE_SECONDS = 5.0  # between two saves of a checkpoint, which may take longer than many points
+WORKERS_SECONDS = 2.0  # of work that must be left, for worker processes to repay their start
+QUESTIONS = {"steady": SteadyProblem, "evolve": InitialValueProblem, "passage": ExitProblem}
+
+Solve = Callable[[SDE, Any], SolvedResult]  # of a model, given its neighbour's result or None
+
+
+class Point(NamedTuple):
+    """The outcome of one solve in a sweep."""
+
+    result: Any
+    failure: str | None
+    interrupted: bool = False
 
 
 def sweep(
@@ -30,56 +52,131 @@ def sweep(
     method: str = "auto",
     seed: int = 0,
     *,
+    question: str | None = None,
+    t_end: float | None = None,
+    until: str | None = None,
+    initial: Any = None,
+    variables: Sequence[str] | None = None,
     max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
     checkpoint: str | Path | None = None,
 ) -> Sweep:
-    """Return the steady density of a text model at each of the `values` of one `parameter`.
+    """Solve a text model at each of the `values` of one `parameter`.
 
-    Each point is solved by `steady`, with `max_seconds` to itself and its neighbour as a first guess. One
-    that fails raises nothing: it is recorded in the result's `failures`, and the rest go on.
+    The `question` is "steady", "evolve" or "passage". Left out, it is an evolution if `t_end` is given, a
+    passage if `until` is, and otherwise the steady state. The other arguments are those of that call.
 
-    `checkpoint` is a `.pflux` file that is saved after each point. Points that have converged in it are not
-    solved again, and those that it holds for other values stay in it.
+    Each point has `max_seconds` to itself. One that fails raises nothing: it is recorded in the result's
+    `failures`, and the rest go on. A long sweep in one or two variables is shared out between the cores.
+
+    `checkpoint` is a `.pflux` file that is saved as points are solved. Points that have converged in it are
+    not solved again, and those that it holds for other values stay in it.
     """
     # Bad arguments are refused here, or they would be recorded as a failure at every point.
-    Request(sde, tol, method, seed, max_seconds)
-    named(SteadyProblem, method)
+    names, _ = Request(sde, tol, method, seed, max_seconds).wanted(variables)
+    sde = sde if initial is None else sde.starting_from(initial)
+    question = _checked_question(sde, question, t_end, until, variables)
+    named(QUESTIONS[question], method)
     if not isinstance(parameter, str):
         raise ModelError(f"a sweep takes the name of one parameter, not {parameter!r:.80}")
     parameter = plain(parameter)
     values = _checked_values(values, parameter)
     models = [sde.with_parameters(**{parameter: value}) for value in values]
-    earlier = (
-        None if checkpoint is None else earlier_result(as_path(checkpoint), Sweep, sde, sde.names, parameter)
-    )
-    points = zip(earlier.values, earlier, strict=True) if earlier else ()
-    done = {value: p for value, p in points if p and p.report.converged and p.report.tol <= tol}
-    densities: list[Density | None] = [done.get(value) for value in values]
-    failures = [None if density else "not solved yet" for density in densities]
-    result = Sweep(sde.names, parameter, values, tuple(densities), tuple(failures), sde)
-    neighbour = None
-    for k, model in enumerate(models):
-        if densities[k]:
-            neighbour = densities[k]
-            continue
-        stopped = False
-        try:
-            densities[k] = steady(
-                model, tol, method, seed, max_seconds=max_seconds, progress=progress, start=neighbour
-            )
-            neighbour, failures[k] = densities[k], None
-        except NotConverged as miss:
-            densities[k], failures[k] = miss.solution, str(miss)
-            stopped = miss.interrupted
-        except (NoSteadyState, ModelError) as refusal:
-            failures[k] = str(refusal)
-        result = replace(result, densities=tuple(densities), failures=tuple(failures))
+
+    def solve(model: SDE, neighbour: Any, progress: bool) -> SolvedResult:
+        common: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
+        if question == "passage":
+            return first_passage(model, until=until, progress=progress, **common)
+        call = steady if t_end is None else partial(evolve, t_end=t_end)
+        return call(model, variables=variables, progress=progress, start=neighbour, **common)
+
+    kind = PassageSweep if question == "passage" else Sweep
+    earlier = None
+    if checkpoint is not None:
+        earlier = earlier_result(as_path(checkpoint), kind, sde, names, parameter)
+        for old in filter(None, earlier or ()):
+            if (getattr(old, "t_end", None), getattr(old, "until", None)) != (t_end, until):
+                raise ModelError(f"{checkpoint}: holds a sweep for another question. Move or delete it")
+    known = zip(earlier.values, earlier, strict=True) if earlier else ()
+    done = {value: p for value, p in known if p and p.report.converged and p.report.tol <= tol}
+    points = [Point(done.get(value), None if value in done else "not solved yet") for value in values]
+
+    def so_far() -> Sweep:
+        results, failures, _ = zip(*points, strict=True)
+        return kind(names, parameter, values, results, failures, sde)
+
+    saved_at = time.monotonic()
+    try:
+        on_mesh = sde.dim <= MOST_GRID_VARIABLES and method in ("auto", "quadrature", "grid")
+        for k, point in _solved(solve, models, points, on_mesh, progress):
+            points[k] = point
+            if point.interrupted:
+                raise KeyboardInterrupt
+            if checkpoint is not None and time.monotonic() - saved_at > SAVE_SECONDS:
+                _merged(so_far(), earlier).save(checkpoint)
+                saved_at = time.monotonic()
+    except KeyboardInterrupt:
+        raise NotConverged("the sweep was interrupted", so_far(), interrupted=True) from None
+    finally:
         if checkpoint is not None:
-            _merged(result, earlier).save(checkpoint)
-        if stopped:
-            raise NotConverged("the sweep was interrupted", result, interrupted=True)
-    return result
+            _merged(so_far(), earlier).save(checkpoint)
+    return so_far()
+
+
+def _solved(
+    solve: Callable[..., SolvedResult], models: list[SDE], points: list[Point], on_mesh: bool, progress: bool
+) -> Iterator[tuple[int, Point]]:
+    """Yield the index and outcome of each point that is still to be solved.
+
+    The runs are the same wherever they are solved, so the results don't depend on the clock or the cores.
+    """
+    size = RUN if on_mesh else len(models)  # a mesh-free solve fills the cores by itself
+    runs = [list(zip(count(k), models[k : k + size], points[k:])) for k in range(0, len(models), size)]
+    began = time.monotonic()
+    for done, run in enumerate(runs, 1):
+        yield from _run(partial(solve, progress=progress), run)
+        left = len(runs) - done
+        if left > 1 and (time.monotonic() - began) / done * left > WORKERS_SECONDS:
+            import joblib  # slow to import
+
+            job = joblib.delayed(lambda run: list(_run(partial(solve, progress=False), run)))
+            jobs = map(job, runs[done:])
+            yield from chain.from_iterable(joblib.Parallel(-1, return_as="generator_unordered")(jobs))
+            return
+
+
+def _run(solve: Solve, run: list[tuple[int, SDE, Point]]) -> Iterator[tuple[int, Point]]:
+    """Solve some points in turn, each from the last that converged."""
+    neighbour = None
+    for k, model, point in run:
+        if point.failure:
+            try:
+                point = Point(solve(model, neighbour), None)
+            except NotConverged as miss:
+                point = Point(miss.solution, str(miss), miss.interrupted)
+            except (NoSteadyState, ModelError) as refusal:
+                point = Point(None, str(refusal))
+            yield k, point
+        neighbour = neighbour if point.failure else point.result
+
+
+def _checked_question(sde: SDE, question: Any, t_end: Any, until: Any, variables: Any) -> str:
+    """Return the name of what is asked at each point, and refuse arguments that don't go with it."""
+    implied = "evolve" if t_end is not None else "passage" if until is not None else "steady"
+    question = implied if question is None else question
+    if not isinstance(question, str) or question not in QUESTIONS:
+        raise ModelError(unknown("question", question, QUESTIONS))
+    if (question == "evolve") != (t_end is not None) or (question != "passage" and until is not None):
+        raise ModelError("a sweep of evolutions needs t_end, and only a sweep of passages takes until")
+    if question == "passage" and (variables is not None or not isinstance(until, str | None)):
+        raise ModelError('a sweep of passages takes no variables, and its until is text such as "x > 1"')
+    if question != "steady" and sde.initial is None:
+        sde.start()
+    if t_end is not None:
+        require_time(t_end)
+    if until is not None:
+        observable(until, sde.names, sde.generator, True, np.zeros(sde.dim))
+    return question
 
 
 def _checked_values(values: Any, parameter: str) -> Array:
@@ -94,15 +191,15 @@ def _checked_values(values: Any, parameter: str) -> Array:
 
 
 def _merged(result: Sweep, earlier: Sweep | None) -> Sweep:
-    """Return `result` with the earlier densities that it lacks, so that a checkpoint loses none."""
+    """Return `result` with the earlier points that it lacks, so that a checkpoint loses none."""
     if earlier is None:
         return result
-    points = list(zip(result.values, result.densities, result.failures, strict=True))
+    points = list(zip(result.values, result.results, result.failures, strict=True))
     places = {value: k for k, value in enumerate(result.values)}
-    for value, density, failure in zip(earlier.values, earlier.densities, earlier.failures, strict=True):
-        if density and value not in places:
-            points.append((value, density, failure))
-        elif density and not result[places[value]]:
-            points[places[value]] = value, density, failure
-    values, densities, failures = zip(*points, strict=True)
-    return replace(result, values=np.array(values), densities=densities, failures=failures)
+    for value, own, failure in zip(earlier.values, earlier.results, earlier.failures, strict=True):
+        if own and value not in places:
+            points.append((value, own, failure))
+        elif own and not result[places[value]]:
+            points[places[value]] = value, own, failure
+    values, results, failures = zip(*points, strict=True)
+    return replace(result, values=np.array(values), results=results, failures=failures)

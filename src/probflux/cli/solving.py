@@ -94,7 +94,7 @@ def passage(
 ) -> None:
     """Find when paths first meet an absorbing wall or a region.
 
-    They start from the file's [initial]. The methods are grid and paths.
+    They start from the file's [initial]. The methods are quadrature, grid and paths.
 
     Example: probflux passage double-well.toml --until "x > 1" -o escape.pflux
     """
@@ -107,6 +107,16 @@ def passage(
 def sweep(
     model: Model,
     over: Annotated[str, typer.Option(metavar="NAME=FROM:TO:COUNT", help="Or a list: NAME=1,2,5.")],
+    t_end: Annotated[
+        float | None, typer.Option("--evolve", metavar="T", help="Evolve up to this time.")
+    ] = None,
+    passages: Annotated[
+        bool, typer.Option("--passage", help="Find passages to the absorbing walls.")
+    ] = False,
+    until: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help="Find passages to this region.")
+    ] = None,
+    variables: Variables = None,
     output: Output = None,
     settings: Settings = None,
     tol: Tol = DEFAULT_TOL,
@@ -115,15 +125,27 @@ def sweep(
     max_seconds: MaxSeconds = DEFAULT_SECONDS,
     as_json: Json = False,
 ) -> None:
-    """Find the steady density over a range of one parameter.
+    """Find the steady density, an evolution or a passage over a range of one parameter.
 
-    The methods are those of steady. The time limit is for each point.
+    The methods are those of the command for each. The time limit is for each point.
 
     Example: probflux sweep genetic-model.toml --over s=1:3:11 -o sweep.pflux
     """
 
     def solver(path: Path | None) -> pf.Sweep:
-        result = pf.sweep(sde, name, values, tol, method, seed, max_seconds=max_seconds, checkpoint=path)
+        asked: dict[str, Any] = {"question": "passage" if passages else None, "t_end": t_end, "until": until}
+        result = pf.sweep(
+            sde,
+            name,
+            values,
+            tol,
+            method,
+            seed,
+            variables=variables,
+            max_seconds=max_seconds,
+            checkpoint=path,
+            **asked,
+        )
         if not result.trusted:
             missed = (~result.converged).sum()
             raise pf.NotConverged(f"{missed} of {len(result)} points did not converge", result)

@@ -29,6 +29,12 @@ class Tables:
     arrays: Arrays
     notes: dict[str, Any]
 
+    @classmethod
+    def along(cls, name: str, values: Array, columns: dict[str, Array], notes: dict[str, Any]) -> "Tables":
+        """Return a table of `columns` against the `values` of one quantity."""
+        name = _unused(name, columns)
+        return Tables({key: ((name,), column) for key, column in ({name: values} | columns).items()}, notes)
+
     def rows(self) -> Iterator[Sequence[Any]]:
         """Yield the rows of a CSV file, header first, with a column for each array."""
         yield list(self.arrays)

@@ -58,7 +58,10 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 def migrated(tree: Any, version: int) -> Any:
     """Return the tree of a file of any format, as the latest format has it."""
-    return _from_format_2(tree) if version < 3 else tree
+    tree = _from_format_2(tree) if version < 3 else tree
+    if version < 4 and tree["kind"] == "sweep":
+        tree["results"] = tree.pop("densities")
+    return tree
 
 
 def _from_format_2(node: Any) -> Any:

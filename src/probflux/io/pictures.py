@@ -188,9 +188,10 @@ def sweep(result: Any, name: str, ax: "Axes | None") -> "Figure":
     index = result.names.index(_known([name], result.names, 1)[0])
     order = np.argsort(result.values)
     figure, [panel] = panels_for(1, result.caption(), ax)
-    if found := [p for p in result if p]:
+    densities = result.densities
+    if found := [p for p in densities if p]:
         line = common_lines(found, 161)[index]
-        heights = np.array([p.sketch((name,), line[:, None], 512) if p else np.nan * line for p in result])
+        heights = np.array([p.sketch((name,), line[:, None], 512) if p else np.nan * line for p in densities])
         shares = (heights / heights.max(1, keepdims=True))[order].T
         edges, logarithmic = _parameter_edges(result.values[order])
         panel.set_xscale("log" if logarithmic else "linear")
@@ -203,6 +204,21 @@ def sweep(result: Any, name: str, ax: "Axes | None") -> "Figure":
             panel.plot(result.values[missed], means[missed], "rx", label="not converged")
         panel.legend(framealpha=0.9)
     name_axes(panel, result.label(result.parameter), result.label(name))
+    return figure
+
+
+def passage_sweep(result: Any, ax: "Axes | None") -> "Figure":
+    """Draw a sweep's mean exit times, and the walls' probabilities beside them if there are several."""
+    figure, axes = panels_for(1 + (len(result.walls) > 1 and not ax), result.caption(), ax)
+    order, means, missed = np.argsort(result.values), result.mean()[:, 0], ~result.converged
+    axes[0].semilogy(result.values[order], means[order], ".-", color="black")
+    axes[0].plot(result.values[missed], means[missed], "rx")
+    name_axes(axes[0], result.label(result.parameter), "mean exit time")
+    for panel in axes[1:]:
+        for wall in result.walls:
+            panel.plot(result.values[order], result.probability(wall)[order], ".-", label=wall)
+        name_axes(panel, result.label(result.parameter), "probability")
+        panel.legend(frameon=False)
     return figure
 
 

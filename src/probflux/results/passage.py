@@ -119,9 +119,9 @@ class Passage(SolvedResult):
             raise ModelError("a passage is exported over time, with no choice of variables")
         require_size(points)
         t = self.times(points)
-        curves = {"t": t, "survival": self.survival(t)}
+        curves = {"survival": self.survival(t)}
         curves |= {f"density_{wall.replace('.', '_')}": self.density(t, wall) for wall in self.walls}
-        return Tables({name: (("t",), curve) for name, curve in curves.items()}, notes_on(self.report))
+        return Tables.along("t", t, curves, notes_on(self.report))
 
     def _chosen(self, wall: str | None) -> Array:
         """Return a weight for each of `walls`: 1 for `wall`, or for all if it is None, and 0 for the rest."""

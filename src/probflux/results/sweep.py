@@ -1,5 +1,6 @@
 """`Sweep`, the result of `sweep`."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probflux.errors import ModelError
 from probflux.io import pictures
-from probflux.io.exports import Marginals
+from probflux.io.exports import Marginals, Tables
 from probflux.io.figures import in_turn
 from probflux.io.summary import Summary, moment_cells
 from probflux.model.terms.diffusion import CALCULI
@@ -16,6 +18,8 @@ from probflux.numerics.arrays import Array, Mask
 from probflux.numerics.codec import Codec
 from probflux.results.base import Result
 from probflux.results.density import Density
+from probflux.results.evolution import Evolution
+from probflux.results.passage import Passage
 from probflux.sde import SDE
 
 if TYPE_CHECKING:
@@ -27,22 +31,35 @@ SUMMARY_VARIABLES = 4  # whose moments are printed, so that the table fits a ter
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep(Result):
-    """A sequence of steady densities, one for each of the `values` of a `parameter`.
+    """A sequence of steady densities or of evolutions, one for each of the `values` of a `parameter`.
 
-    A point that failed holds its best result, or None if it has none, so look at `converged`.
+    A point that failed holds its best result, or None if it has none, so look at `converged`. Moments,
+    pictures and exports of evolutions are of their last time.
     """
 
     names: tuple[str, ...]
     parameter: str
     values: Array
-    densities: tuple[Density | None, ...]
+    results: tuple[Any, ...]
     failures: tuple[str | None, ...]  # why a point is missing or has not converged
     sde: SDE
 
     @staticmethod
     def codecs() -> tuple[Codec, ...]:
-        own = Codec("sweep", Sweep, "names", "parameter", "values", "densities", "failures", model="sde")
-        return own, *Density.codecs()
+        fields = "names", "parameter", "values", "results", "failures"
+        own = (
+            Codec(*kind, *fields, model="sde") for kind in (("sweep", Sweep), ("passage_sweep", PassageSweep))
+        )
+        return *own, *Density.codecs(), *Evolution.codecs(), *Passage.codecs()
+
+    @property
+    def is_steady(self) -> bool:
+        return all(isinstance(result, Density | None) for result in self)
+
+    @property
+    def densities(self) -> list[Density | None]:
+        """Each point's steady density, or its density at the last time."""
+        return [copy.copy(p).at(p.t_end) if isinstance(p, Evolution) else p for p in self]
 
     @property
     def converged(self) -> Mask:
@@ -55,8 +72,8 @@ class Sweep(Result):
 
     @property
     def errors(self) -> Array:
-        """Each point's estimated L1 error: NaN where there is no density."""
-        return np.array([density.error if density else np.nan for density in self])
+        """Each point's estimated error: NaN where there is no result."""
+        return np.array([result.error if result else np.nan for result in self])
 
     def mean(self) -> Array:
         """Return each density's mean, in shape (values, d). It is NaN where there is no density."""
@@ -77,7 +94,7 @@ class Sweep(Result):
         missed = [f"{self.parameter} = {value:g}: {why}" for value, why in points if why]
         lines = [f"{len(missed)} of {len(self)} points NOT CONVERGED" if missed else "all points converged"]
         lines += [f"{CALCULI[r.calculus]} calculus; tol {r.tol:g}, seed {r.seed}" for r in reports[:1]]
-        shown = self.names[:SUMMARY_VARIABLES]
+        shown = self._quantities[:SUMMARY_VARIABLES]
         table = [[self.parameter, "error", *(f"{what} {name}" for name in shown for what in ("mean", "sd"))]]
         for value, error, mean, sd in zip(self.values, self.errors, means, sds, strict=True):
             cells = (cell for i in range(len(shown)) for cell in moment_cells(mean[i], sd[i]))
@@ -85,17 +102,27 @@ class Sweep(Result):
         numbers: dict[str, Any] = {"names": self.names, "parameter": self.parameter, "values": self.values}
         numbers |= {"mean": means, "sd": sds}
         numbers |= {"error": self.errors, "converged": self.trusted, "failures": self.failures}
-        kind = f"Steady densities over {self.parameter}"
+        kind = f"{self._kind} over {self.parameter}"
         versions = reports[0].versions if reports else {}
         return Summary(self.sde, kind, lines + missed, table, numbers, versions, self.parameter)
 
-    def tables(self, points: int, names: Sequence[str] = ()) -> Marginals:
-        notes = {
-            "error": self.errors,
-            "converged": self.converged.astype("i4"),
-            "calculus": self.sde.calculus,
-        }
-        return Marginals.of(self.densities, names, points, notes, {self.parameter: self.values})
+    def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
+        return Marginals.of(self.densities, names, points, self._notes, {self.parameter: self.values})
+
+    @property
+    def _notes(self) -> dict[str, Any]:
+        return {"error": self.errors, "converged": self.converged.astype("i4"), "calculus": self.sde.calculus}
+
+    @property
+    def _quantities(self) -> tuple[str, ...]:
+        """What `mean` and `sd` are of."""
+        return self.names
+
+    @property
+    def _kind(self) -> str:
+        return (
+            "Steady densities" if self.is_steady else f"Densities at t = {next(filter(None, self)).t_end:g}"
+        )
 
     @cached_property
     def _moments(self) -> Array:
@@ -108,8 +135,43 @@ class Sweep(Result):
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, index: int) -> Density | None:
-        return self.densities[index]
+    def __getitem__(self, index: int) -> Any:
+        return self.results[index]
 
-    def __iter__(self) -> Iterator[Density | None]:
-        return iter(self.densities)
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.results)
+
+
+class PassageSweep(Sweep):
+    """A sequence of passages, one for each value. `mean` and `sd` are of the exit time, in one column."""
+
+    @property
+    def walls(self) -> tuple[str, ...]:
+        return next((passage.walls for passage in self if passage), ())
+
+    def probability(self, wall: str | None = None) -> Array:
+        """Return each passage's probability of ending at `wall`, or of ending at all."""
+        return np.array([passage.probability(wall) if passage else np.nan for passage in self])
+
+    def plot(self, name: str | None = None, ax: "Axes | None" = None) -> "Figure":
+        """Draw the mean exit time against the parameter, and beside it the chance of each of several walls."""
+        return pictures.passage_sweep(self, ax)
+
+    def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
+        if names:
+            raise ModelError("passages are exported over the parameter, with no choice of variables")
+        columns = {"mean_time": self.mean()[:, 0], "sd_time": self.sd()[:, 0]}
+        columns |= {f"probability_{wall.replace('.', '_')}": self.probability(wall) for wall in self.walls}
+        return Tables.along(self.parameter, self.values, columns, self._notes)
+
+    @property
+    def _quantities(self) -> tuple[str, ...]:
+        return ("time",)
+
+    @property
+    def _kind(self) -> str:
+        return "First passages"
+
+    @cached_property
+    def _moments(self) -> Array:
+        return np.array([(p.mean_time, p.sd_time) if p else (np.nan, np.nan) for p in self])[..., None]

@@ -22,7 +22,14 @@ from probflux.solvers.grid.guides import exit_places, region_box
 from probflux.solvers.grid.march import GridState
 from probflux.solvers.grid.mesh_plan import MeshPlan
 from probflux.solvers.grid.richardson import REFINEMENT, error_share, refine_mesh
-from probflux.solvers.grid.spacing import COARSENING, FINEST, FINEST_WITH_REGION, STEADY_FLOORS, MeshSettings
+from probflux.solvers.grid.spacing import (
+    COARSENING,
+    FINEST,
+    FINEST_WITH_REGION,
+    SLIGHT_NARROWING,
+    STEADY_FLOORS,
+    MeshSettings,
+)
 from probflux.solvers.grid.truncation import truncation
 from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, WellReduction
 from probflux.solvers.mesh.axis import Axis, Mesh, Region, along, halved, transfer, volumes
@@ -96,7 +103,9 @@ class _OccupationGrid:
         # A current that the range cut would heap up at the cut, so the range follows it to its exit.
         currents = np.linspace(np.median(x, 0), attractors.exits, count).reshape(-1, generator.dim)
         finest = FINEST_WITH_REGION if region else FINEST
-        settings = MeshSettings(STEADY_FLOORS[generator.dim - 1], COARSENING, 1.0, REFLECTING, finest)
+        settings = MeshSettings(
+            STEADY_FLOORS[generator.dim - 1], COARSENING, 1.0, REFLECTING, finest, SLIGHT_NARROWING
+        )
         self._plan = MeshPlan.around(generator, np.vstack([x, line, currents]), settings)
 
     def run(self, start: GridState, resolution: float) -> Occupation:

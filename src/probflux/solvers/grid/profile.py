@@ -36,8 +36,9 @@ class WidthSettings:
 
     fineness: float = 0.45  # a cell's width times the density's wavenumber
     gentle_slope: float = 0.02  # of the widths, in the bulk
-    most_narrowing: float = 4  # the most by which that may narrow a cell, since a spike must not narrow all
-    bulk_level: float = 1e-3  # the tail mass down to which it may. At the square of this it no longer does
+    bulk_level: float = (
+        1e-3  # the tail mass down to which cells are evened in full, and the root of where that ends
+    )
     most_widening: float = 1.15  # by smoothing
     fewest_in_domain: int = 16  # cells across a bounded domain, however flat the density
     finer_at_region: int = 4  # the factor at the edge of a region that absorbs, where the density has a kink
@@ -178,12 +179,12 @@ class AxisProfile:
         widths = np.where(active & (self.density < UNDERFLOW), self.axis.widths, widths)
         least = settings.finest * min(self.spread, 1 / self.density.max())
         widths = np.clip(widths, least, np.ptp(domain.bounds[0]) / WIDTH.fewest_in_domain)
-        widths = self._evened(widths, level, domain)
+        widths = self._evened(widths, level, domain, settings.narrowing)
         for edge in np.flatnonzero(np.diff(self.empty) & (active[1:] | active[:-1])):
             widths[edge : edge + 2] = widths[max(edge - 2, 0) : edge + 4].min() / WIDTH.finer_at_region
         return widths
 
-    def _evened(self, widths: Array, level: Array, domain: Domain) -> Array:
+    def _evened(self, widths: Array, level: Array, domain: Domain, narrowing: float) -> Array:
         """Return the widths, narrowed so that they vary slowly and smoothly where the `level` is high.
 
         The stencils lose far more to uneven cells than to wide ones. On a ring this costs half as many cells
@@ -191,7 +192,7 @@ class AxisProfile:
         """
         gentle = with_slope_under(WIDTH.gentle_slope, self.axis.centres, widths, domain)
         # In one variable cells are cheap, and a tail that is evened need not be made anew as it fills.
-        limit = WIDTH.most_narrowing ** np.clip(2 - np.log(level) / np.log(WIDTH.bulk_level), self.alone, 1)
+        limit = narrowing ** np.clip(2 - np.log(level) / np.log(WIDTH.bulk_level), self.alone, 1)
         logs = np.log(np.maximum(gentle, widths / limit))
         padded = np.concatenate(
             [logs[:1].repeat(len(SMOOTHING) // 2), logs, logs[-1:].repeat(len(SMOOTHING) // 2)]

@@ -12,7 +12,7 @@ from probflux.solvers.solver import Solution
 REFINEMENT = 1.5  # the factor on the number of cells along each axis, from one solve to the next
 MARCHES = (3, 2)  # the fewest resolutions for a solve over time, by dimension. Each costs much more in two
 # The first of them, from a broad start and from a point. Coarser cells would make ripples of the tails.
-FIRST_MARCH = ((0.6, 0.6), (0.5, 0.6))
+FIRST_MARCH = ((0.8, 0.8), (0.5, 0.6))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ STEADY_FLOORS = (1e-14, 1e-11)
 COARSENING = 20.0  # the usual `coarsening`
 FINEST = 1e-4  # the usual `finest`
 FINEST_WITH_REGION = 0.03  # at a region's edge the density has a kink, which would draw ever finer cells
+SLIGHT_NARROWING = 1.5  # where the tails or the model's features decide the error, and not the bulk
 
 
 class MeshSettings(NamedTuple):
@@ -26,6 +27,7 @@ class MeshSettings(NamedTuple):
     margin: float  # the range is wider by this factor, for a density that moves
     cut_end: str  # what happens at an end of the range that is no wall
     finest: float = FINEST  # the least width of a cell, as a share of the density's own
+    narrowing: float = 4  # the most by which cells are narrowed to even them out. A spike must not narrow all
     pass_level: float = 1.0  # of the lowest pass between wells, down to which the tails count in full
 
 

@@ -23,10 +23,10 @@ from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.mesh_plan import MOST_CELLS, MeshPlan
 from probflux.solvers.grid.profile import AxisProfile
 from probflux.solvers.grid.richardson import REFINEMENT, STOPPING, error_share, refine_mesh
-from probflux.solvers.grid.spacing import COARSENING, STEADY_FLOORS, MeshSettings
+from probflux.solvers.grid.spacing import COARSENING, SLIGHT_NARROWING, STEADY_FLOORS, MeshSettings
 from probflux.solvers.grid.truncation import truncation
 from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, MarkovChain, WellReduction
-from probflux.solvers.mesh.axis import Mesh
+from probflux.solvers.mesh.axis import Axis, Mesh
 from probflux.solvers.mesh.balance import check_balance, unless_rough
 from probflux.solvers.mesh.spline import ERROR_SHARE, SplineDensity
 from probflux.solvers.report import Balance
@@ -77,6 +77,7 @@ class LinkSettings:
 
 ADAPTATION = AdaptationSettings()
 LINKS = LinkSettings()
+QUARTILES = np.array([0.25, 0.75])
 
 
 class Run(NamedTuple):
@@ -97,7 +98,7 @@ def solve(problem: SteadyProblem, context: Context, deep: bool = False) -> Solut
     """
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
     grid = SteadyGrid(generator, rng, budget, 0 if deep else ADAPTATION.easy_floor * min(tol, 0.01))
-    grid.adapt(tol)
+    grid.adapt(tol, context.earlier)
     solution = refine_mesh(
         grid.run, grid.compare, REFINEMENT ** (1 - generator.dim), tol, budget, lambda: 2 if grid.easy else 3
     )
@@ -136,7 +137,7 @@ class SteadyGrid:
         self._diffusive = (noises[:, 0] > 0).all()
         self._generator, self._budget, self._scale = generator, budget, frame.scale
         self._pins, self._held = pins, list(np.vstack([found.orbits, pins]).T)
-        self._solves = 0
+        self._solves, self._quartiles = 0, np.quantile(ensemble.x, QUARTILES, 0)
         self._scaling = 1.0  # the factor on every resolution, which is under 1 if cells are short
         settings = MeshSettings(STEADY_FLOORS[generator.dim - 1], COARSENING, margin=1.0, cut_end=REFLECTING)
         self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
@@ -148,13 +149,16 @@ class SteadyGrid:
             margin=ADAPTATION.easy_margin,
         )
 
-    def adapt(self, tol: float) -> None:
-        """Solve and fit the plan to the answer in turn, until the mesh suits the density on it."""
+    def adapt(self, tol: float, earlier: object = None) -> None:
+        """Solve and fit the plan to the answer in turn, until the mesh suits the density on it.
+
+        `earlier` may be the density of a like model, whose cells are then tried first.
+        """
         first, before = self.plan, None
-        self.easy = self.easy and self._adapts_easily()
+        self.easy = self.easy and self._adapts_easily(earlier)
         if self.easy:
             return
-        self.plan = first
+        self.plan = replace(first, settings=first.settings._replace(narrowing=SLIGHT_NARROWING))
         for _ in range(ADAPTATION.most_rounds):
             # Leave room for one refinement.
             room = ADAPTATION.room * MOST_CELLS / self.plan.cells(REFINEMENT)
@@ -168,13 +172,17 @@ class SteadyGrid:
                 break
             self.plan, before = fitted, found
 
-    def _adapts_easily(self) -> bool:
+    def _adapts_easily(self, earlier: object) -> bool:
         """Fit the plan on coarse cells, which is enough if the model proves easy, and say whether it does."""
         self._scaling, self.plan = (
             ADAPTATION.easy_resolution,
             replace(self.plan, settings=self._easy_settings),
         )
-        for count in range(ADAPTATION.easy_rounds):
+        if warm := self._is_like(earlier):
+            mesh = tuple(Axis(faces, (REFLECTING, REFLECTING)) for faces in warm.faces)
+            guide = warm.on_lattice([axis.centres for axis in mesh])
+            self.plan = self.plan.adapted(mesh, [guide], self._held).searching()
+        for count in range(bool(warm), ADAPTATION.easy_rounds):
             self._adapted = found, self.plan = self._solved(1 / REFINEMENT)
             if not (
                 self.plan.featureless and self.plan.settings == self._easy_settings and found.link_error < 1
@@ -183,6 +191,21 @@ class SteadyGrid:
             if count and found.cut < ADAPTATION.easy_cut * self._easy_settings.floor:
                 return True
         return False
+
+    def _is_like(self, earlier: object) -> SplineDensity | None:
+        """Return an earlier density if it has this domain, and about the place and width of the paths."""
+        domain = self._generator.domain
+        if not (isinstance(earlier, SplineDensity) and np.array_equal(earlier.domain.bounds, domain.bounds)):
+            return None
+        own, theirs = (
+            self._quartiles,
+            np.transpose([earlier.quantiles(i, QUARTILES) for i in range(len(domain.ends))]),
+        )
+        covers = all(
+            faces[0] <= x.min() and x.max() <= faces[-1]
+            for faces, x in zip(earlier.faces, self._held, strict=True)
+        )
+        return earlier if covers and (np.abs(own - theirs) < np.diff(own, axis=0) / 2).all() else None
 
     def run(self, resolution: float) -> Run:
         """Solve at one resolution, and fit the plan to the answer if that is affordable."""

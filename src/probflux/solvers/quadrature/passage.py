@@ -88,7 +88,10 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
                 yield Round(found, errors.total, errors["modes"] < ELEMENTS.aim * tol)
             coarse = fine
 
-    solution = refine(rounds(), context.budget)
+    try:
+        solution = refine(rounds(), context.budget)
+    except np.linalg.LinAlgError:  # m spans too many orders of magnitude
+        raise NotApplicable(UNSUITED) from None
     if solution.errors["modes"] > max(tol, WORTH_KEEPING):
         raise NotApplicable(UNSUITED)
     return solution
@@ -170,5 +173,7 @@ def _exits(problem: ExitProblem, modes: Modes, x: Array) -> tuple[ExitSolution, 
     # Before the first paths arrive the sum is only its own error, so the curves begin after that.
     noise = max(np.abs(shares[0]).max(), -shares.min())
     missed = noise + abs(weights.sum() - 1)
-    k = max(np.flatnonzero(np.r_[True, shares.sum(1) < 2 * noise])[-1] - 1, 0)
+    if not (np.isfinite(missed + square) and np.isfinite(rates).all()):
+        raise NotApplicable(UNSUITED)
+    k = max(np.flatnonzero(np.r_[True, shares[:-2].sum(1) < 2 * noise])[-1] - 1, 0)
     return ExitSolution(t[k:], shares[k:], rates[k:], float(mean), float(square)), float(missed)
