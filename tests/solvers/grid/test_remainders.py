@@ -14,7 +14,7 @@ def covers(found, exact, share=0.2):
 
 
 @pytest.mark.parametrize(
-    ("noise", "start", "exact"), [(0.015, 0.8, 8.8088), (0.01, 0.6, 13_201), (1 / 160, -1, 1.0559e18)]
+    ("noise", "start", "exact"), [(0.015, 0.8, 8.8088), (0.01, 0.6, 13_201), (1 / 160, -1, 1.05590087e18)]
 )
 def test_a_slow_remainder_makes_the_mean_time(noise, start, exact):
     found = pf.first_passage(pf.SDE.parse(WELL, {"D": noise}), {"x": start}, "x > 1")

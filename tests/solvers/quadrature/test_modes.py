@@ -13,7 +13,7 @@ WALLS = {"x": {"lower": 0, "upper": 1.5, "lower_wall": "absorbing", "upper_wall"
 
 def mean_time(potential, diffusion, start, target):
     """The mean time to climb to a target, with nothing on the left, by nested integrals."""
-    x = np.linspace(-4, target, 40_001)
+    x = np.linspace(-np.sqrt(2 + 12 * diffusion**0.5), target, 40_001)
     mass = cumulative_simpson(np.exp(-potential(x) / diffusion), x=x, initial=0)
     rising = cumulative_simpson(mass * np.exp(potential(x) / diffusion) / diffusion, x=x, initial=0)
     return rising[-1] - np.interp(start, x, rising)

@@ -11,6 +11,7 @@ from functools import cached_property
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
+from probflux.errors import NotConverged
 from probflux.numerics.arrays import Array, Mask, Points
 from probflux.numerics.deadline import check_deadline
 
@@ -62,6 +63,9 @@ def factorise(matrix: sparse.sparray) -> SuperLU:
     """
     check_deadline(_pace[0] * (work := matrix.nnz**COST_POWER))
     began = time.monotonic()
-    factors = splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    try:
+        factors = splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:
+        raise NotConverged("the grid's equations are singular. Some of its cells may lead nowhere") from None
     _pace[0] = (time.monotonic() - began) / work if matrix.nnz > LEAST_TIMED else _pace[0]
     return factors

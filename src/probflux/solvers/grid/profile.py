@@ -68,7 +68,7 @@ class SingularWallSettings:
     rounding: float = 1e-11  # the effect, and the share of the wall's place, that rounding would swamp
     absorbing_effect: float = 2e-4  # that the cell may have on the rest, if the wall absorbs or is sticky
     widest: float = 1e-2  # in spreads, at a wall that reflects
-    mass: float = 1e-5  # that the cell may hold there
+    masses: tuple[float, float] = (1e-8, 1e-5)  # that the cell may hold there, by dimension
     overshoot: float = 10  # a new cell aims this far under that mass, so as not to be made again
     mass_powers: tuple[float, float] = (0.2, 1)  # limits on the power of its width that its mass follows
     mass_ratios: tuple[float, float] = (1e-3, 1e6)  # limits on the fall in its mass, in one adaptation
@@ -252,7 +252,7 @@ class AxisProfile:
         if self.axis.faces[-side] != wall:
             return max(least, width), outgrown
         old = self.axis.widths[-side]
-        excess = self.density[-side] * old / SINGULAR.mass
+        excess = self.density[-side] * old / SINGULAR.masses[not self.alone]
         power = np.clip(self.end_tail(side, True).power, *SINGULAR.mass_powers)
         fall = np.clip(SINGULAR.overshoot * excess, *SINGULAR.mass_ratios)
         shrink = np.clip(fall ** (-1 / power), *SINGULAR.width_ratios)

@@ -11,6 +11,7 @@ from probflux.solvers.grid.evolution import GridEvolution
 from probflux.solvers.solver import WITH_WALLS, Method, Solver
 
 TIME_SHARE = 0.5  # the rest is kept back, since a mesh-free method may succeed where the cells run out
+DEEP_FLOOR = 1e-15  # the mass that may lie beyond the range, when a question turns on the tails
 GOOD_QUADRATURE = 2e-3  # in one variable, the grid seldom improves on an error that is under this
 
 GRID = Solver(
@@ -21,7 +22,7 @@ GRID = Solver(
             steady.solve,
             MOST_GRID_VARIABLES,
             WITH_WALLS,
-            deep=partial(steady.solve, deep=True),
+            deep=partial(steady.solve, floor=DEEP_FLOOR),
             good_enough=lambda problem: GOOD_QUADRATURE * (problem.generator.dim == 1),
             share=TIME_SHARE,
         ),

@@ -91,20 +91,22 @@ class Run(NamedTuple):
     mesh: Mesh
 
 
-def solve(problem: SteadyProblem, context: Context, deep: bool = False) -> Solution:
+def solve(problem: SteadyProblem, context: Context, floor: float | None = None) -> Solution:
     """Fit a mesh to the density, refine it until two answers agree, and check the last.
 
-    Unless it is to be `deep`, an easy model's tails are followed only as far as `tol` calls for.
+    The tails are followed to the mass `floor`. Left out, an easy model's go only as far as `tol` calls for.
     """
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
-    grid = SteadyGrid(generator, rng, budget, 0 if deep else ADAPTATION.easy_floor * min(tol, 0.01))
+    grid = SteadyGrid(
+        generator, rng, budget, floor or max(ADAPTATION.easy_floor * min(tol, 0.01), 2 * STEADY_FLOORS[1])
+    )
     grid.adapt(tol, context.earlier)
     solution = refine_mesh(
         grid.run, grid.compare, REFINEMENT ** (1 - generator.dim), tol, budget, lambda: 2 if grid.easy else 3
     )
     if grid.easy and solution.error > STOPPING.enough * tol and budget.on_time(budget.elapsed):
         with suppress(NotConverged):  # the short range may be what holds the error up
-            return solve(problem, context, deep=True)
+            return solve(problem, context, STEADY_FLOORS[1])
     if solution.errors["links"] > LINKS.broken:
         raise NotConverged(UNLINKED)
 
@@ -139,14 +141,14 @@ class SteadyGrid:
         self._pins, self._held = pins, list(np.vstack([found.orbits, pins]).T)
         self._solves, self._quartiles = 0, np.quantile(ensemble.x, QUARTILES, 0)
         self._scaling = 1.0  # the factor on every resolution, which is under 1 if cells are short
-        settings = MeshSettings(STEADY_FLOORS[generator.dim - 1], COARSENING, margin=1.0, cut_end=REFLECTING)
+        usual = STEADY_FLOORS[generator.dim - 1]
+        settings = MeshSettings(min(floor, usual), COARSENING, margin=1.0, cut_end=REFLECTING)
+        settings = settings._replace(narrowing=SLIGHT_NARROWING) if generator.dim > 1 else settings
         self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
         # An easy model is smooth and has no deep wells, as far as is known.
-        self.easy = generator.dim > 1 and floor > 0 and self.plan.featureless
-        self._easy_settings = settings._replace(
-            floor=max(floor, settings.floor),
-            coarsening=ADAPTATION.easy_coarsening,
-            margin=ADAPTATION.easy_margin,
+        self.easy = generator.dim > 1 and floor > usual and self.plan.featureless
+        self._easy_settings = MeshSettings(
+            floor, ADAPTATION.easy_coarsening, ADAPTATION.easy_margin, REFLECTING
         )
 
     def adapt(self, tol: float, earlier: object = None) -> None:
@@ -158,7 +160,7 @@ class SteadyGrid:
         self.easy = self.easy and self._adapts_easily(earlier)
         if self.easy:
             return
-        self.plan = replace(first, settings=first.settings._replace(narrowing=SLIGHT_NARROWING))
+        self.plan = first
         for _ in range(ADAPTATION.most_rounds):
             # Leave room for one refinement.
             room = ADAPTATION.room * MOST_CELLS / self.plan.cells(REFINEMENT)

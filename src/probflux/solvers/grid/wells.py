@@ -65,7 +65,7 @@ class WellReduction:
             self._factors = factorise(matrix[self._rest][:, self._rest])
         except OutOfTime:
             raise
-        except RuntimeError:  # some cells lead nowhere
+        except NotConverged:
             raise NotConverged(UNLINKED) from None
         # Each well's density, of mass 1: what flows from its pin, until that reaches a pin or an exit.
         self.parts = self._spread(matrix[:, self._pins].toarray())

@@ -92,6 +92,7 @@ class Axis:
         half[[0, self.living.start, self.living.stop - 1, -1]] = self.ends[0] == PERIODIC
         steps = np.arange(-1, 2)[:, None]
         cells, weights = self._weights(self.centres, own + self._nodes[2] + steps, abs(steps) <= half, 2)
+        cells[1] = own  # a sticky end's cell is no node, and yet holds mass
         return from_rows(
             cells.T, (self.widths * ((steps == 0) + self.widths**2 / 24 * weights[2])).T, len(self)
         )

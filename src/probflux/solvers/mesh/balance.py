@@ -19,7 +19,7 @@ from probflux.solvers.report import Balance
 
 BUMP_QUANTILES = np.array([[0.03, 0.7], [0.1, 0.9], [0.3, 0.97]])  # between which each bump lies
 BUMP_EDGES = 17  # even ones on each bump, in case it spans few cells
-ALLOWED_IMBALANCE = 0.03  # a noise that is wrong by a fifth gives more
+ALLOWED_IMBALANCE = 0.02  # a noise that is wrong by a tenth gives more
 ERROR_FACTOR = 3  # allows for the density's own error, which the bumps' second derivatives magnify
 TIME_NUDGE = 1e-3  # the share of a step over which the change in time is taken
 

@@ -38,6 +38,8 @@ class ElementSettings:
     grading: float = 2  # the ratio of successive distances from the start at which elements end
     closest: float = 0.05  # of an element: an edge this near to a better one is dropped
     panel_variation: float = 0.5  # integrals are cut this often, which follows any narrow feature
+    rim: float = 1e-7  # of a wall's distance from the start
+    most_at_rim: float = 1e-3  # by which log m and log D may change over that, at a regular wall
     most_unknowns: int = 600  # past this the grid is faster
     start_points: int = 256  # that show where a start with a density lies
     start_reach: float = 3  # its integral follows it to this many times their distance from the middle
@@ -139,7 +141,10 @@ def _end(potential: Potential, side: int, last: float, depth: float) -> float:
         outside = (2 * side - 1) * (places[:-1] - last) > 0
         if (light := outside & (beyond < beyond[max(outside.argmax() - 1, 0)] - depth)).any():
             return float(places[light.argmax()])
-    if not potential.reaches_wall(side):
+    # No polynomial follows m or D to a wall at which either vanishes or is infinite.
+    rim = places[-1] + (last - places[-1]) * np.array([0, ELEMENTS.rim])
+    logs = [potential.at(rim), log_diffusion_at(potential.generator, rim)]
+    if not (potential.reaches_wall(side) and np.abs(np.diff(logs)).max() < ELEMENTS.most_at_rim):
         raise NotApplicable(UNSUITED)
     return float(wall)
 
@@ -173,7 +178,7 @@ def _exits(problem: ExitProblem, modes: Modes, x: Array) -> tuple[ExitSolution, 
     # Before the first paths arrive the sum is only its own error, so the curves begin after that.
     noise = max(np.abs(shares[0]).max(), -shares.min())
     missed = noise + abs(weights.sum() - 1)
-    if not (np.isfinite(missed + square) and np.isfinite(rates).all()):
+    if not (np.isfinite(missed + square) and min(mean, square) > 0 and np.isfinite(rates).all()):
         raise NotApplicable(UNSUITED)
     k = max(np.flatnonzero(np.r_[True, shares[:-2].sum(1) < 2 * noise])[-1] - 1, 0)
     return ExitSolution(t[k:], shares[k:], rates[k:], float(mean), float(square)), float(missed)
