@@ -20,8 +20,9 @@ from probflux.model.coefficients import (
 from probflux.model.domain import Domain
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
-from probflux.model.terms.fields import CHUNKS, TextField
+from probflux.model.terms.fields import CHUNKS, ConstantField, TextField
 from probflux.model.terms.term import Exit, Term
+from probflux.model.terms.traced_field import TracedField
 from probflux.model.terms.walls import WALLS
 from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, apply, namespace
 from probflux.numerics.chunks import in_chunks
@@ -63,7 +64,9 @@ class Generator(Pytree):
         """The number of independent noises, which is that of σ's columns. Compiled code may ask for it."""
         if self.equations:
             return len(self.equations.sources)
-        return jax.eval_shape(self.diffusion.noise, jnp.zeros(()), jnp.zeros(self.dim)).shape[1]
+        noise = self.diffusion.noise
+        assert isinstance(noise, ConstantField | TracedField)
+        return noise.shape[1]
 
     @property
     def runs_in_numpy(self) -> bool:

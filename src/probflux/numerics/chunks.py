@@ -1,9 +1,11 @@
 """Tools for passing many points through compiled code, in chunks of one fixed size and on all cores."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.calls import in_worker_thread
 from probflux.numerics.lazy_jax import JaxArray, jax
+from probflux.numerics.processes import is_distributed
 
 CHUNK = 2048  # points in one call of a kernel. More would spread the call's overhead, but take more memory
 MOST_THREADS = 8  # bounds the chunks in progress at once, and so the memory that they take
@@ -54,7 +57,24 @@ def on_all_cores(
 
     XLA gives a small batch only one core, so the calls run side by side in threads.
     """
-    return list(_threads().map(in_worker_thread(lambda call: jax.tree.map(fetch, kernel(*call))), calls))
+
+    def fetched(call: Sequence[Any]) -> Any:
+        return jax.tree.map(fetch, kernel(*call))
+
+    calls = list(calls)
+    work = in_worker_thread(fetched)
+    return [work(calls[0])] if len(calls) == 1 else list(_threads().map(work, calls))
+
+
+def in_background(work: Callable[[], object]) -> None:
+    """Start work whose result and failure don't matter, such as compiling a kernel that will be needed."""
+    if not is_distributed():  # processes must make their calls in one order
+        threading.Thread(target=in_worker_thread(partial(_quietly, work))).start()
+
+
+def _quietly(work: Callable[[], object]) -> None:
+    with suppress(Exception):
+        work()
 
 
 @cache

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
 from probflux.errors import NotConverged
@@ -93,13 +92,14 @@ def require_connected(generator: Generator, wells: Points, points: Points, hot: 
             return True
         return bool(np.histogram(offsets @ along / (along @ along), WELLS.bins, (0, 1))[0].all())
 
-    joined = np.eye(len(wells), dtype=bool)
+    groups = np.arange(len(wells))
     for i, j in zip(*np.triu_indices(len(wells), 1), strict=True):
-        way = domain.nearest_image(wells[j] - wells[i])
-        round_the_back = way - (np.sign(way) * np.diag(domain.periods))[domain.periodic]
-        joined[i, j] = any(covered(wells[i], own) for own in (way, *round_the_back))
-    count, groups = connected_components(joined, directed=False)
-    if count > 1:
+        if groups[i] != groups[j]:
+            way = domain.nearest_image(wells[j] - wells[i])
+            round_the_back = way - (np.sign(way) * np.diag(domain.periods))[domain.periodic]
+            if any(covered(wells[i], own) for own in (way, *round_the_back)):
+                groups[groups == groups[j]] = groups[i]
+    if len(set(groups)) > 1:
         home = groups[np.linalg.norm(places - np.median(z, 0), axis=1).argmin()]
         raise NotConverged(
             f"the well at {generator.format_point(wells[groups != home][0])} is cut off by a barrier "

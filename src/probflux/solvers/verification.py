@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.stats import ks_2samp
 
 from probflux.distributions.distribution import Distribution
 from probflux.errors import NotConverged
@@ -48,7 +49,6 @@ class CheckAllowance:
     scheme: float = 0.03  # for the bias of the simulator's own steps
     scheme_at_walls: float = 0.15  # in its place in a bounded domain, where that bias is larger
     most_error: float = 0.05  # of the solution's own error, lest a poor solution be said to agree
-    absorbed: float = 0.02  # times √(−log mass), since few paths are independent once most are absorbed
     tail: float = 0.05  # left out of moments at each end, as tails may be heavy or hold a small far well
     wall_layer: float = 0.1  # the share of the width next to a wall that the simulator does not resolve
     least_spread: float = 1e-2  # of the whole range, so that a narrow core does not magnify small differences
@@ -135,8 +135,6 @@ def compare_samples(
 
 def _compared(names: Sequence[str], domain: Domain, x: Points, paths: Points, error: float) -> Check:
     """Do the work of `compare_samples`, for quantities that need not be a generator's variables."""
-    from scipy.stats import ks_2samp  # slow to import, and a grid does without it
-
     middle = ALLOWED.tail, 1 - ALLOWED.tail
     width = np.ptp(np.quantile(x, middle, 0), axis=0)
     inner = domain.bounds.T + [[ALLOWED.wall_layer], [-ALLOWED.wall_layer]] * width

@@ -57,6 +57,10 @@ class ConstantField(Pytree):
 
     value: Array
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
     def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         return jnp.asarray(self.value)
 

@@ -65,6 +65,8 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     chosen = build_network(recipe.network, generator.dim + generator.domain.periodic.sum(), rng)
     if recipe.stated and generator.dim >= MANY:
         raise ModelError(f"network, optimizer and constant serve fewer than {MANY} variables")
+    if chosen is None and generator.dim < MANY:
+        DenseScoreFit.prepare(generator)
     steady_fit = (
         SparseScoreFit(generator, rng, budget)
         if generator.dim >= MANY

@@ -61,6 +61,7 @@ class ErrorEstimator:
         z = operator.frame.to_frame(operator.chart.features(x))
         self._paths = ValidationPoints(operator, z, region.gauge(z) <= 1)
         self._durations = branches.durations * self._paths.shares.reshape(branches.durations.shape)
+        self._last: tuple[Network | None, float] = None, 0.0
         self._steps = smooth_steps(z, clusters, rng)
 
     def barrier_points(self, crossing: Array, count: int) -> Array:
@@ -82,7 +83,9 @@ class ErrorEstimator:
 
     def fast_error(self, network: Network) -> float:
         """Return the fast part of the error, which is cheap to find."""
-        return along_paths(self._paths.velocity_and_residual(network)[1], self._durations)
+        if self._last[0] is not network:  # training asks for it just before and after each whole estimate
+            self._last = network, along_paths(self._paths.velocity_and_residual(network)[1], self._durations)
+        return self._last[1]
 
     def estimate_error(self, fit: GuardedNetwork) -> ShapeError:
         """Return every part of the error, with the validation points weighted by the fit's own density."""

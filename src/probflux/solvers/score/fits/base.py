@@ -13,7 +13,7 @@ from probflux.solvers.meshfree.training import FitProblem
 from probflux.solvers.score.collocation import Collocation
 from probflux.solvers.score.fits.growth import useful_ridges
 from probflux.solvers.score.fits.losses import ScoreLoss
-from probflux.solvers.score.networks.base import Growing, Network, values
+from probflux.solvers.score.networks.base import Growing, Network, compile_ahead, values
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ class ScoreFit(FitProblem):
             return network
         loss = self.score_loss(self.importance(network), FIT.growth_points, rng)
         ridges = useful_ridges(network, loss, residual_at, self.axes, FIT.new_ridges, rng)
-        return network.grown(ridges, 0 if first else FIT.new_units, rng)
+        network = network.grown(ridges, 0 if first else FIT.new_units, rng)
+        compile_ahead(network, self.training.z.shape[1], len(self.training.coefficients.diffusion) == 1)
+        return network
 
     def thickened(self, z: Points, rng: np.random.Generator) -> Array:
         """Return the points, moved off the circles of periodic variables so that a mixture can fit them."""

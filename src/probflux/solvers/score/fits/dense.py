@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import CHUNK
@@ -16,7 +17,7 @@ from probflux.solvers.score.densities.network_fit import NetworkFit
 from probflux.solvers.score.densities.normalisation import by_importance
 from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.adaptive import AdaptiveNetwork, polynomials
-from probflux.solvers.score.networks.base import Network
+from probflux.solvers.score.networks.base import Network, compile_ahead
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class DenseSettings:
     validation_points: int = 32 * CHUNK  # at which slow modes are sought. Their noise counts as error
     rough_aim: float = 0.02  # for a larger aim than this, ...
     rough_points: int = 16 * CHUNK  # ... fewer will do
-    warm_points: int = 8 * CHUNK  # are tried first after a warm start, which is likely to pass
+    first_points: int = 8 * CHUNK  # are tried first, after a warm start or if there is only one well
+    doubtful_aims: float = 2  # and all only if their error is over the aim by less than this factor
     focused_points: int = 96 * CHUNK  # if paths seldom cross between wells, whose weights rest on few points
     barrier_share: float = 0.6  # of those, on the barriers
     barrier_sample: int = 4 * CHUNK  # points to which the barriers' proposal is fitted
@@ -51,6 +53,14 @@ class DenseScoreFit(SteadyScoreFit):
     _drawn = False  # whether the estimator has its full set of points
     _on_barriers = slice(0)  # the training points that were added there
 
+    @staticmethod
+    def prepare(generator: Generator) -> None:
+        """Start compiling for the default network, whose shape is known before any path is simulated."""
+        rng, dim = np.random.default_rng(0), generator.dim + generator.domain.periodic.sum()
+        z, axes = rng.standard_normal((CHUNK, dim)), np.eye(dim)
+        network = AdaptiveNetwork.standard_normal(z, axes, rng, *polynomials(z, axes))
+        compile_ahead(network, dim, generator.diffusion.additive and not generator.domain.bounded)
+
     @cached_property
     def proposal(self) -> Proposal:
         """A law of y that covers the simulated points. It serves the error, the constant and the result."""
@@ -66,21 +76,21 @@ class DenseScoreFit(SteadyScoreFit):
         return importance
 
     def estimate_error(self, network: Network, aim: float) -> float:
-        estimator = self._estimator
-        if self.warm and not self._drawn:
+        estimator, guarded = self._estimator, self.guard(network)
+        if not self._drawn and (self.warm or len(self.cloud.wells) < 2):
             # Fewer points only raise the estimate's noise, which counts as error. Rare crossings need all.
-            estimator.validate_at(*self.proposal.draw(DENSE.warm_points, self._rng))
-            error = estimator.estimate_error(self.guard(network))
-            if error.total <= aim and error.crossing is None:
+            estimator.validate_at(*self.proposal.draw(DENSE.first_points, self._rng))
+            error = estimator.estimate_error(guarded)
+            if error.crossing is None and not aim < error.total < DENSE.doubtful_aims * aim:
                 return error.total
         if not self._drawn:
             count = DENSE.rough_points if aim > DENSE.rough_aim else DENSE.validation_points
             estimator.validate_at(*self.proposal.draw(count, self._rng))
             self._drawn = True
-        error = estimator.estimate_error(self.guard(network))
+        error = estimator.estimate_error(guarded)
         if error.crossing is not None and error.slow <= DENSE.most_focused_error and not self.rarely_crosses:
             self._focus(error.crossing)
-            error = estimator.estimate_error(self.guard(network))
+            error = estimator.estimate_error(guarded)
         return error.total
 
     def normalised(

@@ -60,6 +60,9 @@ class SteadyScoreFit(ScoreFit):
     """
 
     rarely_crosses = False  # whether the error estimate has found wells whose weights rest on a high barrier
+    _guarded: GuardedNetwork | None = (
+        None  # the last network that was, since that takes a pass over the points
+    )
     warm = False  # whether the fit starts from an earlier one, and so is likely to pass at once
 
     def __init__(self, generator: Generator, whiten: bool, rng: np.random.Generator, budget: Budget) -> None:
@@ -166,7 +169,9 @@ class SteadyScoreFit(ScoreFit):
 
     def guard(self, network: Network) -> GuardedNetwork:
         """Return the network, made safe to evaluate away from the training points."""
-        return GuardedNetwork.by_points(network, self.region, self.training.z[: self.visited])
+        if self._guarded is None or self._guarded.network is not network:
+            self._guarded = GuardedNetwork.by_points(network, self.region, self.training.z[: self.visited])
+        return self._guarded
 
 
 def _in_detailed_balance(operator: SteadyOperator, z: Points, rng: np.random.Generator) -> bool:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probflux.numerics.arrays import AnyArray, Array, Points
-from probflux.numerics.chunks import in_chunks, over_points
+from probflux.numerics.chunks import in_background, in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.jacobian import Jacobian
 from probflux.numerics.trainable import Trainable
@@ -102,6 +102,14 @@ def sensitivities(
 def value_sensitivities(network: Network, z: Points, weights: Array) -> Jacobian:
     """Return weights × ∂u/∂θ, where θ are the trainable parameters."""
     return Jacobian.of(partial(_value_sensitivities, network), z, weights)
+
+
+def compile_ahead(network: Network, dim: int, shared_diffusion: bool) -> None:
+    """Compile the kernels for networks of this shape in the background, while other work goes on."""
+    z = np.zeros((2, dim))
+    diffusion = np.zeros((1 if shared_diffusion else 2, dim, dim))
+    in_background(lambda: (sensitivities(network, z, np.zeros(2), z, diffusion), values(network, z)))
+    in_background(lambda: derivatives(network, z, diffusion))
 
 
 def _parameter_gradient(network: Network, form: Callable[[Network], AnyArray]) -> AnyArray:
