@@ -43,7 +43,7 @@ WELLS = {
     "swirl": Well(
         2,
         "dx = (x - x^3 + 2y) dt + dW1; dy = (2(x - x^3) - y) dt + dW2",
-        3.0,
+        3.5,
         lambda x, y: x**4 / 4 - x**2 / 2 + y**2 / 2,
         lambda x, y: np.array([x - x**3, -y]),
         lambda x, y: np.array([2 * y, 2 * (x - x**3)]),

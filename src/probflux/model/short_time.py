@@ -72,6 +72,8 @@ def short_time_gaussian(
 
     def is_clear(t: float) -> bool:
         """Say whether the Gaussian avoids the walls and the region, and does not reach round a period."""
+        if not (domain.bounded or region):
+            return True
         later = law_at(t)
         steps = normals * np.sqrt(np.diag(later.cov))
         wide = np.concatenate([later.mean + steps * np.where(exact, k, 1) for k in (1, SHORT_TIME.clearance)])

@@ -20,7 +20,7 @@ from probflux.solvers.solver import Context, Solution
 MOST_NUMBERS = 10**8  # in all the steps of one march, which bounds the memory
 FEWEST_STEPS = 100  # that a march may take even when time is short
 LEAD_IN = 4  # steps that are kept from before the first time served, for interpolation
-COMPARISONS = 12  # times at which two marches are compared
+COMPARISONS = 10  # times at which two marches are compared
 ERROR_SHARE = 0.33  # of the change on refining. At fourth order a quarter would be left
 
 

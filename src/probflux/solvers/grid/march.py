@@ -46,6 +46,7 @@ class MovingMeshSettings:
 
     floors: tuple[float, float] = (1e-14, 1e-8)  # `MeshSettings.floor`, by dimension
     coarsenings: tuple[float, float] = (COARSENING, 8.0)  # `MeshSettings.coarsening`, by dimension
+    narrowings: tuple[float, float] = (2, 4)  # `MeshSettings.narrowing`, by dimension
     floor_under_rarest: float = 1e-5  # times the start's lightest part, so that the range holds that too
     margins: tuple[float, float] = (2.0, 1.35)  # a wider range takes more cells, but is outgrown less often
     slack: float = 1.6  # the factor by which cells may be wider than wanted, before they are made anew
@@ -53,6 +54,8 @@ class MovingMeshSettings:
     floor_divisor: float = 10  # lowers the floor when even a new mesh leaks
     lowest_floor: float = 1e-6  # of the first floor: from here on a leak is accepted, and counts as error
     draining_growth: float = 1.3  # exits count once their rate grows by less than this in a step
+    intervals: tuple[int, int] = (2, 1)  # steps between two fits of the plan, which in one variable cost more
+    stale_age: float = 0.5  # but a plan is not left for more than this share of the density's age
     region_interval: int = 16  # steps between searches for the region that ends paths
     samples: int = 256  # of the density, at which the model is probed
 
@@ -161,10 +164,15 @@ class _MovingMesh:
         self._resolution, self._region = resolution, region
         floor = min(MOVING.floors[generator.dim - 1], MOVING.floor_under_rarest * law.rarest_share)
         self._lowest_floor = MOVING.lowest_floor * floor
-        self._draining = False
+        self._draining, self._adapted_at = False, t
         finest = FINEST_WITH_REGION if region else FINEST
         settings = MeshSettings(
-            floor, MOVING.coarsenings[generator.dim - 1], MOVING.margins[generator.dim - 1], ABSORBING, finest
+            floor,
+            MOVING.coarsenings[generator.dim - 1],
+            MOVING.margins[generator.dim - 1],
+            ABSORBING,
+            finest,
+            MOVING.narrowings[generator.dim - 1],
         )
         plan, mesh, p, share = first_mesh(law, generator, settings, t, resolution)
         self._plan: MeshPlan = plan
@@ -225,9 +233,18 @@ class _MovingMesh:
 
     def adapt(self, now: GridState) -> None:
         """Fit the plan to the present density, to the exits that drain it, and to the region."""
+        lag = now.t - self._adapted_at
+        if (
+            self._steps % MOVING.intervals[len(now.mesh) - 1]
+            and lag < MOVING.stale_age * now.t
+            and self._plan.featureless
+            and not self._plan.generator.time_dependent
+        ):
+            return
+        self._adapted_at = now.t
         losses = now.rates * (now.t - self.start.t) * self._draining
         plan = self._plan.adapted(now.mesh, [now.p], exit_places(self._operator, losses, self._plan))
-        if self._region and self._steps % MOVING.region_interval == 1:
+        if self._region and self._steps % MOVING.region_interval <= 1:
             plan = replace(plan, targets=region_box(self._region, now.mesh, plan.targets))
         self._plan = plan
 

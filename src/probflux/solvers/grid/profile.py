@@ -55,7 +55,7 @@ class RangeSettings:
     most_e_folds: int = 7  # of distance, in one extrapolation
     heavy_power: float = 0.5  # a tail that falls by no more than this power is heavy
     light_growth: float = 1.3  # the factor by which the range may always grow
-    even_growth: float = 1.5  # up to this factor, the added cells are no wider than the last
+    even_growth: float = 1.5  # in one variable, cells that are added up to this factor are not widened
     heavy_growth: float = 10  # the same for a heavy tail
     bold_distance: float = 10  # in spreads: the factor may also be the range's length in these units
 
@@ -233,7 +233,7 @@ class AxisProfile:
             factor = max(factor, min(np.exp(e_folds), growth))
         place = last + sign * ((factor - 1) * distance + RANGE.edge_cells * width)
         if sign * (wall - place) > width:
-            return place, width * max(factor / RANGE.even_growth, 1), outgrown
+            return place, width * max(factor / RANGE.even_growth**self.alone, 1), outgrown
         if np.isnan(singular):
             return wall, min(width, self.spread / WIDTH.fewest_in_spread) / WIDTH.finer_at_wall, outgrown
         return wall, *self._singular_cell(side, width, outgrown, domain, singular)

@@ -47,6 +47,9 @@ class AdaptationSettings:
     easy_floor: float = 1e-6  # times `tol`: the mass that may then lie beyond the range
     easy_cut: float = 1e3  # times that: it will do for a first mesh, since the next is fitted again
     easy_margin: float = 1.1  # on the range, since the tails of a coarse solve end early
+    easy_share: float = (
+        0.33  # of the change on refining is then the error. At fourth order a quarter would be
+    )
     easy_rounds: int = 8  # after which the model is not taken to be easy
     guiding_resolution: float = 0.9  # a coarser solve is no guide to the cells
     # Ripples in a steep tail can ask for far more cells than they deserve. So their number may grow by only:
@@ -221,7 +224,9 @@ class SteadyGrid:
 
     def compare(self, fine: Run, coarse: Run) -> Solution:
         """Estimate the error of an answer, from the one before it."""
-        change = error_share(self.plan.order, ERROR_SHARE) * fine.spline.distance(coarse.spline)
+        change = error_share(
+            self.plan.order, ADAPTATION.easy_share if self.easy else ERROR_SHARE
+        ) * fine.spline.distance(coarse.spline)
         link_error = fine.link_error if _stays_agree(fine.chain, coarse.chain) else WORST
         # While finer cells may yet link the wells, a large error in the cells keeps the refinement going.
         hopeful = link_error > LINKS.broken and fine.resolution < LINKS.patience
