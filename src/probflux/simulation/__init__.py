@@ -1,1 +1,1 @@
-"""Simulation of paths. `driver.py` takes the steps; the other files choose their length and what to keep."""
+"""Simulated paths: two integrators, `driver.py` and `splitting.py`, and what is found by running them."""
