@@ -75,7 +75,7 @@ def small(options):
         theirs = run(HERE / "peers.py", "fplanck", name, 1e-4, python=PEERS)
         for tol in (1e-3, 1e-4):
             [(own, true)] = run(HERE / "peers.py", "probflux", name, tol)
-            other = next(seconds for seconds, error in theirs if error < tol)
+            other = next((seconds for seconds, error in theirs if error < tol), np.inf)
             row(name, f"{tol:g}", f"{true:.0e}", f"{own:.2f}", f"{other:.2f}", f"{other / own:.1f}")
 
 

@@ -94,6 +94,8 @@ def _terms(sde: SDE) -> object:
 
 def _start(sde: SDE) -> list[Any]:
     """Return the numbers in a model's start, if it is of a kind that files hold."""
-    weights, parts = parts_of(sde.initial) if sde.initial else ([], ())
+    if not sde.initial:
+        return []
+    weights, parts = parts_of(sde.initial)
     gaussians = [(part.mean.tolist(), part.cov.tolist()) for part in parts if isinstance(part, Gaussian)]
     return [*weights, *gaussians] if len(gaussians) == len(parts) else []

@@ -44,9 +44,9 @@ def steady(
     far easier to find than all of many.
 
     `method` is "quadrature", "grid", "score" or "paths"; "auto" tries those that suit the model in turn.
-    `seed` fixes the random numbers, and `progress` shows a bar on a terminal. `start` is an earlier result, of
-    this model or one like it, whose network or mesh is a first guess. `checkpoint` is a `.pflux` file that keeps the
-    best result so far, and from which the same call resumes.
+    `seed` fixes the random numbers, and `progress` shows a bar on a terminal. `start` is an earlier result,
+    of this model or one like it, whose network or mesh is a first guess. `checkpoint` is a `.pflux` file that
+    keeps the best result so far, and from which the same call resumes.
 
     The last four options give the score-loss paper's recipe. `network` is a `TensorNetwork`, a
     `SoftplusNetwork`, or an equinox module from a standardised point to a log-density. `optimizer` is an

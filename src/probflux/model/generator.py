@@ -129,7 +129,8 @@ class Generator(Pytree):
     def values(self, quantity: str, x: AnyArray, t: Any = 0.0) -> Array:
         """Return one of the quantities that `coefficients.py` defines, with a row for each point."""
         if not isinstance(x, np.ndarray):
-            return jax.vmap(partial(_at_point, self, quantity))(jnp.broadcast_to(t, len(x)), x)
+            traced: Any = jax.vmap(partial(_at_point, self, quantity))
+            return traced(jnp.broadcast_to(t, len(x)), x)
         check_deadline()
         if text := self._text(quantity):
             return text.values(x, t)
@@ -141,7 +142,7 @@ class Generator(Pytree):
         """Return the Itô drift μ, of shape (n, d)."""
         return self.values(DRIFT, x, t)
 
-    def noise_at(self, x: Points, t: Numbers = 0.0) -> Array:
+    def noise_at(self, x: Any, t: Any = 0.0) -> Array:
         """Return the noise σ, of shape (n, d, m)."""
         noise = self.values(NOISE, x, t)
         return noise.reshape(len(x), self.dim, noise.shape[1] // self.dim)

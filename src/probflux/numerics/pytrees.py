@@ -9,7 +9,7 @@ from probflux.numerics.lazy_jax import jax, once_imported
 STATIC = {"static": True}  # the metadata of a field that is no array, and that compiled code depends on
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+@dataclass_transform(field_specifiers=(field,))
 class Pytree:
     """A subclass is a frozen dataclass, and a JAX pytree whose children are its fields that are not STATIC.
 

@@ -154,7 +154,7 @@ class PassageSweep(Sweep):
         return np.array([passage.probability(wall) if passage else np.nan for passage in self])
 
     def plot(self, name: str | None = None, ax: "Axes | None" = None) -> "Figure":
-        """Draw the mean exit time against the parameter, and beside it the chance of each of several walls."""
+        """Draw the mean exit time against the parameter, and beside it the chances of several walls."""
         return pictures.passage_sweep(self, ax)
 
     def tables(self, points: int, names: Sequence[str] = ()) -> Tables:

@@ -115,4 +115,4 @@ def crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:
     xp, before, after = namespace(y), generator.clearances(step.x), generator.clearances(y)
     across = generator.normals((step.x + y) / 2) @ step.noise
     variance = dot(across, across) * xp.asarray(step.dt)[..., None]
-    return xp.where(after > 0, xp.exp(-2 * abs(before * after) / (variance + TINY)), 1.0)
+    return xp.where(after > 0, xp.exp(-2 * xp.abs(before * after) / (variance + TINY)), 1.0)

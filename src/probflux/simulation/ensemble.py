@@ -73,7 +73,7 @@ class Ensemble(NamedTuple):
 
     def advance(
         self, generator: Generator, rng: np.random.Generator, strides: int = 1, until: float = np.inf
-    ) -> Self:
+    ) -> "Ensemble":
         """Return the ensemble some strides later. No path goes past the time `until`."""
         for _ in range(strides):
             self = _stride(generator, self, rng, until)
@@ -91,7 +91,7 @@ class Ensemble(NamedTuple):
             states.append(states[-1].advance(generator, rng, gap))
         return np.stack([s.x for s in states[1:]]), np.diff([s.clock for s in states], axis=0)
 
-    def advance_to(self, until: float, generator: Generator, rng: np.random.Generator) -> Self:
+    def advance_to(self, until: float, generator: Generator, rng: np.random.Generator) -> "Ensemble":
         """Advance to a time about one stride away. Paths in very stiff places may still fall short of it."""
         span = until - self.clock.max()
         self = self._replace(
@@ -152,13 +152,13 @@ def _move(
     spread: Array,
     normals: Array,
 ) -> tuple[AnyArray, ...]:
-    """Take a stride. Return each path's time, place and chance of survival, and the rate that limits its step.
+    """Take a stride. Return each path's time, place and chance of survival, and the rate that limits it.
 
     The rate comes from how the coefficients changed over the stride.
     """
     paths = drive(generator, lambda *_: dt, t, x, normals, heat)
     xp, domain, diffusion = namespace(x), generator.domain, generator.diffusion
-    run = xp.linalg.norm((abs(paths.x - x) + 1e-14 * abs(x)) / spread, axis=1)
+    run = xp.linalg.norm((xp.abs(paths.x - x) + 1e-14 * xp.abs(x)) / spread, axis=1)
 
     def secant(quantity: str, least: float) -> AnyArray:
         """Return a quantity's slope along each path, over no less than the distance `least`."""

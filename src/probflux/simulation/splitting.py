@@ -156,7 +156,7 @@ def _after_terms(
         t, place, y = began[0], jnp.stack(x), jnp.stack(end)
         step = Step(t, place, began[1], generator.diffusion.noise(t, place))
         for term in acting:
-            y = term.move(step, y)
+            y = jnp.asarray(term.move(step, y))
         return tuple(y), jnp.prod(1 - crossings(generator, step, y)) if generator.terms(Exit) else jnp.ones(
             ()
         )

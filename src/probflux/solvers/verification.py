@@ -1,4 +1,4 @@
-"""The check of a mesh-free solution against fresh simulation, which is a second opinion that catches gross faults.
+"""The check of a mesh-free solution against fresh simulation: a second opinion that catches gross faults.
 
 Samples of the solution are compared with a few thousand paths, by each variable's Kolmogorov–Smirnov
 distance, mean and standard deviation. A check that fails is repeated with finer steps, since the fault may be

@@ -52,7 +52,7 @@ class FiniteVolumeOperator(DiscreteGenerator):
         return np.ravel_multi_index(cells, self.shape)
 
     def _fluxes_at(self, t: float) -> sparse.sparray:
-        """Return the matrix that gives the flux through every face, with those across the first axis first."""
+        """Return the matrix that gives the flux through every face, those across the first axis first."""
         drifts, diffusion = self._coefficients(t)
         size, blocks = len(self.centres), []
         for i, (with_left, with_right) in enumerate(drifts):

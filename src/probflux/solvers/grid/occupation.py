@@ -139,7 +139,7 @@ class _OccupationGrid:
         """Estimate the error of an answer, from the one before it."""
         change = max(abs(coarse.mean / fine.mean - 1), np.abs(fine.shares - coarse.shares).max())
         # A region's edge falls anywhere in a cell, as does a narrow trap, so the order is low and uneven.
-        share = error_share(self._plan.order if self._plan.featureless and not self._region else 1, 1.0)
+        share = error_share(1, 1.0)
         return Solution(fine, ErrorBudget(cells=share * change, range=fine.error), len(fine.masses), 0)
 
     def _adapted(

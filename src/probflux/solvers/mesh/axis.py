@@ -171,7 +171,7 @@ def lagrange(offsets: Array, used: Array | bool = True, most: int = 0) -> Array:
 
 def from_rows(columns: Array, weights: Array, width: int) -> sparse.sparray:
     """Return the sparse matrix whose rows have these `weights` in these `columns`, which may repeat."""
-    starts = np.arange(0, weights.size + 1, weights.shape[1], np.int32)
+    starts = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
     return sparse.csr_array(
         (weights.ravel(), columns.astype(np.int32).ravel(), starts), (len(weights), width)
     )

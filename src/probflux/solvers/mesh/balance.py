@@ -46,7 +46,7 @@ def check_balance(
         return mass * density.continuous_share * density.continuous.on_lattice(lines)
 
     def integrals(field: Array, *axes: int) -> Array:
-        """Return the integral of a field times each function, differentiated along some axes, and its size."""
+        """Return the integral of a field times each function, differentiated on some axes, and its size."""
         factors: list[Array] = [own[axes.count(i)] for i, own in enumerate(bumps)]
         return np.array([along([*factors], field), along([*map(np.abs, factors)], np.abs(field))])
 
@@ -74,7 +74,7 @@ def unless_rough(check: Balance | None, rough: bool) -> Balance | None:
 def _bumps(faces: Array, ends: Array) -> tuple[Array, Array]:
     """Return quadrature nodes, and the weights times each bump and its two derivatives: (3, bumps, nodes)."""
     within = faces[(ends.min() < faces) & (faces < ends.max())]
-    x, weights = gauss_points(np.union1d(within, np.linspace(*ends.T, BUMP_EDGES)))
+    x, weights = gauss_points(np.union1d(within, np.linspace(ends.T[0], ends.T[1], BUMP_EDGES)))
     half = np.diff(ends) / 2 + TINY**0.25
     u = np.clip((x - ends[:, :1]) / half - 1, -1, 1)
     s = 1 - u * u

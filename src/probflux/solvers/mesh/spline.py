@@ -129,7 +129,7 @@ class SplineDensity(MeshDensity):
         )
 
     def on_lattice(self, lines: Sequence[Array]) -> Array:
-        """Return p on the product of some lines within the domain. Axis by axis, that is many times faster."""
+        """Return p on the product of some lines within the domain. Axis by axis, that is far faster."""
         logs = self.coefficients
         for knots, faces, line in zip(self.knots, self.faces, lines, strict=True):
             inner, excess, _ = _clipped(line[:, None], [faces])
@@ -194,7 +194,7 @@ class SplineDensity(MeshDensity):
         return np.any((x < rims[:, 0]) | (x > rims[:, 1]), axis=1)
 
     def _spline(self, x: Points, nu: Array | None = None) -> Array:
-        """Return the spline's value, or its derivative of the orders `nu`. SciPy's is faster in one variable."""
+        """Return the spline's value, or its derivative of the orders `nu`. BSpline is faster in 1-D."""
         if len(self.knots) == 1:
             return BSpline.construct_fast(self.knots[0], self.coefficients, 3)(x[:, 0], int(nu is not None))
         return NdBSpline(self.knots, self.coefficients, 3)(x, nu=nu)

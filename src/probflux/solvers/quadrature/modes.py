@@ -83,7 +83,7 @@ def _located(edges: Array, x: Array) -> tuple[Array, Array]:
 
 
 def _integrals(edges: Array, x: Array, degree: int, side: int) -> Array:
-    """Return the integral of each element's Legendre polynomials, from the end on one `side` to each place."""
+    """Return the integral of each element's Legendre polynomials, from one `side`'s end to each place."""
     (element, local), widths = _located(edges, x), np.diff(edges)
     table, sign = np.zeros((len(x), len(widths), degree)), 2 * side - 1
     table[..., 0] = -sign * widths * (sign * (np.arange(len(widths)) - element[:, None]) > 0)

@@ -84,7 +84,8 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
                 raise NotApplicable(UNSUITED)
             fine, missed = _exits(problem, Modes.of(potential, edges, marks, degree), x)
             if coarse is not None:
-                change = max(fine.distance(coarse), abs(coarse.mean_square / fine.mean_square - 1) / 2)
+                squares = np.array([coarse.mean_square, fine.mean_square])
+                change = max(fine.distance(coarse), abs(squares[0] / squares[1] - 1) / 2)
                 errors = ErrorBudget(modes=change + missed + CURVES.interpolation_error, start=cut)
                 found = Solution(fine, errors, size, steps)
                 yield Round(found, errors.total, errors["modes"] < ELEMENTS.aim * tol)
@@ -139,7 +140,7 @@ def _end(potential: Potential, side: int, last: float, depth: float) -> float:
     if domain.ends[0][side] != ABSORBING:
         beyond = np.logaddexp.accumulate(potential.log_masses[outwards][::-1])[::-1]
         outside = (2 * side - 1) * (places[:-1] - last) > 0
-        if (light := outside & (beyond < beyond[max(outside.argmax() - 1, 0)] - depth)).any():
+        if (light := outside & (beyond < beyond[max(int(outside.argmax()) - 1, 0)] - depth)).any():
             return float(places[light.argmax()])
     # No polynomial follows m or D to a wall at which either vanishes or is infinite.
     rim = places[-1] + (last - places[-1]) * np.array([0, ELEMENTS.rim])
@@ -150,7 +151,7 @@ def _end(potential: Potential, side: int, last: float, depth: float) -> float:
 
 
 def _exits(problem: ExitProblem, modes: Modes, x: Array) -> tuple[ExitSolution, float]:
-    """Return the curves of the exits from a start with the samples `x`, and by how much they miss 0 at first."""
+    """Return the exits' curves from a start with the samples `x`, and by how much they miss 0 at first."""
     generator = problem.generator
     places, weights = x, np.ones(1)
     if not problem.law.singular:
