@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -57,8 +57,8 @@ class GridEvolution(TransientSolution):
         coarse = self.coarse.density_at(t)[0] if self.coarse else None
         return TimeSlice(replace(density, coarse=coarse), mass, {})
 
-    def density_at(self, t: float) -> tuple[SplineDensity | DensityWithAtoms, float]:
-        """Return the density at one time, and the mass that has not been absorbed."""
+    def density_at(self, t: float, drains: bool = False) -> tuple[SplineDensity | DensityWithAtoms, float]:
+        """Return the density at one time, and the mass that is left. Pass `drains` if a region takes some."""
         after = min(int(np.searchsorted(self.times, t)), len(self.times) - 1)
         near, weights = self._stencil(t, after)
         mesh = self._meshes[self.meshes[after]]
@@ -71,7 +71,7 @@ class GridEvolution(TransientSolution):
                 if self.meshes[k] == own
             )
             p += transfer(np.asarray(part), self._meshes[own], mesh)
-        mass = np.exp(weights @ np.log(self.masses[near])) if self.domain.faces(ABSORBING) else 1.0
+        mass = np.exp(weights @ np.log(self.masses[near])) if drains or self.domain.faces(ABSORBING) else 1.0
         kind = DensityWithAtoms if self.domain.faces(STICKY) else SplineDensity
         return kind.of(self.domain, mesh, p), float(min(mass, 1))
 
@@ -79,9 +79,8 @@ class GridEvolution(TransientSolution):
         """Check the solution against the equation's weak form, within the longest of its middle steps."""
         steps = np.diff(self.times)
         k = len(steps) // 4 + steps[len(steps) // 4 : 3 * len(steps) // 4 + 1].argmax()
-        return check_balance(
-            generator, self.density_at, error, self.times[k] + steps[k] / 2, steps[k], region
-        )
+        density_at = partial(self.density_at, drains=region is not None)
+        return check_balance(generator, density_at, error, self.times[k] + steps[k] / 2, steps[k], region)
 
     def _stencil(self, t: float, after: int) -> tuple[Array, Array]:
         """Choose the steps between which to interpolate, and their weights.

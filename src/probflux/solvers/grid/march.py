@@ -16,6 +16,7 @@ from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.guides import exit_places, first_mesh, region_box
 from probflux.solvers.grid.mesh_plan import MeshPlan
+from probflux.solvers.grid.richardson import FIRST_MARCH
 from probflux.solvers.grid.spacing import COARSENING, FINEST, FINEST_WITH_REGION, MeshSettings
 from probflux.solvers.grid.stepper import SDIRKStepper, TimeStep
 from probflux.solvers.mesh.axis import Mesh, Region, transfer
@@ -102,7 +103,8 @@ def march(
     age = _time_scale(generator, grid.samples, now, end)
     yield now
 
-    stops = StopTimes(generator, end)
+    # Two marches that took the same steps through a pulse would agree, and share their error.
+    stops = StopTimes(generator, end, resolution / min(FIRST_MARCH[generator.dim - 1]))
     dt = age / STEP.first_divisor
     allowed = STEP.error / resolution**4
     longest_ever = end / STEP.fewest if generator.time_dependent else np.inf

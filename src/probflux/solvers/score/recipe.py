@@ -12,7 +12,7 @@ import numpy as np
 from probflux.errors import ModelError
 from probflux.model.terms.walls import ReflectingWall
 from probflux.numerics.adam import Adam
-from probflux.numerics.arrays import AnyArray
+from probflux.numerics.arrays import AnyArray, Array, Points
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST
 from probflux.solvers.meshfree.operator import Coefficients
@@ -23,6 +23,10 @@ from probflux.solvers.score.fits.steady import SteadyScoreFit
 from probflux.solvers.score.networks.base import CustomNetwork, Network
 from probflux.solvers.score.networks.paper import TensorProduct, paper_network
 from probflux.solvers.score.options import PaperRecipe, SoftplusNetwork, TensorNetwork
+
+# The share of the points that the box leaves out on each side. The corners of a wider one are far from every
+# point, and the network's false mass there swamps the constant.
+BOX_TAIL = 5e-4
 
 
 def build_network(network: Any, dim: int, rng: np.random.Generator) -> Network | None:
@@ -53,18 +57,22 @@ def train_by_adam(
     points = steady_fit.training.take(rng.permutation(steady_fit.typical)[: adam.points])
     # Adam does not mind the loss's scale, but single precision does.
     rate = np.abs(points.coefficients.diffusion).mean()
-    data = points.z, Coefficients(*(part / rate for part in points.coefficients))
+    reach = np.abs(_box(points.z)).max(0) / float(__import__("os").environ.get("RR", 1))
+    data = points.z, Coefficients(*(part / rate for part in points.coefficients)), reach[None]
     network, steps = adam.minimise(network, _residuals, data, rng, budget)
+    network = _with_inputs_within(network, reach)
     budget.stage("checking")
+    steady_fit.trust_only(points.z)
     return Candidate(network, steady_fit.estimate_error(network, aim=WORST)), steps
 
 
 def box_constant(
     steady_fit: SteadyScoreFit, fit: NetworkFit, recipe: PaperRecipe, rng: np.random.Generator
 ) -> float:
-    """Return the log of the fit's integral over the smallest box that holds the simulated points."""
-    y = fit.chart.warp(steady_fit.cloud.points)
-    lower, upper = y.min(0), y.max(0)
+    """Return the log of the fit's integral over the box that holds the simulated points."""
+    lower, upper = _box(fit.chart.warp(steady_fit.cloud.points))
+    # A box that was cut short at a wall, or on a circle, would miss mass for no gain.
+    lower, upper = np.where(np.isfinite(bounds := fit.chart.box.bounds.T), bounds, [lower, upper])
     if recipe.constant == "uniform":
         return by_uniform_points(fit.logpdf, lower, upper, recipe.constant_points, rng)
     if len(fit.chart.angles):
@@ -75,9 +83,20 @@ def box_constant(
     return float(in_frame + fit.chart.log_volume(frame))
 
 
-def _residuals(network: Network, data: tuple[AnyArray, Coefficients]) -> AnyArray:
+def _box(points: Points) -> Array:
+    """Return the lower and the upper corner of a box that holds nearly all the points."""
+    return np.quantile(points, [BOX_TAIL, 1 - BOX_TAIL], axis=0)
+
+
+def _with_inputs_within(network: Network, reach: AnyArray) -> Network:
+    """Scale a tensor network's inputs to 1 at `reach`, since high powers of more would saturate it."""
+    return network.spanning(reach) if isinstance(network, TensorProduct) else network
+
+
+def _residuals(network: Network, data: tuple[AnyArray, Coefficients, AnyArray]) -> AnyArray:
     """Return the score residual at a batch of points, inside compiled code."""
-    z, coefficients = data
+    z, coefficients, reach = data
+    network = _with_inputs_within(network, reach[0])
     diffusion = coefficients.diffusion[0] if len(coefficients.diffusion) == 1 else coefficients.diffusion
     derivatives = jax.vmap(network.derivatives, (0, 0 if diffusion.ndim == 3 else None))
     return coefficients.residual(*derivatives(z, diffusion))

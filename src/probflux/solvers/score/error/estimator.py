@@ -56,7 +56,7 @@ class ErrorEstimator:
         branches: Branches,
         rng: np.random.Generator,
     ) -> None:
-        self._operator, self._region, self._rng = operator, region, rng
+        self._operator, self.region, self._rng = operator, region, rng
         x = branches.points.reshape(-1, branches.points.shape[-1])
         z = operator.frame.to_frame(operator.chart.features(x))
         self._paths = ValidationPoints(operator, z, region.gauge(z) <= 1)
@@ -75,7 +75,7 @@ class ErrorEstimator:
         inside = chart.box.contains(y)
         self._z = operator.frame.to_frame(chart.embed(y))
         self._log_proposal = np.where(inside, log_proposal, np.inf)
-        self._sample = ValidationPoints(operator, self._z, inside & (self._region.gauge(self._z) <= 1))
+        self._sample = ValidationPoints(operator, self._z, inside & (self.region.gauge(self._z) <= 1))
         diffusion, dim = self._sample.points.coefficients.diffusion, self._z.shape[1]
         jitter = (1e-13 * np.trace(diffusion, axis1=1, axis2=2) + TINY)[:, None, None] * np.eye(dim)
         signs = self._rng.choice([-1.0, 1.0], self._z.shape)

@@ -167,6 +167,11 @@ class SteadyScoreFit(ScoreFit):
                 return True
         return False
 
+    def trust_only(self, z: Points) -> None:
+        """Shrink the region in which a network is believed to that of the typical points `z`."""
+        self.region = self._estimator.region = TrainingRegion.around(z, self.frame.axes)
+        self.visited = self.typical
+
     def guard(self, network: Network) -> GuardedNetwork:
         """Return the network, made safe to evaluate away from the training points."""
         if self._guarded is None or self._guarded.network is not network:

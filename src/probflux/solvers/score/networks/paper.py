@@ -52,6 +52,16 @@ class TensorProduct(Network):
         value, slope, bend = jax.vmap(_log_term_jets, (0, 0, None))(self._powers(z), self.layers, one)
         return log_sum_exp_derivatives(Jet(value.sum(0), slope[:, 0], jnp.diag(diffusion) @ bend), diffusion)
 
+    def spanning(self, reach: AnyArray) -> "TensorProduct":
+        """Return the network that does at z what this one would do with the inputs z/`reach`."""
+        (weights, biases), powers = (
+            self.layers[0],
+            np.arange(1, 1 + self.layers[0][0].shape[-1], dtype=np.float32),
+        )
+        return TensorProduct(
+            ((weights * (INPUT_SCALE / reach[:, None, None]) ** powers, biases), *self.layers[1:])
+        )
+
     def _powers(self, z: AnyArray) -> Jet:
         """Return each perceptron's inputs, the powers of its scaled variable, with their derivatives."""
         powers = range(1, self.layers[0][0].shape[-1] + 1)
