@@ -14,6 +14,7 @@ from probflux.api.evolve import evolve
 from probflux.api.first_passage import first_passage
 from probflux.api.load import load
 from probflux.api.steady import steady
+from probflux.api.steady_states import steady_states
 from probflux.api.sweep import sweep
 from probflux.distributions.averages import Estimate
 from probflux.errors import ModelError, NoSteadyState, NotConverged
@@ -49,5 +50,6 @@ __all__ = [
     "first_passage",
     "load",
     "steady",
+    "steady_states",
     "sweep",
 ]

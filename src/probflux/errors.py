@@ -10,7 +10,14 @@ class ModelError(ValueError):
 
 
 class NoSteadyState(RuntimeError):
-    """The model has no steady density, or more than one. The message says why, as when a variable escapes."""
+    """The model has no steady density, or more than one. The message says why, as when a variable escapes.
+
+    If a mean-field model has several, `states` holds their densities.
+    """
+
+    def __init__(self, message: str, states: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.states = list(states)
 
 
 class NotConverged(RuntimeError):

@@ -17,6 +17,7 @@ from probflux.model.domain import SIDES
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian, InitialLaw
 from probflux.model.observable import observable, target_of
+from probflux.model.population import seeing_law
 from probflux.model.short_time import short_time_gaussian
 from probflux.model.start import MOST_OUTSIDE, share_outside, truncated
 from probflux.model.terms.target import Target
@@ -93,7 +94,7 @@ class InitialValueProblem(DensityProblem):
         is cut off. Both count in `start_error`, as does any share in `region`, where paths end.
         """
         begin = first = error = 0.0
-        cut = share_outside(law, generator.domain, region)
+        cut, generator = share_outside(law, generator.domain, region), seeing_law(generator, law)
         if isinstance(law, Gaussian) and law.singular:
             first = end / START.first_divisor
             begin, law, error = short_time_gaussian(generator, law, first, tol / START.tol_divisor, region)

@@ -23,7 +23,9 @@ from probflux.model.start import require_inside
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
 from probflux.model.terms.fields import ConstantField, TextField
+from probflux.model.terms.mean_field import Interaction, PairInteraction
 from probflux.model.terms.traced_field import TracedField, require_range
+from probflux.model.terms.walls import AbsorbingWall
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.calls import float64
 from probflux.numerics.pickling import Picklable
@@ -124,12 +126,14 @@ class SDE(Picklable):
         equations = Equations.parse(text, parameters, first_line)
         names = _names(None, equations.variables)
         in_noise = equations.needs(*equations.noise_entries)
-        time_dependent = "t" in (in_noise | equations.needs(*equations.drift)) - set(parameters)
+        time_dependent = "t" in equations.used - set(parameters)
         values = np.array(list(parameters.values()))
         drift = Drift(TextField(equations, False, values))
         additive = in_noise.isdisjoint(names)
         diffusion = Diffusion(TextField(equations, True, values), _is_stratonovich(calculus), additive)
         generator = Generator(names, drift, diffusion, Domain.unbounded(len(names)), time_dependent)
+        if equations.integrands or equations.has_pairs:
+            generator = generator.plus(PairInteraction() if equations.has_pairs else Interaction())
         self._finish(generator, domain, initial)
         self._set_captions(title, labels)
         return self
@@ -146,8 +150,10 @@ class SDE(Picklable):
             stated = numbers_in(entries.pop("parameters", {}))
             self = cls.parse(text, stated | changes, **entries, first_line=first_line)
             assert self.equations is not None
-            used = self.equations.needs(*self.equations.drift, *self.equations.noise_entries)
-            used.update(tokens(plain(str([entries.get("domain"), entries.get("initial")]))))
+            used = {
+                *self.equations.used,
+                *tokens(plain(str([entries.get("domain"), entries.get("initial")]))),
+            }
             for name in changes.keys() - stated.keys() - used:
                 raise ModelError(unknown("parameter", name, stated))
         except ModelError as error:
@@ -161,14 +167,7 @@ class SDE(Picklable):
         for name in parameters.keys() - self.parameters.keys():
             raise ModelError(unknown("parameter", name, self.parameters))
         if changes:
-            values = np.array(list(parameters.values()))
-            drift, diffusion = self.generator.drift, self.generator.diffusion
-            assert isinstance(drift.field, TextField) and isinstance(diffusion.noise, TextField)
-            generator = replace(
-                self.generator,
-                drift=Drift(replace(drift.field, parameters=values)),
-                diffusion=replace(diffusion, noise=replace(diffusion.noise, parameters=values)),
-            )
+            generator = self.generator.with_text_fields(parameters=np.array(list(parameters.values())))
             changed._finish(generator, self.stated_domain, self.stated_initial)
         return changed
 
@@ -233,7 +232,8 @@ class SDE(Picklable):
         """Return sample paths, at `times` evenly spaced times from 0 to `t_end`.
 
         The result has `t`, of shape (times,), and `x`, of shape (paths, times, d). A path is NaN once it has
-        been absorbed. `initial` replaces the model's own start. The time step is chosen for you.
+        been absorbed. `initial` replaces the model's own start. The time step is chosen for you. In a model
+        with a `mean`, the paths are interacting particles, from a population of at least 512.
         """
         return sample_paths(self.generator, self.start(initial), t_end, paths, times, seed)
 
@@ -243,6 +243,10 @@ class SDE(Picklable):
         names, parameters = generator.names, generator.parameters
         domain = {} if domain is None else domain
         self.generator = replace(generator, domain=Domain.read(domain, names, parameters))
+        for wall in self.generator.terms(AbsorbingWall) if generator.interacts else ():
+            raise ModelError(
+                f"a model with a mean over the population can't lose paths, as it would at {wall}"
+            )
         self.initial = None if initial is None else as_law(initial, names, parameters)
         self.stated_domain = _copied(domain)
         self.stated_initial = _copied(initial) if isinstance(initial, Mapping) else initial

@@ -7,6 +7,7 @@ from typing import Any
 
 from probflux.api.checkpoint import Checkpoint
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
+from probflux.api.steady_states import only_state
 from probflux.errors import ModelError
 from probflux.numerics.adam import Adam
 from probflux.numerics.calls import float64
@@ -25,6 +26,7 @@ def steady(
     method: str = "auto",
     seed: int = 0,
     *,
+    initial: Any = None,
     variables: Sequence[str] | None = None,
     max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
@@ -38,7 +40,8 @@ def steady(
     """Return the steady density of `sde`, to an L1 error of `tol`.
 
     If `tol` is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best result. If
-    the model has no steady density, it raises `NoSteadyState`.
+    the model has no steady density, it raises `NoSteadyState`. So it does if a mean-field model has several,
+    unless it is given `initial`, a start that picks the one that it reaches.
 
     `variables` names those whose density is wanted, and `tol` then applies to theirs alone. One to three are
     far easier to find than all of many.
@@ -63,6 +66,13 @@ def steady(
             raise ModelError("network, optimizer and constant are options of the score method")
         request = replace(request, method="score")
     names, axes = request.wanted(variables)
+    if sde.generator.interacts:
+        state = only_state(request, initial)
+        return state if names == sde.names else state.marginal(*names)
+    if initial is not None:
+        raise ModelError(
+            "initial picks among the steady states of a model with a mean(...), and this has none"
+        )
     problem = SteadyProblem(sde.generator, axes=axes)
     saved = None if checkpoint is None else Checkpoint(checkpoint, Density, sde, names)
     earlier = saved.earlier if saved and saved.earlier else start

@@ -1,22 +1,23 @@
 """The public call `sweep`, which repeats a solve over a range of one parameter."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from probflux.api.branches import branches
 from probflux.api.checkpoint import earlier_result
 from probflux.api.evolve import evolve
 from probflux.api.first_passage import first_passage
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
+from probflux.api.runs import Point, solved_points
 from probflux.api.steady import steady
 from probflux.arguments import as_path, require_real, require_time
-from probflux.errors import ModelError, NoSteadyState, NotConverged, unknown
+from probflux.errors import ModelError, NotConverged, unknown
 from probflux.language.parser import plain
 from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.observable import observable
@@ -28,20 +29,8 @@ from probflux.sde import SDE
 from probflux.solvers.choice import named
 
 MOST_POINTS = 1000  # each is a whole solve, so more are likely to be a mistake
-RUN = 4  # points in a row, each of which starts from the one before. Runs on a mesh can go to other cores
 SAVE_SECONDS = 5.0  # between two saves of a checkpoint, which may take longer than many points
-WORKERS_SECONDS = 2.0  # of work that must be left, for worker processes to repay their start
 QUESTIONS = {"steady": SteadyProblem, "evolve": InitialValueProblem, "passage": ExitProblem}
-
-Solve = Callable[[SDE, Any], SolvedResult]  # of a model, given its neighbour's result or None
-
-
-class Point(NamedTuple):
-    """The outcome of one solve in a sweep."""
-
-    result: Any
-    failure: str | None
-    interrupted: bool = False
 
 
 def sweep(
@@ -69,11 +58,14 @@ def sweep(
     Each point has `max_seconds` to itself. One that fails raises nothing: it is recorded in the result's
     `failures`, and the rest go on. A long sweep in one or two variables is shared out between the cores.
 
+    For a mean-field model with no `initial`, the result holds every steady state, and the phase transitions.
+
     `checkpoint` is a `.pflux` file that is saved as points are solved. Points that have converged in it are
     not solved again, and those that it holds for other values stay in it.
     """
     # Bad arguments are refused here, or they would be recorded as a failure at every point.
-    names, _ = Request(sde, tol, method, seed, max_seconds).wanted(variables)
+    request = Request(sde, tol, method, seed, max_seconds, progress)
+    names, _ = request.wanted(variables)
     sde = sde if initial is None else sde.starting_from(initial)
     question = _checked_question(sde, question, t_end, until, variables)
     named(QUESTIONS[question], method)
@@ -82,12 +74,21 @@ def sweep(
     parameter = plain(parameter)
     values = _checked_values(values, parameter)
     models = [sde.with_parameters(**{parameter: value}) for value in values]
+    picked = question == "steady" and sde.generator.interacts
+    if picked and initial is None:
+        if checkpoint is not None or variables is not None:
+            raise ModelError("a sweep of a mean-field model's steady states takes no checkpoint or variables")
+        return branches(request, parameter, values)
 
     def solve(model: SDE, neighbour: Any, progress: bool) -> SolvedResult:
         common: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
         if question == "passage":
             return first_passage(model, until=until, progress=progress, **common)
-        call = steady if t_end is None else partial(evolve, t_end=t_end)
+        call = (
+            partial(steady, initial=initial if picked else None)
+            if t_end is None
+            else partial(evolve, t_end=t_end)
+        )
         return call(model, variables=variables, progress=progress, start=neighbour, **common)
 
     kind = PassageSweep if question == "passage" else Sweep
@@ -108,7 +109,7 @@ def sweep(
     saved_at = time.monotonic()
     try:
         on_mesh = sde.dim <= MOST_GRID_VARIABLES and method in ("auto", "quadrature", "grid")
-        for k, point in _solved(solve, models, points, on_mesh, progress):
+        for k, point in solved_points(solve, models, points, on_mesh, progress):
             points[k] = point
             if point.interrupted:
                 raise KeyboardInterrupt
@@ -121,43 +122,6 @@ def sweep(
         if checkpoint is not None:
             _merged(so_far(), earlier).save(checkpoint)
     return so_far()
-
-
-def _solved(
-    solve: Callable[..., SolvedResult], models: list[SDE], points: list[Point], on_mesh: bool, progress: bool
-) -> Iterator[tuple[int, Point]]:
-    """Yield the index and outcome of each point that is still to be solved.
-
-    The runs are the same wherever they are solved, so the results don't depend on the clock or the cores.
-    """
-    size = RUN if on_mesh else len(models)  # a mesh-free solve fills the cores by itself
-    runs = [list(zip(count(k), models[k : k + size], points[k:])) for k in range(0, len(models), size)]
-    began = time.monotonic()
-    for done, run in enumerate(runs, 1):
-        yield from _run(partial(solve, progress=progress), run)
-        left = len(runs) - done
-        if left > 1 and (time.monotonic() - began) / done * left > WORKERS_SECONDS:
-            import joblib  # slow to import
-
-            job = joblib.delayed(lambda run: list(_run(partial(solve, progress=False), run)))
-            jobs = map(job, runs[done:])
-            yield from chain.from_iterable(joblib.Parallel(-1, return_as="generator_unordered")(jobs))
-            return
-
-
-def _run(solve: Solve, run: list[tuple[int, SDE, Point]]) -> Iterator[tuple[int, Point]]:
-    """Solve some points in turn, each from the last that converged."""
-    neighbour = None
-    for k, model, point in run:
-        if point.failure:
-            try:
-                point = Point(solve(model, neighbour), None)
-            except NotConverged as miss:
-                point = Point(miss.solution, str(miss), miss.interrupted)
-            except (NoSteadyState, ModelError) as refusal:
-                point = Point(None, str(refusal))
-            yield k, point
-        neighbour = neighbour if point.failure else point.result
 
 
 def _checked_question(sde: SDE, question: Any, t_end: Any, until: Any, variables: Any) -> str:

@@ -21,6 +21,9 @@ Method = Annotated[str, typer.Option(help="auto, or one of the command's methods
 MaxSeconds = Annotated[float, typer.Option(help="The time allowed, checks included.")]
 Variables = Annotated[str | None, typer.Option(metavar="x,v", help="Find the density of these alone.")]
 Start = Annotated[Path | None, typer.Option(metavar="FILE.pflux", help="An earlier result to refine.")]
+FromInitial = Annotated[
+    bool, typer.Option("--from-initial", help="Pick the mean-field state that the file's [initial] reaches.")
+]
 
 
 def steady(
@@ -33,11 +36,12 @@ def steady(
     max_seconds: MaxSeconds = DEFAULT_SECONDS,
     variables: Variables = None,
     start: Start = None,
+    from_initial: FromInitial = False,
     as_json: Json = False,
 ) -> None:
     """Find a model's steady density.
 
-    The methods are quadrature, grid, score and paths.
+    The methods are quadrature, grid, score and paths. A mean-field model's states are listed if it has several.
 
     Example: probflux steady duffing.toml --set c=0.2 -o duffing.pflux
     """
@@ -45,6 +49,7 @@ def steady(
         sde = read_sde(model, settings)
         earlier = pf.load(start) if start else None
         options: dict[str, Any] = {"max_seconds": max_seconds, "start": earlier, "variables": variables}
+        options["initial"] = sde.start() if from_initial else None
         _solve(lambda path: pf.steady(sde, tol, method, seed, checkpoint=path, **options), output, as_json)
 
 
@@ -117,6 +122,7 @@ def sweep(
         str | None, typer.Option(metavar="CONDITION", help="Find passages to this region.")
     ] = None,
     variables: Variables = None,
+    from_initial: FromInitial = False,
     output: Output = None,
     settings: Settings = None,
     tol: Tol = DEFAULT_TOL,
@@ -134,6 +140,7 @@ def sweep(
 
     def solver(path: Path | None) -> pf.Sweep:
         asked: dict[str, Any] = {"question": "passage" if passages else None, "t_end": t_end, "until": until}
+        asked["initial"] = sde.start() if from_initial else None
         result = pf.sweep(
             sde,
             name,
@@ -154,7 +161,9 @@ def sweep(
     with exit_statuses():
         sde = read_sde(model, settings)
         name, values = _range(over)
-        _solve(solver, output, as_json)
+        _solve(
+            solver, output, as_json, resumes=from_initial or t_end is not None or not sde.generator.interacts
+        )
 
 
 def _range(text: str) -> tuple[str, list[float] | Array]:

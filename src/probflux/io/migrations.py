@@ -61,7 +61,18 @@ def migrated(tree: Any, version: int) -> Any:
     tree = _from_format_2(tree) if version < 3 else tree
     if version < 4 and tree["kind"] == "sweep":
         tree["results"] = tree.pop("densities")
+    if version < 4:
+        _add_stability(tree)
     return tree
+
+
+def _add_stability(node: Any) -> None:
+    """Give each report under a node the empty `stability` of a model without means."""
+    if isinstance(node, dict) and node["kind"] == "report":
+        node["stability"] = ""
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            _add_stability(child)
 
 
 def _from_format_2(node: Any) -> Any:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -219,6 +220,27 @@ def passage_sweep(result: Any, ax: "Axes | None") -> "Figure":
             panel.plot(result.values[order], result.probability(wall)[order], ".-", label=wall)
         name_axes(panel, result.label(result.parameter), "probability")
         panel.legend(frameon=False)
+    return figure
+
+
+def branches(result: Any, name: str, ax: "Axes | None") -> "Figure":
+    """Draw the bifurcation diagram of a mean-field model's steady states, for one variable."""
+    index = result.names.index(_known([name], result.names, 1)[0])
+    figure, [panel] = panels_for(1, result.caption(), ax)
+    values, orders, stable = result.values, result.order_parameter()[:, index], result.stable
+    for branch in np.unique(result.branches):
+        for pair in map(list, pairwise(np.flatnonzero(result.branches == branch))):
+            panel.plot(values[pair], orders[pair], "-" if stable[pair].all() else ":", color="black")
+    panel.plot(values[stable], orders[stable], "o", color="black", markersize=4, label="stable")
+    if not stable.all():
+        panel.plot(values[~stable], orders[~stable], "ko", markersize=4, mfc="white", label="unstable")
+    if (missed := ~result.converged).any():
+        panel.plot(values[missed], orders[missed], "rx", label="not converged")
+    for k, value in enumerate(result.transitions):
+        panel.axvline(value, color="tab:orange", linewidth=1, zorder=0, label=None if k else "transition")
+    panel.legend(frameon=False)
+    what = "coherence" if result.sde.domain.periodic[index] else "mean"
+    name_axes(panel, result.label(result.parameter), f"{what} of {result.label(name)}")
     return figure
 
 

@@ -24,7 +24,7 @@ from probflux.solvers.table import SOLVERS
 _SHARED = (
     # Reports and domains
     Codec("report", Report, "method", "calculus", "converged", "error", "tol", "error_parts", "size", "unit",
-          "steps", "seconds", "seed", "versions", "potential", "check", "failure"),
+          "steps", "seconds", "seed", "versions", "potential", "check", "failure", "stability"),
     Codec("check", Check, "variable", "marginals", "means", "spreads", "allowed"),
     Codec("balance", Balance, "imbalance", "allowed"),
     Codec("domain", Domain, "bounds", "ends"),

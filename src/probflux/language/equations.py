@@ -6,14 +6,16 @@ Each statement is an equation, such as `dx = -k x dt + dW`, or a definition, suc
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Integral
 from typing import NamedTuple, Self
 
 from probflux.errors import ModelError
-from probflux.language.expression import Expression, names_in
+from probflux.language.expression import WEIGHTS, Expression, names_in
 from probflux.language.formulas import Formulas
 from probflux.language.indices import expanded
+from probflux.language.means import Means, in_unison
 from probflux.language.parser import Scope, as_number, is_differential, parse, plain, tokens
 
 MOST_VARIABLES = 100  # the most that any method serves
@@ -59,6 +61,7 @@ class Equations:
     noise: tuple[tuple[Expression, ...], ...]  # a row for each variable, a column for each dW
     sources: tuple[str, ...]  # the name of each dW
     lines: tuple[Line, ...]  # each variable's equation
+    moments: tuple[tuple[str, Expression], ...] = ()  # as in `Means`. One may use those before it
 
     @classmethod
     def parse(cls, text: str, parameters: Collection[str], first_line: int = 1) -> Self:
@@ -73,10 +76,12 @@ class Equations:
         checked_dimension(len(lines))  # before the long work
         definitions: dict[str, Expression] = {}
         rows: list[dict[str, Expression]] = []
+        means = Means(lines, definitions)
         for line, name, right, is_equation in statements:
             with line.blamed():
                 names = [*lines, *parameters, *definitions, "t"]
                 expression = as_number(parse(right, Scope(names, lines, definitions, differentials=True)))
+                expression = means.resolved(expression)
                 if is_equation:
                     rows.append(_by_differential(expression))
                     if "" in rows[-1]:
@@ -102,6 +107,7 @@ class Equations:
             noise,
             tuple(sources),
             tuple(lines.values()),
+            tuple(means.moments.items()),
         )
         _refuse_missing_dt(statements, equations)
         return equations
@@ -113,6 +119,33 @@ class Equations:
     def needs(self, *expressions: Expression) -> set[str]:
         """Return the names that the expressions use, directly or through definitions."""
         return self.formulas(*expressions).names
+
+    @cached_property
+    def used(self) -> set[str]:
+        """The names on which the model depends."""
+        used = self.needs(*self.drift, *self.noise_entries)
+        for name, integrand in reversed(self.moments):
+            used = used | self.needs(integrand) if name in used else used
+        return used
+
+    @cached_property
+    def integrands(self) -> dict[str, Formulas]:
+        """The integrand of each moment that is used."""
+        return {name: self.formulas(integrand) for name, integrand in self.moments if name in self.used}
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether some mean is a sum over pairs."""
+        return WEIGHTS in self.used
+
+    def in_unison(self) -> Self:
+        """Return the ordinary equations of a population whose members all lie at one place."""
+        own = partial(in_unison, moments=dict(self.moments))
+        definitions = tuple((name, own(expression)) for name, expression in self.definitions)
+        noise = tuple(tuple(map(own, row)) for row in self.noise)
+        return replace(
+            self, definitions=definitions, drift=tuple(map(own, self.drift)), noise=noise, moments=()
+        )
 
     @property
     def noise_entries(self) -> list[Expression]:

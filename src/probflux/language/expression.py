@@ -18,6 +18,10 @@ Expression = Any
 # How each operation is carried out, on one kind of value: JAX arrays, NumPy arrays or intervals.
 Operations = Mapping[str, Callable[..., Any]]
 
+# A mean over pairs is (MEAN, integrand, WEIGHTS). Primed variables, and the weights, have a first axis for the
+# other members of the population.
+MEAN, PRIME, WEIGHTS = "mean", "'", "the weights"
+
 CONSTANTS = {"pi": math.pi, "π": math.pi}
 LARGEST_WHOLE_POWER = 64  # that is done by multiplying. A larger one goes to the general power function
 
@@ -61,6 +65,7 @@ def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operatio
     return completed(
         {name: getattr(xp, own) for name, own in names.items()}
         | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}  # Dirac's, the slope of a jump
+        | {MEAN: lambda values, weights: (values * weights).sum(0)}
     )
 
 

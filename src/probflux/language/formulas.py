@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from probflux.language.expression import RECIPROCALS, SYNONYMS, Expression, Operations, names_in
+from probflux.language.expression import MEAN, RECIPROCALS, SYNONYMS, Expression, Operations, names_in
 from probflux.language.program import Program
 
 
@@ -116,6 +116,8 @@ def _derivative(expression: Expression, slopes: Mapping[str, Expression]) -> Exp
     if operation in RECIPROCALS:
         return _derivative(("/", 1.0, (RECIPROCALS[operation], *operands)), slopes)
     inner = [_derivative(operand, slopes) for operand in operands]
+    if operation == MEAN:
+        return 0.0 if inner[0] == 0 else (MEAN, inner[0], operands[1])
     return total(
         *(product(_partial(operation, operands, k), slope) for k, slope in enumerate(inner) if slope != 0)
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probflux.language.expression import LARGEST_WHOLE_POWER, NUMPY, Operations, completed
+from probflux.language.expression import LARGEST_WHOLE_POWER, MEAN, NUMPY, Operations, completed
 from probflux.numerics.arrays import Array, Mask
 
 Interval = tuple[Array, Array]
@@ -115,6 +115,7 @@ _BASIC: Operations = {
     "atan2": _atan2,
     "min": lambda u, v: (np.minimum(u[0], v[0]), np.minimum(u[1], v[1])),
     "max": lambda u, v: (np.maximum(u[0], v[0]), np.maximum(u[1], v[1])),
+    MEAN: lambda u, weights: tuple(end.sum(0) for end in _multiply(u, weights)),
     "delta": lambda u: (0.0, np.where(_holds_zero(u) & (u[0] < u[1]), np.inf, 0.0)),
 }
 INTERVALS = completed(

@@ -15,7 +15,16 @@ from itertools import pairwise
 import numpy as np
 
 from probflux.errors import ModelError, unknown
-from probflux.language.expression import COMPARISONS, CONSTANTS, FUNCTIONS, NUMPY, Expression, is_condition
+from probflux.language.expression import (
+    COMPARISONS,
+    CONSTANTS,
+    FUNCTIONS,
+    MEAN,
+    NUMPY,
+    PRIME,
+    Expression,
+    is_condition,
+)
 from probflux.language.program import evaluate
 from probflux.numerics.calls import float64
 
@@ -25,7 +34,7 @@ DEEPEST = 40
 
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
 _SCIENTIFIC = re.compile(r"([0-9.]+)([eE])([-+]?[0-9]+)")
-_TYPESET = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "*", "∗": "*", "≤": "<=", "≥": ">="})
+_TYPESET = str.maketrans("−–·⋅×∗′’", "--****''") | str.maketrans({"≤": "<=", "≥": ">="})
 
 
 def plain(text: str) -> str:
@@ -75,7 +84,7 @@ class Scope:
     names: Collection[str]  # all of them, with the variables and definitions
     variables: Collection[str] = ()  # may also be written X_t
     definitions: Collection[str] = ()  # are refused before a bracket, where they look like functions
-    differentials: bool = False  # whether dt and dW may appear
+    differentials: bool = False  # whether dt and dW may appear, and means over the population
 
 
 def parse(text: str, scope: Scope) -> Expression:
@@ -87,6 +96,7 @@ def parse(text: str, scope: Scope) -> Expression:
     if parser.ahead:
         is_equality = parser.ahead in ("=", "==") and not scope.differentials
         hint = ". A condition is a region: use >= or <=" if is_equality else ""
+        hint = ". A prime belongs inside a mean, as in mean(x' - x)" if parser.ahead == PRIME else hint
         raise ModelError(f"unexpected {parser.ahead!r}{hint}")
     return expression
 
@@ -108,6 +118,7 @@ class _Parser:
         self.words = words[::-1]  # the tokens still to be read, with the next one last
         self.scope = scope
         self.depth = 0
+        self.means = 0  # that enclose the next token
 
     @property
     def ahead(self) -> str:
@@ -212,6 +223,10 @@ class _Parser:
             )
         if word not in scope.names and word.removesuffix("_t") in scope.variables:
             word = word.removesuffix("_t")
+        if self.ahead == PRIME and self.means:
+            if word not in scope.variables and word not in scope.definitions:
+                raise ModelError(f"only a variable or a definition takes a prime, and {word} is neither")
+            return word + self.words.pop()
         if word in scope.names:
             # x(1 - x) is a product, but x(t) and rate(x) are calls in their writer's mind.
             lone = self.words[-3:-2] == [")"]
@@ -226,7 +241,14 @@ class _Parser:
                     f"Equations with delays can't be solved. For a product, write {word}*{shifted}"
                 )
             return word
+        if scope.differentials and word == MEAN and self.accept("("):
+            self.means += 1
+            inside = self.closed(as_number(self.sum()))
+            self.means -= 1
+            return MEAN, inside
         if scope.differentials and is_differential(word):
+            if self.means:
+                raise ModelError(f"{word} can't stand inside a mean")
             if self.words[-3:] == [")", "t", "("] and word != "dt":  # dW(t)
                 del self.words[-3:]
             return "dW" if word == "dWt" else word.removesuffix("_t").replace("dW_", "dW")

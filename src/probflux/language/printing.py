@@ -1,6 +1,6 @@
 """The printer, which writes an expression back as text so that users can see how theirs was read."""
 
-from probflux.language.expression import FUNCTIONS, Expression
+from probflux.language.expression import FUNCTIONS, MEAN, Expression
 
 _BINDING = {"+": 1, "neg": 2, "*": 2, "/": 2, "^": 4}  # the precedence of each operator
 
@@ -10,6 +10,8 @@ def to_text(expression: Expression, binding: int = 0) -> str:
     if not isinstance(expression, tuple):
         return expression if isinstance(expression, str) else f"{expression:.15g}"
     operation, *operands = expression
+    if operation == MEAN:
+        return f"{MEAN}({to_text(operands[0])})"
     if operation in FUNCTIONS:
         return f"{operation}({', '.join(map(to_text, operands))})"
     if operation == "*":

@@ -3,10 +3,8 @@
 They are built as expressions, derivatives included, and evaluated by NumPy, so nothing is compiled.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from probflux.language.equations import Equations
 from probflux.language.expression import NUMPY
 from probflux.language.formulas import Formulas, product, total
 from probflux.language.intervals import INTERVALS, Interval, ends
+from probflux.model.terms.fields import TextField
 from probflux.numerics.arrays import Array, Numbers, Points
 
 # The quantities that can be asked for, each a row of numbers at a point: the Itô drift μ; the noise σ; the
@@ -21,15 +20,20 @@ from probflux.numerics.arrays import Array, Numbers, Points
 DRIFT, NOISE, TRANSPORT, DRIFT_AND_DIFFUSION = "drift", "noise", "transport", "terms"
 STRATONOVICH_DRIFT = "stratonovich drift"
 
+PAIRS_AT_ONCE = 2**15  # in a mean over pairs, so that the arrays stay in a CPU's cache
+
 
 @dataclass(frozen=True)
 class TextCoefficients:
     """One quantity of a model in text. Its methods serve those of `Generator` that have the same names."""
 
-    equations: Equations
-    parameters: Mapping[str, float]
+    field: TextField  # either one of the model's, for the values of the names
     stratonovich: bool
     quantity: str
+
+    @property
+    def equations(self) -> Equations:
+        return self.field.equations
 
     def values(self, x: Points, t: Numbers) -> Array:
         return self._evaluated(self._formulas, x, t).T
@@ -53,7 +57,7 @@ class TextCoefficients:
         formulas = formulas_for(self.equations, self.stratonovich, self.quantity, name)
         result = np.empty((2, len(formulas.expressions), len(lower)))
         sides = list(zip(lower.T, upper.T, strict=True))
-        for k, row in enumerate(formulas.evaluate(self._given(sides), INTERVALS)):
+        for k, row in enumerate(formulas.evaluate(self.field.given(sides[-1], sides[:-1]), INTERVALS)):
             result[0, k], result[1, k] = ends(row)
         return result[0].T, result[1].T
 
@@ -61,15 +65,13 @@ class TextCoefficients:
     def _evaluated(self, formulas: Formulas, x: Points, t: Numbers) -> Array:
         """Return a row for each expression. NumPy is fastest when the points lie along the last axis."""
         result = np.empty((len(formulas.expressions), len(x)))
-        for k, row in enumerate(formulas.evaluate(self._given([*np.ascontiguousarray(x.T), t]), NUMPY)):
-            result[k] = row
+        population, columns = self.field.population, np.ascontiguousarray(x.T)
+        size = PAIRS_AT_ONCE // population.nodes.shape[1] if population and population.nodes.size else len(x)
+        for part in (slice(first, first + size) for first in range(0, len(x), max(size, 1))):
+            given = self.field.given(t[part] if isinstance(t, np.ndarray) and t.ndim else t, columns[:, part])
+            for k, row in enumerate(formulas.evaluate(given, NUMPY)):
+                result[k, part] = row
         return result
-
-    def _given(self, columns: list[Any]) -> dict[str, Any]:
-        """Return the value of each name, from a column for each variable and a last one for the time."""
-        # A parameter may be called t, and then hides the time.
-        variables = dict(zip(self.equations.variables, columns, strict=False))
-        return {"t": columns[-1], **self.parameters, **variables}
 
 
 def entries(dim: int) -> tuple[Array, Array]:

@@ -90,7 +90,7 @@ def find_features(
 
     `scale` is the density's width. Features that would change log p by less than `least` are ignored.
     """
-    axes = np.flatnonzero((upper > lower).any(0))
+    generator, axes = generator.without_pairs, np.flatnonzero((upper > lower).any(0))
     boxes = first = _Boxes(lower, upper, np.arange(len(lower)))
     details: list[list[Array]] = [[np.zeros((0, 3))] for _ in range(generator.dim + 1)]
     jumps: list[list[Array]] = [[np.zeros(0)] for _ in range(generator.dim + 1)]

@@ -21,6 +21,7 @@ from probflux.model.domain import Domain
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
 from probflux.model.terms.fields import CHUNKS, ConstantField, TextField
+from probflux.model.terms.mean_field import Interaction, MeanField
 from probflux.model.terms.term import Exit, Term
 from probflux.model.terms.traced_field import TracedField
 from probflux.model.terms.walls import WALLS
@@ -92,6 +93,44 @@ class Generator(Pytree):
     def plus(self, term: Term) -> Self:
         """Return the generator with one more term."""
         return replace(self, others=(*self.others, term))
+
+    def with_text_fields(self, **changes: Any) -> Self:
+        """Return a text model's generator, with these changes to the fields of its drift and its noise."""
+        drift, noise = self.drift.field, self.diffusion.noise
+        assert isinstance(drift, TextField) and isinstance(noise, TextField)
+        diffusion = replace(self.diffusion, noise=replace(noise, **changes))
+        return replace(self, drift=Drift(replace(drift, **changes)), diffusion=diffusion)
+
+    @property
+    def interacts(self) -> bool:
+        """Whether the coefficients follow the density itself. They can then be read only after `seeing` it."""
+        return any(isinstance(term, Interaction) for term in self.others)
+
+    def field_of(self, x: AnyArray, weights: AnyArray | None = None, t: Any = 0.0) -> MeanField:
+        """Return what the model's means need of a population, which is given as a weighted sample."""
+        drift = self.drift.field
+        assert isinstance(drift, TextField)
+        return MeanField.of(drift.equations, drift.parameters, x, weights, t)
+
+    def seeing(self, x: AnyArray, weights: AnyArray | None = None, t: Any = 0.0) -> Self:
+        """Return the generator with the coefficients that this population gives it, if it `interacts`."""
+        return self.with_text_fields(population=self.field_of(x, weights, t)) if self.interacts else self
+
+    def frozen(self, population: MeanField) -> Self:
+        """Return the ordinary generator of one path, in a population that is known and takes no notice of it."""
+        others = tuple(term for term in self.others if not isinstance(term, Interaction))
+        changing = self.time_dependent or len(population.times) > 1
+        return replace(self.with_text_fields(population=population), others=others, time_dependent=changing)
+
+    @property
+    def without_pairs(self) -> Self:
+        """The generator with 0 for each mean over pairs, which is as smooth as the density that it is over."""
+        drift = self.drift.field
+        if not (isinstance(drift, TextField) and (own := drift.population) and own.nodes.size):
+            return self
+        return self.with_text_fields(
+            population=replace(own, nodes=own.nodes[:, :0], weights=own.weights[:, :0])
+        )
 
     def format_point(self, point: Array) -> str:
         """Write a point as a message would, as in "x = 1, v = 0"."""
@@ -190,9 +229,8 @@ class Generator(Pytree):
 
     def _text(self, quantity: str) -> TextCoefficients | None:
         """Return the NumPy evaluator of a quantity, if the model is in text."""
-        if quantity not in self._texts and (equations := self.equations):
-            calculus = self.diffusion.stratonovich
-            self._texts[quantity] = TextCoefficients(equations, self.parameters, calculus, quantity)
+        if quantity not in self._texts and isinstance(self.drift.field, TextField):
+            self._texts[quantity] = TextCoefficients(self.drift.field, self.diffusion.stratonovich, quantity)
         return self._texts.get(quantity)
 
     @cached_property

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.constants import golden
+from scipy.special import ndtri
 
 from probflux.arguments import as_numbers
 from probflux.errors import ModelError, unknown
@@ -17,6 +19,7 @@ from probflux.numerics.chunks import in_chunks, over_points
 from probflux.numerics.compilation import compiled
 from probflux.numerics.lazy_jax import jax, jnp
 from probflux.numerics.pytrees import Pytree
+from probflux.numerics.sampling import sobol
 
 # These three are for a covariance scaled to a unit diagonal, so that they hold in any units.
 MOST_ASYMMETRY = 1e-6  # allows for a matrix that was rounded, or made in single precision
@@ -51,6 +54,10 @@ class InitialLaw(Pytree, Start):
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         """Return `count` independent samples."""
+
+    def spread(self, count: int, rng: np.random.Generator) -> Points:
+        """Return samples that are spread evenly, if the law knows how. `count` is a power of two."""
+        return self.draw(count, rng)
 
     def cover(self, count: int, rng: np.random.Generator) -> Points:
         """Return about `count` points from wherever the law has mass, its rare parts too if it knows them."""
@@ -112,6 +119,11 @@ class Gaussian(InitialLaw):
         z = rng.multivariate_normal(0 * self.mean, self._correlation(), count, method="eigh")
         return self.mean + np.sqrt(np.diag(self.cov)) * z
 
+    def spread(self, count: int, rng: np.random.Generator) -> Points:
+        values, vectors = np.linalg.eigh(self._correlation())
+        z = ndtri(sobol(len(values), count, rng)) * np.sqrt(np.abs(values)) @ vectors.T
+        return self.mean + np.sqrt(np.diag(self.cov)) * z
+
     @property
     def singular(self) -> bool:
         return bool(np.linalg.eigvalsh(self._correlation())[0] < SINGULAR_EIGENVALUE)
@@ -164,6 +176,14 @@ class Mixture(InitialLaw):
         counts = rng.multinomial(count, self.weights)
         parts = [part.draw(n, rng) for part, n in zip(self.components, counts, strict=True) if n]
         return rng.permutation(np.concatenate(parts))
+
+    def spread(self, count: int, rng: np.random.Generator) -> Points:
+        # The golden ratio deals the turns out to the parts evenly, however many of the first are kept.
+        turns = np.searchsorted(self.weights.cumsum()[:-1], (rng.random() + np.arange(count) * golden) % 1)
+        x = np.empty((count, *self.draw(2, rng).shape[1:]))
+        for k, part in enumerate(self.components):
+            x[turns == k] = part.spread(count, rng)[: np.sum(turns == k)]
+        return x
 
     def cover(self, count: int, rng: np.random.Generator) -> Points:
         each = max(count // len(self.weights), LEAST_COVER)

@@ -87,8 +87,9 @@ def short_time_gaussian(
         x = later.draw(SHORT_TIME.samples, np.random.default_rng(0))
         x = np.where(domain.periodic, x, domain.fold(x))
         whitening = np.linalg.inv(np.linalg.cholesky(later.cov))
-        nonlinear = generator.drift_at(x, t)[..., None] - drift - jacobian @ (x - law.mean)[..., None]
-        own, frozen = whitening @ generator.noise_at(x, t), whitening @ noise
+        present = generator.seeing(x, t=t)  # the linearisation also leaves out that the population changes
+        nonlinear = present.drift_at(x, t)[..., None] - drift - jacobian @ (x - law.mean)[..., None]
+        own, frozen = whitening @ present.noise_at(x, t), whitening @ noise
         left_out = [whitening @ nonlinear, own @ own.mT - frozen @ frozen.T]
         if on_wall.any():  # the drift piles mass on it, and a bounce moves the variables that are tied to it
             sds = np.sqrt(np.diag(later.cov))

@@ -68,5 +68,5 @@ class StopTimes:
         lower = np.column_stack([places, np.tile(times[:-1], STOPS.places)])
         upper = np.column_stack([places, np.tile(times[1:], STOPS.places)])
         scale = np.maximum(x.std(0), STOPS.least_width * np.abs(x).max(0) + 1e-100)
-        self.add(find_features(self._generator, lower, upper, scale), t)
+        self.add(find_features(self._generator.seeing(x, t=t), lower, upper, scale), t)
         self._searched = until

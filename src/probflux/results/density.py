@@ -113,6 +113,11 @@ class Density(SolvedResult, Start):
         return self.distribution.domain.part(self._axes)
 
     @property
+    def stable(self) -> bool:
+        """Whether small disturbances fade. Only a steady state of a mean-field model can be unstable."""
+        return not self.report.stability.startswith("unstable")
+
+    @property
     def died_out(self) -> dict[str, float]:
         """The probability of lying on each wall that paths reach but can't leave, such as "n.lower".
 
@@ -145,14 +150,16 @@ class Density(SolvedResult, Start):
     @float64
     def current(self, x: ArrayLike) -> Array:
         """Return the probability current μp − ∇·(Dp), with the shape of `x`."""
-        generator, points = self._generator, as_points(x, self.names)[0]
+        points = as_points(x, self.names)[0]
         density = self.pdf(points)
         some = density != 0  # where p is 0 the drift may overflow
         current = np.zeros_like(points)
-        current[some] = density[some, None] * self._marginal.conditional_mean(
-            lambda y: generator.velocity(self.distribution.score(y), y, self.time or 0.0), points[some]
-        )
+        current[some] = density[some, None] * self._marginal.conditional_mean(self._velocity, points[some])
         return current.reshape(np.shape(x))[()]
+
+    def _velocity(self, points: Points) -> Array:
+        """Return the velocity at which probability moves, at points of all the variables."""
+        return self._generator.velocity(self.distribution.score(points), points, self.time or 0.0)
 
     @float64
     def drift_current(self, x: ArrayLike) -> Array:
@@ -418,11 +425,14 @@ class Density(SolvedResult, Start):
     def _marginal(self) -> Marginal:
         return Marginal(self.distribution, self._axes, self.nodes)
 
-    @property
+    @cached_property
     def _generator(self) -> Generator:
         if self.given:
             raise ModelError("a conditional density has no current of its own")
-        return generator_of(self.sde, self.variables)
+        generator = generator_of(self.sde, self.variables)
+        if not generator.interacts:
+            return generator
+        return generator.frozen(generator.field_of(self._sample.x, self._sample.weights, self.time or 0.0))
 
     def _samples(self, seed: int) -> Iterator[WeightedSample]:
         return self.distribution.weighted_samples(np.random.default_rng([self.report.seed, seed]))
@@ -437,7 +447,7 @@ class Density(SolvedResult, Start):
     def _deeper(self) -> "Density | None":
         """This steady state with its tails followed further, if the solve saved time on them."""
         plain = self.time is None and not self.given and len(self.variables) > 1
-        if not (self.sde and self.trusted and self.distribution.on_mesh and plain):
+        if not (self.sde and self.trusted and self.distribution.on_mesh and plain) or self.report.stability:
             return None
         if not (found := solve_deeply(SteadyProblem(self.sde.generator), self.report)):
             return None

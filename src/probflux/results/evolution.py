@@ -20,7 +20,7 @@ from probflux.numerics.arrays import Array
 from probflux.numerics.calls import float64
 from probflux.numerics.codec import Codec
 from probflux.results.base import SolvedResult
-from probflux.results.density import Density, as_points, generator_of
+from probflux.results.density import Density, as_points
 from probflux.sde import SDE
 from probflux.solvers.report import Report
 
@@ -69,7 +69,7 @@ class Evolution(SolvedResult):
                 raise ModelError(
                     "this needs all the variables, in their order: solve again without variables="
                 )
-            velocity = generator_of(self.sde, self.names).velocity(self.at(t).score(points), points, t)
+            velocity = self.at(t)._velocity(points)
         return velocity.reshape(np.shape(x))[()]
 
     def times(self, count: int) -> Array:

@@ -2,11 +2,14 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from probflux.errors import ModelError
 from probflux.io import pictures
@@ -48,7 +51,9 @@ class Sweep(Result):
     def codecs() -> tuple[Codec, ...]:
         fields = "names", "parameter", "values", "results", "failures"
         own = (
-            Codec(*kind, *fields, model="sde") for kind in (("sweep", Sweep), ("passage_sweep", PassageSweep))
+            Codec("sweep", Sweep, *fields, model="sde"),
+            Codec("passage_sweep", PassageSweep, *fields, model="sde"),
+            Codec("branch_sweep", BranchSweep, *fields, "transitions", model="sde"),
         )
         return *own, *Density.codecs(), *Evolution.codecs(), *Passage.codecs()
 
@@ -175,3 +180,67 @@ class PassageSweep(Sweep):
     @cached_property
     def _moments(self) -> Array:
         return np.array([(p.mean_time, p.sd_time) if p else (np.nan, np.nan) for p in self])[..., None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BranchSweep(Sweep):
+    """The steady states of a mean-field model. `values` rise, and each comes once for each of its states.
+
+    `transitions` are the values at which states appear, vanish or change their stability.
+    """
+
+    transitions: Array
+
+    @property
+    def stable(self) -> Mask:
+        return np.array([bool(state and state.stable) for state in self])
+
+    def order_parameter(self) -> Array:
+        """Return `mean`, but for a periodic variable the length of the mean of exp(iθ), from 0 to 1."""
+        orders, domain = self.mean(), self.sde.domain
+        for i in np.flatnonzero(domain.periodic):
+            angle = f"{2 * np.pi / np.ptp(domain.bounds[i]):.17g}*{self.names[i]}"
+            waves = [[p.expect(f"{f}({angle})") if p else np.nan for f in ("cos", "sin")] for p in self]
+            orders[:, i] = np.linalg.norm(waves, axis=1)
+        return orders
+
+    @cached_property
+    def branches(self) -> Array:
+        """A number for each state, which it shares with those that it turns into at the next values."""
+        places, labels = np.hstack([self.order_parameter(), self.sd()]), np.arange(len(self))
+        places /= np.tile(np.fmax.reduce(self.sd()), 2)
+        solved = np.array([state is not None for state in self])
+        groups = [np.flatnonzero(solved & (self.values == value)) for value in np.unique(self.values[solved])]
+        for before, after in pairwise(groups):
+            rows, columns = linear_sum_assignment(
+                np.nan_to_num(cdist(places[before], places[after], "sqeuclidean"))
+            )
+            labels[after[columns]] = labels[before[rows]]
+        return np.unique(labels, return_inverse=True)[1]
+
+    def plot(self, name: str | None = None, ax: "Axes | None" = None) -> "Figure":
+        """Draw one variable's order parameter along each branch, dashed where it is unstable."""
+        return pictures.branches(self, self.names[0] if name is None else name, ax)
+
+    def summary(self) -> Summary:
+        own = super().summary()
+        labels = ["state", *(state.report.stability if state else "none" for state in self)]
+        lines = [f"transition at {self.parameter} = {value:.4g}" for value in self.transitions]
+        return replace(
+            own,
+            report_lines=own.report_lines + lines,
+            table=[[*row, label] for row, label in zip(own.table, labels, strict=True)],
+            numbers=own.numbers | {"stable": self.stable.tolist(), "transitions": self.transitions},
+        )
+
+    def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
+        if names:
+            raise ModelError("branches are exported over the parameter. Export one state for its density")
+        columns = {"branch": self.branches, "stable": self.stable.astype("i4")}
+        for what, table in (("mean", self.mean()), ("sd", self.sd()), ("order", self.order_parameter())):
+            columns |= {f"{what}_{name}": column for name, column in zip(self.names, table.T, strict=True)}
+        return Tables.along(self.parameter, self.values, columns, self._notes)
+
+    @property
+    def _kind(self) -> str:
+        return "Self-consistent steady states"

@@ -41,14 +41,15 @@ def drive(
     """Advance paths from the times `t` and the places `x`, by steps of the lengths `step_size(t, x)`.
 
     `normals` come from `normals_for`. `heat` multiplies each path's diffusion D. An exit does not stop a
-    path, which is mirrored back at a wall: the caller may end it, or count its chance of survival.
+    path, which is mirrored back at a wall: the caller may end it, or count its chance of survival. If the
+    generator `interacts`, the paths are its population.
     """
     xp, has_exits = namespace(x), bool(generator.terms(Exit))
     terms = [term for term in generator.terms(Term) if type(term).move is not Term.move]
 
     def advance(state: _State, normals: AnyArray) -> tuple[_State, tuple[AnyArray, ...]]:
         t, x = state
-        step = Step(t, x, step_size(t, x), shared_noise(generator, x, t))
+        step = Step(t, x, step_size(t, x), shared_noise(generator.seeing(x, t=t.max()), x, t))
         y = _step(generator, terms, step, normals.astype(float), heat)
         met = crossings(generator, step, y) if has_exits else xp.zeros((len(x), 0))
         return (t + step.dt, generator.domain.fold(y)), (t, step.dt, met)
@@ -70,7 +71,8 @@ def normals_for(generator: Generator, rng: np.random.Generator, steps: int, path
 
 def shared_noise(generator: Generator, x: Any, t: Any) -> AnyArray:
     """Return σ at each point, or just one if it is constant."""
-    rows = slice(1 if generator.diffusion.additive and not generator.time_dependent else None)
+    changes = generator.time_dependent or generator.interacts
+    rows = slice(1 if generator.diffusion.additive and not changes else None)
     return generator.noise_at(x[rows], t[rows])
 
 
@@ -89,10 +91,11 @@ def _step(generator: Generator, terms: list[Term], step: Step, normals: AnyArray
         t, y = step.t + share * step.dt, generator.domain.fold(y)
         for term in terms:
             y = term.hold(step, y)
-        drift = generator.values(DRIFT, y, t)
+        own = generator.seeing(y, t=t.max())
+        drift = own.values(DRIFT, y, t)
         if not additive:
-            drift = drift + heat * (generator.values(STRATONOVICH_DRIFT, y, t) - drift)
-        return dt * drift, step.noise if len(step.noise) < len(x) else generator.noise_at(y, t)
+            drift = drift + heat * (own.values(STRATONOVICH_DRIFT, y, t) - drift)
+        return dt * drift, step.noise if len(step.noise) < len(x) else own.noise_at(y, t)
 
     if additive:
         shifted = x + apply(step.noise, area)

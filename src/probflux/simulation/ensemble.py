@@ -162,7 +162,14 @@ def _move(
 
     def secant(quantity: str, least: float) -> AnyArray:
         """Return a quantity's slope along each path, over no less than the distance `least`."""
-        ends = generator.values(quantity, xp.concatenate([x, paths.x]), xp.concatenate([paths.t, paths.t]))
+        if generator.interacts:
+            ends = xp.stack(
+                [generator.seeing(y, t=t.max()).values(quantity, y, paths.t) for y in (x, paths.x)]
+            )
+        else:  # one call is the quicker
+            ends = generator.values(
+                quantity, xp.concatenate([x, paths.x]), xp.concatenate([paths.t, paths.t])
+            )
         before, after = ends.reshape(2, *x.shape, -1)
         return xp.sqrt((((after - before) / spread[:, None]) ** 2).sum((1, 2))) / (run + least)
 
@@ -170,8 +177,9 @@ def _move(
     if not diffusion.additive:
         rate += heat * secant(NOISE, CONTROL.least_secant if domain.bounded else 1e-150) ** 2
     if domain.bounded:  # near a wall, even constant coefficients need steps that are short beside the cloud
-        speed = abs(generator.values(generator.stated_drift, x, paths.t)) / spread
-        noise = shared_noise(generator, x, paths.t) / spread[:, None]
+        seen = generator.seeing(x, t=t.max())
+        speed = abs(seen.values(generator.stated_drift, x, paths.t)) / spread
+        noise = shared_noise(seen, x, paths.t) / spread[:, None]
         to_wall = xp.minimum(abs(x - domain.bounds[:, 0]), abs(x - domain.bounds[:, 1])) / spread
         near = to_wall < CONTROL.near_wall + 2 * STRIDE * speed * dt[:, None]
         rate += xp.where(near, speed + 2 * heat[:, None] * dot(noise, noise), 0).max(1)

@@ -14,6 +14,7 @@ from probflux.errors import ModelError, NotConverged
 from probflux.model.boundaries import require_no_bounce
 from probflux.model.checks import require_finite, require_precision, require_smooth
 from probflux.model.generator import Generator
+from probflux.model.population import require_finite_means
 from probflux.model.stop_times import StopTimes
 from probflux.model.terms.walls import StickyWall
 from probflux.numerics.arrays import Array, Points
@@ -93,8 +94,10 @@ def simulate_history(
                 "grid, in one and two variables, keeps their share. Ask for a shorter time, or use simulate"
             )
     for snapshot in (seen[1], seen[len(seen) // 2], seen[-1]):
+        generator = generator.seeing(snapshot.x, t=snapshot.t)
         require_smooth(generator, snapshot.x, snapshot.t)
         require_no_bounce(generator, snapshot.x, snapshot.t)
+    require_finite_means(generator, snapshot.x, end)
     require_precision(generator, snapshot.x[: HISTORY.precision_probes])
     times, points, parents, masses = map(list, zip(*seen, strict=True))
     return History(np.array(times), points, parents, np.array(masses), _age(generator, x, start, end))
@@ -109,6 +112,7 @@ def snapshots_between(
     courant: float = COURANT,
 ) -> Iterator[Snapshot]:
     """Yield the paths at the time `start`, and then about once a stride up to the time `end`."""
+    generator = generator.seeing(x, t=start)
     require_finite(generator, x, start)
     age = _age(generator, x, start, end)
     now = start

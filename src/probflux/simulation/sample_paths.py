@@ -11,6 +11,7 @@ from probflux.model.boundaries import with_sticky_walls
 from probflux.model.checks import require_finite
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
+from probflux.model.population import seeing_law
 from probflux.model.start import truncated
 from probflux.model.stop_times import StopTimes
 from probflux.numerics.arrays import Array
@@ -41,7 +42,8 @@ def sample_paths(
     rng = np.random.default_rng(require_seed(seed))
     t = np.linspace(0, t_end, times)
     # The step is found from the cloud's spread, which takes a full ensemble.
-    x = truncated(law, generator.domain).draw(max(paths, PATHS), rng)
+    law = truncated(law, generator.domain)
+    x, generator = law.draw(max(paths, PATHS), rng), seeing_law(generator, law)
     require_finite(generator, x)
     stops = StopTimes(generator, t_end)
     generator = with_sticky_walls(generator, x, t_end)

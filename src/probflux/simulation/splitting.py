@@ -186,8 +186,7 @@ def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[
         kicks = Formulas(equations.definitions, tuple(sums))
 
         def evaluated(formulas: Formulas, t: AnyArray, x: Rows, noise: Rows = ()) -> Rows:
-            given = {"t": t} | dict(zip(equations.parameters, field.parameters, strict=True))
-            given |= dict(zip((*equations.variables, *sources), (*x, *noise), strict=False))
+            given = field.given(t, x) | dict(zip(sources, noise, strict=False))
             return tuple(formulas.evaluate(given, jax_operations()))
 
         written = *drifts.expressions, *kicks.expressions, *dict(drifts.definitions).values()

@@ -29,9 +29,10 @@ def try_out(generator: Generator, law: InitialLaw | None) -> None:
     rng = np.random.default_rng(0)
     x = law.draw(PATHS, rng) if law else starting_point(generator)[0]
     x = generator.domain.fold(x + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim)))
-    require_finite(generator, x)
+    require_finite(generator.seeing(x), x)
     x = Ensemble.at(x, FIRST_SCALE, COURANT).advance(generator, rng, STRIDES).x
     x = generator.domain.fold(x + OVERSHOOT * (x - np.median(x, 0)))
+    generator = generator.seeing(x)
     require_finite(generator, x)
     require_no_bounce(generator, x)
     if generator.dim > MOST_GRID_VARIABLES:

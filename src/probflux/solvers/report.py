@@ -74,6 +74,7 @@ class Report:
     potential: float | None = None  # the flow method's self-consistency potential R, which is no bound
     check: Check | Balance | None = None  # an independent one, if any was made
     failure: str = ""  # why the solve did not converge, and what to try
+    stability: str = ""  # of a mean-field model's steady state: "stable" or "unstable", and perhaps " family"
 
     @property
     def unreliable(self) -> bool:
@@ -85,6 +86,10 @@ class Report:
     def believed_error(self) -> float:
         """The error that bars may be built on: infinite if the estimate is unreliable."""
         return inf if self.unreliable else self.error
+
+    @property
+    def stability_in_words(self) -> str:
+        return self.stability.replace(" family", ", as one of a continuous family or at a transition")
 
     def with_parts(self, sizes: dict[str, float]) -> "Report":
         """Return the report of a derived result, such as a marginal, that has these further sources of error.
@@ -108,6 +113,8 @@ class Report:
         ]
         if self.potential is not None:
             lines.append(f"self-consistency potential R = {self.potential:.2g}")
+        if self.stability:
+            lines.append(f"self-consistent, and {self.stability_in_words}")
         if self.check:
             lines.append(
                 f"{'agrees' if self.check.passed else 'DISAGREES'} with {self.check.against}: {self.check}"

@@ -14,6 +14,7 @@ from probflux.errors import NotConverged
 from probflux.language.equations import MOST_VARIABLES
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
+from probflux.model.terms.mean_field import Interaction, PairInteraction
 from probflux.model.terms.term import Term
 from probflux.model.terms.walls import AbsorbingWall, PeriodicWall, ReflectingWall, StickyWall
 from probflux.numerics.budget import Budget
@@ -28,6 +29,7 @@ PATHS_REACH = 0.002  # about the least error of a density from paths, for each o
 # The usual sets of terms for a `Method` to serve.
 OPEN_SPACE = frozenset[type[Term]]({Drift, Diffusion})
 WITH_WALLS = OPEN_SPACE | {ReflectingWall, StickyWall, AbsorbingWall, PeriodicWall}
+WITH_MEANS = frozenset[type[Term]]({Interaction, PairInteraction})
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,15 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from probflux.language.equations import Equations
+from probflux.language.expression import jax_operations
+from probflux.language.intervals import ends
 from probflux.language.vectors import Vectors
+from probflux.model.terms.mean_field import MeanField, means_given
 from probflux.numerics.arrays import AnyArray, Array, Points
 from probflux.numerics.chunks import CHUNK, in_chunks
 from probflux.numerics.compilation import compiled
@@ -38,18 +42,39 @@ class TextField(Pytree):
     equations: Equations = dataclasses.field(metadata=STATIC)
     is_noise: bool = dataclasses.field(metadata=STATIC)
     parameters: Array  # in the order of `equations.parameters`
+    population: MeanField | None = None  # that the means in the equations are over
 
     def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         equations = self.equations
         wanted = equations.noise_entries if self.is_noise else equations.drift
-        needed, vectors = equations.needs(*wanted), Vectors()
-        # A later name hides an earlier one.
-        vectors.add(["t"], jnp.reshape(t, 1))
-        vectors.add(equations.parameters, self.parameters)
-        vectors.add(equations.variables, x)
-        vectors.define({name: expression for name, expression in equations.definitions if name in needed})
-        values = vectors.evaluate(wanted)
+        if equations.has_pairs:  # whose names stand for vectors already
+            found = equations.formulas(*wanted).evaluate(self.given(t, list(x)), jax_operations())
+            values: AnyArray = jnp.array(found, float)
+        else:
+            needed, vectors = equations.needs(*wanted), Vectors()
+            # A later name hides an earlier one.
+            vectors.add(["t"], jnp.reshape(t, 1))
+            vectors.add(equations.parameters, self.parameters)
+            vectors.add(equations.variables, x)
+            if means := means_given(equations, self.population, t, 0):
+                vectors.add(list(means), jnp.stack(list(means.values())))
+            vectors.define({name: expression for name, expression in equations.definitions if name in needed})
+            values = vectors.evaluate(wanted)
         return values.reshape(len(x), -1) if self.is_noise else values
+
+    def given(self, t: Any, columns: Any) -> dict[str, Any]:
+        """Return the value of each name, from the time and a column for each variable. Any may be intervals."""
+        equations = self.equations
+        rank = np.ndim(ends(columns[0])[0])
+        means = means_given(equations, self.population, ends(t)[0], rank)
+        if isinstance(t, tuple) and means:
+            later = means_given(equations, self.population, t[1], rank)
+            means = {
+                name: (np.minimum(a, later[name]), np.maximum(a, later[name])) for name, a in means.items()
+            }
+        # A parameter may be called t, and then hides the time.
+        given = {"t": t} | dict(zip(equations.parameters, self.parameters, strict=True))
+        return {**given, **dict(zip(equations.variables, columns, strict=True)), **means}
 
 
 class ConstantField(Pytree):

@@ -17,7 +17,7 @@ from probflux.simulation.history import PATHS, simulate_history
 from probflux.solvers.flow.evolution import FlowEvolution
 from probflux.solvers.flow.flow_map import FlowMap, State
 from probflux.solvers.flow.options import FlowOptions
-from probflux.solvers.flow.window_fit import VALIDATION_PARTICLES, FlowWindowFit
+from probflux.solvers.flow.window_fit import POPULATION, VALIDATION_PARTICLES, FlowWindowFit
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.meshfree.schedule import time_windows, window_aim, window_time_share
 from probflux.solvers.meshfree.training import train
@@ -45,7 +45,9 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     )
     windows = [window for window, _ in time_windows(history, chart, rng)]
     flow_maps = [FlowMap.at_rest(window, chart, rng) for window in windows]
-    x = problem.law.draw(PARTICLES, rng)
+    # Two evenly spread sets come first: one to find the error with, and one to be a population.
+    x = np.concatenate([problem.law.spread(count, rng) for count in (VALIDATION_PARTICLES, POPULATION)])
+    x = np.concatenate([x, problem.law.draw(PARTICLES - len(x), rng)])
     particles = in_chunks(partial(_started, flow_maps[0], problem.law, order), x)
     carried = np.zeros(VALIDATION_PARTICLES)  # the relative error that each window hands to the next
     error, potential, steps = 0.0, 0.0, 0

@@ -3,6 +3,7 @@
 Gauss-Newton takes it as residuals with their Jacobian, and Adam as a number with an adjoint gradient.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -43,16 +44,22 @@ def scaled_defects(flow_map: FlowMap, generator: Generator, s: AnyArray, state: 
 
 @dataclass
 class Trajectories:
-    """A batch for Gauss-Newton. Derivatives of δ are seen along random directions, to save rows."""
+    """A batch for Gauss-Newton. Derivatives of δ are seen along random directions, to save rows.
+
+    A mean-field model's population is that of the first network that the batch is shown. So each step of the
+    optimiser is also one of Picard's iteration.
+    """
 
     flow_map: FlowMap
-    generator: Generator
+    generator_for: Callable[[VelocityNetwork], Generator]
     groups: list[Group]
+    _generator: Generator | None = None
     _linearised: dict[int, list[Array]] = field(default_factory=dict)  # the latest network's `_rows`
 
     def residuals(self, network: VelocityNetwork) -> Array:
         flow_map = replace(self.flow_map, network=network)
-        parts = [np.ravel(_residuals(flow_map, self.generator, *group)) for group in self.groups]
+        self._generator = self._generator or self.generator_for(network)
+        parts = [np.ravel(_residuals(flow_map, self._generator, *group)) for group in self.groups]
         return np.concatenate(parts)
 
     def jacobian(self, network: VelocityNetwork) -> Jacobian:
@@ -66,7 +73,9 @@ class Trajectories:
         """Return the rows of the Jacobian and of the metric, which come from one pass."""
         if id(network) not in self._linearised:
             flow_map = replace(self.flow_map, network=network)
-            parts = zip(*(_jacobians(flow_map, self.generator, *group) for group in self.groups), strict=True)
+            parts = zip(
+                *(_jacobians(flow_map, self._generator, *group) for group in self.groups), strict=True
+            )
             self._linearised = {id(network): [np.concatenate(rows) for rows in parts]}
         return self._linearised[id(network)]
 

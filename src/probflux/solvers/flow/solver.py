@@ -3,9 +3,10 @@
 from probflux.model.terms.walls import PeriodicWall
 from probflux.numerics.codec import Codec
 from probflux.problems import InitialValueProblem
-from probflux.solvers.solver import OPEN_SPACE, Context, Method, Solution, Solver
+from probflux.solvers.solver import OPEN_SPACE, WITH_MEANS, Context, Method, Solution, Solver
 
 MOST_VARIABLES = 10  # each particle carries derivatives whose number grows as a power of this
+TIME_SHARE = 0.7  # the rest is kept for the paths method
 
 
 def _evolve(problem: InitialValueProblem, context: Context) -> Solution:
@@ -20,8 +21,14 @@ def _codecs() -> tuple[Codec, ...]:
     return CODECS
 
 
-# method="auto" never tries it, since it is less accurate than the score method and slow to evaluate.
-_EVOLVE = Method(_evolve, MOST_VARIABLES, OPEN_SPACE | {PeriodicWall}, automatic=lambda _: False)
+# method="auto" tries it only on mean-field models. On others the score method is the more accurate.
+_EVOLVE = Method(
+    _evolve,
+    MOST_VARIABLES,
+    OPEN_SPACE | WITH_MEANS | {PeriodicWall},
+    automatic=lambda problem: problem.generator.interacts,
+    share=TIME_SHARE,
+)
 
 FLOW = Solver(
     "flow",

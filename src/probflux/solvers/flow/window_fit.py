@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probflux.errors import ModelError
 from probflux.model.generator import Generator
 from probflux.numerics.adam import Adam
-from probflux.numerics.arrays import AnyArray, Array
+from probflux.numerics.arrays import AnyArray, Array, apply
 from probflux.numerics.budget import Budget
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
@@ -20,11 +21,13 @@ from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.flow.error import error_field, l1_errors
 from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
 from probflux.solvers.flow.losses import Group, Trajectories, jittered, trajectory_loss
+from probflux.solvers.flow.population import held_by, velocity_gap
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.meshfree.training import FitProblem
 from probflux.solvers.meshfree.window import EDGE
 
 VALIDATION_PARTICLES = 4096  # the first this many are never trained on, and give the error
+POPULATION = 4096  # the next ones stand for a mean-field model's population
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,18 @@ class FlowWindowFit(FitProblem):
             return jittered(rng), tuple(part[rows] for part in self.particles), directions / np.sqrt(dim)
 
         while True:
-            yield Trajectories(self.flow_map, self.generator, [group() for _ in range(groups)])
+            yield Trajectories(self.flow_map, self._held, [group() for _ in range(groups)])
+
+    def _held(self, network: VelocityNetwork) -> Generator:
+        """Return the generator, held in the population that this network's flow makes if it has one."""
+        places = self.particles[0][VALIDATION_PARTICLES:][:POPULATION]
+        return held_by(replace(self.flow_map, network=network), self.generator, places)
 
     def by_adam(self, adam: Adam, rng: np.random.Generator, budget: Budget) -> tuple[VelocityNetwork, int]:
         """Train as the paper does, with adjoint gradients. Return the network and the steps taken."""
+
+        if self.generator.interacts:
+            raise ModelError("Adam does not serve a mean over the population: leave optimizer out")
 
         def losses(network: VelocityNetwork, states: State) -> AnyArray:
             network, states = jax.tree.map(lambda leaf: leaf.astype(float), (network, states))
@@ -96,16 +107,24 @@ class FlowWindowFit(FitProblem):
         """Estimate the error over the window. `carried` is the relative error that earlier windows left."""
         rng = np.random.default_rng(self._seed)
         nodes = jittered(rng, TRAJECTORIES.validation_steps)
-        kernel = partial(_validation_terms, replace(self.flow_map, network=network), self.generator, nodes)
+        held = self._held(network)
+        kernel = partial(_validation_terms, replace(self.flow_map, network=network), held, nodes)
         states = (part[:VALIDATION_PARTICLES] for part in self.particles)
-        z, defects, noises, squares, slips = in_chunks(kernel, *states, size=TRAJECTORIES.validation_chunk)
+        terms = in_chunks(kernel, *states, size=TRAJECTORIES.validation_chunk)
+        z, defects, noises, squares, x, scores, into_z, slips = terms
         times = np.array([self.flow_map.window.time(s) for s in nodes])
         if not np.isfinite(z.sum() + defects.sum() + noises.sum()):
             return WindowErrors(times, np.full(len(nodes), WORST), np.inf, carried)
         signs = rng.choice([-1.0, 1.0], noises.shape[:2] + (1, noises.shape[3]))
         probes = (noises * signs).sum(3) / np.sqrt(2)
-        z, defects, probes = (part.swapaxes(0, 1) for part in (z, defects, probes))
-        fields = error_field(carried, nodes, z, defects, probes, rng)
+
+        def defect(k: int, g: Array) -> Array:
+            if not self.generator.interacts:
+                return defects[:, k]
+            gap = velocity_gap(self.generator, held, x[:, k], g, scores[:, k], times[k])
+            return defects[:, k] + apply(into_z[:, k], gap)
+
+        fields = error_field(carried, nodes, z.swapaxes(0, 1), defect, probes.swapaxes(0, 1), rng)
         errors = l1_errors(fields) + np.abs(slips).mean()
         return WindowErrors(times, errors, float(np.trapezoid(squares.mean(0), nodes)), fields[-1])
 
@@ -126,7 +145,7 @@ def _validation_terms(
 ) -> tuple[AnyArray, ...]:
     """Return, for each particle and node: its features z, δ and σ in those features, and R's integrand.
 
-    A last array holds each particle's error in log ρ from the integrator. It is found by going back to the
+    Then come its point x, its score there, and the matrix that takes dx/dt to dz/ds. A last array holds each particle's error in log ρ from the integrator. It is found by going back to the
     start in the flow's own steps, as the density does.
     """
 
@@ -134,14 +153,15 @@ def _validation_terms(
         w, defects = state[0], flow_map.defects(generator, s, state)
         to_z = jax.jacfwd(flow_map.features, 1)(s, w)
         to_x = jax.jacfwd(flow_map.point, 1)(s, w)
-        pace = flow_map.window.pace(s)
+        to_w, pace = inverse_and_log_det(to_x)[0], flow_map.window.pace(s)
         square = jnp.zeros(())
         for defect in defects:
             for axis in range(defect.ndim):  # each product takes the first axis, and puts it last
-                defect = jnp.tensordot(defect, inverse_and_log_det(to_x)[0] if axis else to_x.T, (0, 0))
+                defect = jnp.tensordot(defect, to_w if axis else to_x.T, (0, 0))
             square += (defect**2).sum() / pace
         noise = flow_map.consistent(generator, s, w, state[2])[1]
-        return flow_map.features(s, w), to_z @ defects[0], to_z @ noise, square
+        in_x = flow_map.point(s, w), state[2] @ to_w, pace * to_z @ to_w
+        return flow_map.features(s, w), to_z @ defects[0], to_z @ noise, square, *in_x
 
     def along(state: State) -> tuple[AnyArray, ...]:
         path = flow_map.carried(nodes, state)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.errors import NotConverged
+from probflux.model.population import seeing_law
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
@@ -54,6 +55,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         budget,
         lambda: 2 if featureless else MARCHES[dim - 1],
     )
+    seeing_law(problem.generator, solution.value.density_at(problem.end)[0], problem.end)
     return solution.checked(check, budget)
 
 

@@ -39,6 +39,11 @@ class FiniteVolumeOperator(DiscreteGenerator):
         self._gains = self._without_region(gains[0] if len(mesh) == 1 else sparse.hstack(gains, "csr"))
         self._fluxes = lru_cache(2)(self._fluxes_at)
 
+    def change(self, generator: Generator) -> None:
+        """Take other coefficients, on the same mesh."""
+        self.generator = generator
+        self._fluxes.cache_clear()
+
     def apply(self, t: float, p: Array) -> tuple[Array, Array]:
         flux = self._fluxes(t if self.time_dependent else 0.0) @ p
         return self._gains @ flux, self._exits @ flux

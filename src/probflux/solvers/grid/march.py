@@ -15,6 +15,7 @@ from probflux.model.stop_times import StopTimes
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.guides import exit_places, first_mesh, region_box
+from probflux.solvers.grid.interaction import InteractingOperator
 from probflux.solvers.grid.mesh_plan import MeshPlan
 from probflux.solvers.grid.richardson import FIRST_MARCH
 from probflux.solvers.grid.spacing import COARSENING, FINEST, FINEST_WITH_REGION, MeshSettings
@@ -27,6 +28,7 @@ class StepSettings:
     """How the length of the time steps is controlled."""
 
     error: float = 1e-3  # that a step aims at, in L1 at resolution 1. It falls at the scheme's fourth order
+    stage_share: float = 2e-3  # of that, to which a stage is solved if it takes iterating
     rejected_excess: float = 2  # a step whose error passes the aim by this factor is taken again
     most_rejections: int = 60  # in a row, after which the density is given up
     retry_safety: float = 0.7  # the factor on the ideal step after a rejection, so that the retry passes
@@ -245,7 +247,8 @@ class _MovingMesh:
             return
         self._adapted_at = now.t
         losses = now.rates * (now.t - self.start.t) * self._draining
-        plan = self._plan.adapted(now.mesh, [now.p], exit_places(self._operator, losses, self._plan))
+        plan = replace(self._plan, generator=self._operator.generator)  # which has seen the population
+        plan = plan.adapted(now.mesh, [now.p], exit_places(self._operator, losses, self._plan))
         if self._region and self._steps % MOVING.region_interval <= 1:
             plan = replace(plan, targets=region_box(self._region, now.mesh, plan.targets))
         self._plan = plan
@@ -256,8 +259,12 @@ class _MovingMesh:
     def _move_to(self, mesh: Mesh, p: Array, t: float) -> Array:
         """Set up the stepper on a mesh, draw `samples` of `p`, and return `p` with the region emptied."""
         generator = self._plan.generator
-        self._operator = operator = FiniteVolumeOperator(generator, mesh, self._region, self._plan.rough)
-        self.stepper = SDIRKStepper(operator)
+        self._operator = operator = (
+            InteractingOperator(generator, mesh, self._plan.rough, p, t)
+            if generator.interacts
+            else FiniteVolumeOperator(generator, mesh, self._region, self._plan.rough)
+        )
+        self.stepper = SDIRKStepper(operator, STEP.stage_share * STEP.error / self._resolution**4)
         self._steps = 0  # taken on this mesh
         # The walls and the region are true exits. The other ends only cut the range.
         at_walls = np.ravel([axis.faces[[0, -1]] for axis in mesh] == generator.domain.bounds)

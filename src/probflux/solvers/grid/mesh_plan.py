@@ -147,8 +147,9 @@ class MeshPlan:
 
     @property
     def order(self) -> int:
-        """The scheme's order of accuracy: 4, but 2 at a jump, and 1 across a slanted one."""
-        return 1 if self.features and self.features.slanted else 2 if self.rough else 4
+        """The scheme's order: 4, but 2 at a jump or with pairs, which may hide one, and 1 at a slanted jump."""
+        paired = self.generator.equations and self.generator.equations.has_pairs
+        return 1 if self.features and self.features.slanted else 2 if self.rough or paired else 4
 
     @cached_property
     def featureless(self) -> bool:

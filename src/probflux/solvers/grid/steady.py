@@ -12,6 +12,7 @@ from probflux.model.attractors import find_attractors
 from probflux.model.checks import require_precision
 from probflux.model.domain import REFLECTING
 from probflux.model.generator import Generator
+from probflux.model.population import seeing_law
 from probflux.model.tails import require_normalisable
 from probflux.numerics.arrays import TINY, Array
 from probflux.numerics.budget import Budget
@@ -23,6 +24,7 @@ from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.mesh_plan import MOST_CELLS, MeshPlan
 from probflux.solvers.grid.profile import AxisProfile
 from probflux.solvers.grid.richardson import REFINEMENT, STOPPING, error_share, refine_mesh
+from probflux.solvers.grid.self_consistency import SelfConsistency
 from probflux.solvers.grid.spacing import COARSENING, SLIGHT_NARROWING, STEADY_FLOORS, MeshSettings
 from probflux.solvers.grid.truncation import truncation
 from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, MarkovChain, WellReduction
@@ -55,6 +57,7 @@ class AdaptationSettings:
     # Ripples in a steep tail can ask for far more cells than they deserve. So their number may grow by only:
     settled_growth: float = 2  # this factor, once the answer has stopped changing
     refining_growth: float = 1.5  # and this one, between refinements
+    farthest_state: float = 0.3  # in L1 from a mean-field model's first guess. A farther state is another one
     settled_divisor: int = 5  # of `tol`: answers that are nearer than that have stopped changing
 
 
@@ -98,10 +101,14 @@ def solve(problem: SteadyProblem, context: Context, floor: float | None = None) 
     """Fit a mesh to the density, refine it until two answers agree, and check the last.
 
     The tails are followed to the mass `floor`. Left out, an easy model's go only as far as `tol` calls for.
+    A mean-field model may have several states, so it is solved near the context's `earlier` density.
     """
     generator, tol, rng, budget = problem.generator, context.tol, context.rng, context.budget
-    grid = SteadyGrid(
-        generator, rng, budget, floor or max(ADAPTATION.easy_floor * min(tol, 0.01), 2 * STEADY_FLOORS[1])
+    least = floor or max(ADAPTATION.easy_floor * min(tol, 0.01), 2 * STEADY_FLOORS[1])
+    grid = (
+        SelfConsistentGrid(generator, context.earlier, rng, budget, least)
+        if generator.interacts
+        else SteadyGrid(generator, rng, budget, least)
     )
     grid.adapt(tol, context.earlier)
     solution = refine_mesh(
@@ -112,6 +119,7 @@ def solve(problem: SteadyProblem, context: Context, floor: float | None = None) 
             return solve(problem, context, STEADY_FLOORS[1])
     if solution.errors["links"] > LINKS.broken:
         raise NotConverged(UNLINKED)
+    seeing_law(generator, solution.value)
 
     def check() -> Balance | None:
         found = check_balance(generator, lambda _: (solution.value, 1.0), solution.error)
@@ -238,9 +246,9 @@ class SteadyGrid:
         """Solve on the present plan, and return with the answer a plan that is fitted to it."""
         self._solves += 1
         self._budget.stage(f"grid {self._solves}")
-        generator, plan, pins = self._generator, self.plan, self._pins
+        plan, pins = self.plan, self._pins
         mesh = plan.mesh(self._scaling * resolution)
-        operator = FiniteVolumeOperator(generator, mesh, rough=plan.rough)
+        generator = (operator := self._operator_on(mesh)).generator
         wells = WellReduction(operator, pins)
         density = wells.steady().reshape(operator.shape)
         # With equal mass in each well, the lightest gets cells as fine as the heaviest.
@@ -255,6 +263,9 @@ class SteadyGrid:
         found = Run(spline, sum(cut), link_error, wells.chain, resolution, mesh)
         return found, self._fitted(mesh, wells, even, link)
 
+    def _operator_on(self, mesh: Mesh) -> FiniteVolumeOperator:
+        return FiniteVolumeOperator(self._generator, mesh, rough=self.plan.rough)
+
     def _fitted(self, mesh: Mesh, wells: WellReduction, even: Array, link: float) -> MeshPlan:
         """Return the plan fitted to `even`, the sum of the wells' densities, and to the weakest `link`."""
         dim, guides, pass_level = self._generator.dim, [even], 1.0
@@ -264,6 +275,38 @@ class SteadyGrid:
             pass_level = link / LINKS.deep_pass
         plan = self.plan.reaching(LINKS.depth * link if dim > 1 else 1.0, pass_level)
         return plan.adapted(mesh, guides, self._held).searching()
+
+
+class SelfConsistentGrid(SteadyGrid):
+    """Solves for the steady state of a mean-field model that lies `near` a density.
+
+    It is made self-consistent anew on each mesh, so the change on refining includes that of the field.
+    """
+
+    def __init__(
+        self,
+        generator: Generator,
+        near: SplineDensity,
+        rng: np.random.Generator,
+        budget: Budget,
+        floor: float,
+    ) -> None:
+        self._interacting, self._near = generator, near
+        sample = next(near.weighted_samples(rng))
+        super().__init__(generator.frozen(generator.field_of(sample.x, sample.weights)), rng, budget, floor)
+
+    def compare(self, fine: Run, coarse: Run) -> Solution:
+        return super().compare(fine, coarse).with_errors(consistency=WORST * (not self._consistent))
+
+    def _operator_on(self, mesh: Mesh) -> FiniteVolumeOperator:
+        system = SelfConsistency(self._interacting, mesh, self.plan.rough)
+        p = self._near.on_lattice([axis.centres for axis in mesh]).ravel()
+        state = system.settled(p)
+        self._consistent = state is not None and system.distance(p, state.p) < ADAPTATION.farthest_state
+        if state and self._consistent:
+            p = state.p
+        system.hold(p)
+        return system.operator
 
 
 def _weakest_link(wells: WellReduction) -> float:

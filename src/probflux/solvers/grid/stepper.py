@@ -20,9 +20,8 @@ WEIGHTS = np.array([*TABLEAU[-1], GAMMA])
 EMBEDDED = np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])
 BEFORE_END = 1 - 1e-7  # a step may end on a jump, and must see the side that it came from
 
-# A model that depends on time is solved at each stage by iterating with the factors of an earlier matrix.
+# A model that changes in time is solved at each stage by iterating with the factors of an earlier matrix.
 MOST_ITERATIONS = 8
-STAGE_TOLERANCE = 1e-8  # of the mass: a smaller correction ends the iteration
 LEAST_CONTRACTION = 4  # if a correction shrinks by less than this factor, the matrix is factorised anew
 
 
@@ -42,7 +41,8 @@ class SDIRKStepper:
     It keeps its LU factors while the step is the same, and while they serve a model that changes in time.
     """
 
-    def __init__(self, operator: DiscreteGenerator) -> None:
+    def __init__(self, operator: DiscreteGenerator, precision: float = 1e-8) -> None:
+        self._precision = precision  # a smaller correction, as a share of the mass, ends a stage's iteration
         self.operator, self.weights = operator, operator.mass.sum(0)
         self._fixed = None if operator.time_dependent else operator.matrices(0.0)
         self._dt = 0.0
@@ -75,7 +75,7 @@ class SDIRKStepper:
             gains, exits = self.operator.apply(t, p)
             move = self._inverse(right_side + GAMMA * self._dt * gains - self.operator.mass @ p)
             size = self.weights @ np.abs(move)
-            if size < STAGE_TOLERANCE * abs(right_side.sum()):
+            if size < self._precision * abs(right_side.sum()):
                 return p + move, exits
             if size > last / LEAST_CONTRACTION:
                 self._factorise(t, self._dt)

@@ -38,6 +38,9 @@ def check_balance(
     meets the `region` that ends paths.
     """
     spline = density_at(t)[0].continuous
+    if generator.interacts:
+        sample = next(density_at(t)[0].weighted_samples(np.random.default_rng(0)))
+        generator = generator.seeing(sample.x, sample.weights, t)
     ends = [spline.quantiles(i, BUMP_QUANTILES) for i in range(generator.dim)]
     lines, bumps = zip(*map(_bumps, spline.faces, ends), strict=True)
 

@@ -128,6 +128,10 @@ class SplineDensity(MeshDensity):
             levels, np.maximum.accumulate(2 * own - np.linspace(0, 1, len(own))), self.faces[axis]
         )
 
+    @property
+    def medians(self) -> Array:
+        return np.array([self.quantiles(i, np.array(0.5)) for i in range(len(self.faces))])
+
     def on_lattice(self, lines: Sequence[Array]) -> Array:
         """Return p on the product of some lines within the domain. Axis by axis, that is far faster."""
         logs = self.coefficients

@@ -1,8 +1,11 @@
 """An evolution by the paths method: one density of the variables given the time, fitted to ever new paths."""
 
+from dataclasses import replace
+
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, simulate_history
+from probflux.simulation.particles import simulated_field
 from probflux.solvers.paths.density import PathsEvolution
 from probflux.solvers.paths.moving_source import MovingSource
 from probflux.solvers.paths.network import AutoregressiveNetwork
@@ -15,6 +18,8 @@ GUIDE_NUMBERS = (
     2**15
 )  # in a snapshot of the paths that find the steps, so that many variables take fewer paths
 FEWEST_GUIDES = 512
+FIELD_SHARE = 0.5  # of the error, for a mean-field model's simulated field
+FIELD_TIME_SHARE = 0.08  # after which it is not made again with more particles, as that takes 8 times as long
 
 
 def solve(problem: InitialValueProblem, context: Context) -> Solution:
@@ -25,12 +30,20 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     budget.stage("simulating")
     x = problem.law.draw(max(min(PATHS, GUIDE_NUMBERS // generator.dim), FEWEST_GUIDES), rng)
     history = simulate_history(generator, x, problem.begin, problem.end, rng, budget.on_time)
+    known = {"start": problem.start_error}
+    if generator.interacts:
+        budget.stage("simulating the population")
+        with budget.limited(FIELD_TIME_SHARE):
+            field, known["field"] = simulated_field(
+                generator, problem.law, history.times, FIELD_SHARE * aim, rng, budget.on_time
+            )
+        problem, aim = replace(problem, generator=generator.frozen(field)), room_left(aim, known["field"])
     source = MovingSource(problem, axes, history, aim, rng)
 
     def finish(network: AutoregressiveNetwork, errors: ErrorBudget, steps: int) -> Solution:
         masses = source.masses(source.times)
         evolution = PathsEvolution(source.chart, source.frame, network, source.times, masses)
-        errors = errors.plus(start=problem.start_error)
+        errors = errors.plus(**known)
         return Solution(evolution, errors, network.size, steps, axes=problem.axes)
 
     def check() -> Check:

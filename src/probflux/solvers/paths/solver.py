@@ -1,6 +1,7 @@
 """The paths method's entry in the table of solvers. The rest of it is imported only when it is used."""
 
 from probflux.model.checks import MOST_GRID_VARIABLES
+from probflux.model.terms.mean_field import Interaction
 from probflux.model.terms.target import Target
 from probflux.numerics.codec import Codec
 from probflux.problems import DensityProblem, ExitProblem, InitialValueProblem, SteadyProblem
@@ -50,7 +51,7 @@ PATHS = Solver(
     "parameters",
     {
         SteadyProblem: Method(_steady, terms=WITH_WALLS, good_enough=_finest_density),
-        InitialValueProblem: Method(_evolve, terms=WITH_WALLS, good_enough=_finest_density),
+        InitialValueProblem: Method(_evolve, terms=WITH_WALLS | {Interaction}, good_enough=_finest_density),
         ExitProblem: Method(
             _passage,
             terms=WITH_WALLS | {Target},

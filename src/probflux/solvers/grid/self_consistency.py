@@ -1,0 +1,208 @@
+"""Steady states of a mean-field model on one mesh, and their stability.
+
+Hold the population's field at some values c, and the model is an ordinary one, with a steady density. A state
+is *self-consistent* if that density gives back the same c. This is a small system of equations.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import maximum_filter
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
+
+from probflux.errors import NotConverged
+from probflux.model.generator import Generator
+from probflux.model.terms.fields import TextField
+from probflux.model.terms.mean_field import integrands
+from probflux.numerics.arrays import TINY, Array, Points
+from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
+from probflux.solvers.grid.interaction import CELLS_PER_NODE, MeshPopulation
+from probflux.solvers.grid.wells import WellReduction
+from probflux.solvers.mesh.axis import Mesh
+
+
+@dataclass(frozen=True)
+class ConsistencySettings:
+    """How the equations are solved. A moment is measured in its integrand's standard deviation."""
+
+    weight_unit: float = 0.2  # the same for a node's weight
+    nudge: float = 1e-6  # for finite differences
+    residual: float = 3e-4  # that a state may keep along a neutral direction, since cells break symmetries
+    neutral: float = 1.5e-3  # a smaller singular value of the Jacobian shows such a direction
+    last_step: float = 1e-7  # of Newton's method
+    jacobians: int = 8  # that it may take
+    chord_steps: int = 4  # with each
+    search_steps: int = 30  # of Anderson's method
+    memory: int = 8  # of its earlier steps
+    longest_step: float = 2.0  # beyond the way that has been come, or the plain iteration's
+    most_pins: int = 8
+    lightest_pin: float = 1e-4  # of the heaviest cell's mass, at a peak that is taken for a well
+    settling: float = 1e3  # time scales, over which an even density is left to gather in the wells
+    modes: int = 12  # that are tested for growth
+
+
+CONSISTENCY = ConsistencySettings()
+
+
+class State(NamedTuple):
+    """A self-consistent density on a mesh."""
+
+    p: Array
+    neutral: int  # directions in which it can move and stay self-consistent, as a symmetry allows
+
+
+class SelfConsistency:
+    """The equations for the steady states of an interacting `generator`. Densities are flat arrays."""
+
+    def __init__(self, generator: Generator, mesh: Mesh, rough: bool) -> None:
+        self._generator, self.mesh = generator, mesh
+        self._population = MeshPopulation(generator, mesh, CELLS_PER_NODE)
+        self.weights = self._population.weights.ravel()
+        self._field = self._population.field(np.ones(len(self.weights)))
+        self.operator = FiniteVolumeOperator(generator.frozen(self._field), mesh, rough=rough)
+
+    def hold(self, p: Array) -> None:
+        """Give the `operator` the coefficients of the population `p`."""
+        self._hold(self._values(p))
+
+    def response(self, p: Array) -> Array:
+        """Return the steady density of one path in the population `p`."""
+        return self._steady(self._values(p), self._pins(p))
+
+    def sought_from(self, p: Array, plain_steps: int) -> Array:
+        """Return the density to which Anderson's method leads, which may or may not be self-consistent.
+
+        It comes after some steps of plain iteration, which lead away from unstable states.
+        """
+        pins = self._pins(p)
+        units = self._units(self._steady(self._values(p), pins))
+        places, residuals = [self._values(p) / units], list[Array]()
+        for count in range(plain_steps + CONSISTENCY.search_steps):
+            p = self._steady(units * places[-1], pins)
+            residuals.append(step := self._values(p) / units - places[-1])
+            if not np.linalg.norm(step) > CONSISTENCY.residual / 2:
+                break
+            if count > plain_steps:
+                kept = slice(max(plain_steps, count - min(CONSISTENCY.memory, len(step))), None)
+                moves, changes = (np.diff(part[kept], axis=0).T for part in (places, residuals))
+                longest = CONSISTENCY.longest_step + np.linalg.norm([step, places[-1] - places[0]])
+                step = step - (moves + changes) @ np.linalg.lstsq(changes, step, CONSISTENCY.nudge)[0]
+                step *= min(1, longest / (np.linalg.norm(step) + TINY))
+            places.append(places[-1] + step)
+            pins = self._peaks(p, pins)
+        return p
+
+    def settled(self, p: Array) -> State | None:
+        """Return the state that Newton's method finds from a density that is near one, or None."""
+
+        def residual(c: Array) -> Array:
+            return self._values(self._steady(units * c, pins)) / units - c
+
+        pins, units = self._pins(p), self._units(p)
+        c = self._values(p) / units
+        for _ in range(CONSISTENCY.jacobians):
+            own, nudges = residual(c), CONSISTENCY.nudge * np.eye(len(c))
+            jacobian = np.transpose([residual(c + nudge) - own for nudge in nudges]) / CONSISTENCY.nudge
+            if not np.isfinite(jacobian).all():
+                break
+            left, sizes, right = np.linalg.svd(jacobian)
+            firm = sizes > CONSISTENCY.neutral
+            for _ in range(CONSISTENCY.chord_steps):
+                step = -(own @ left[:, firm] / sizes[firm]) @ right[firm]
+                if (length := np.linalg.norm(step)) < CONSISTENCY.last_step:
+                    found = State(self._steady(units * c, pins), int(np.sum(~firm)))
+                    return found if np.linalg.norm(own) < CONSISTENCY.residual else None
+                c = c + step / max(length, 1)
+                own = residual(c)
+        return None
+
+    def is_stable(self, state: State) -> bool:
+        """Say whether every small disturbance fades, but for those along the neutral directions.
+
+        The disturbance obeys the held equation, plus a feedback of low rank through the field. Arnoldi's
+        method finds the slowest modes from implicit steps of that, which are solved by Woodbury's formula.
+        """
+        p, operator = state.p, self.operator
+        c, nudges = self._values(p), CONSISTENCY.nudge * np.diag(units := self._units(p))
+
+        def gains(c: Array) -> Array:
+            self._hold(c)
+            return operator.apply(0.0, p)[0]
+
+        def felt(change: Array) -> Array:
+            size = CONSISTENCY.nudge / (self.weights @ np.abs(change) + TINY)
+            return (self._values(p + size * change) - c) / size / units
+
+        forcing = np.transpose([gains(c + nudge) for nudge in nudges])
+        forcing = (forcing - gains(c)[:, None]) / CONSISTENCY.nudge
+        feedback = np.abs(np.linalg.eigvals([felt(column / self.weights) for column in forcing.T])).max()
+        dt = 1 / (self._rate(p) + feedback)
+        solve = operator.shifted_solver(operator.matrices(0.0)[0], dt)
+        forced = dt * solve(forcing)
+        closing = forced @ np.linalg.inv(np.eye(len(c)) - np.transpose(list(map(felt, forced.T))))
+
+        def stepped(change: Array) -> Array:
+            change = solve(operator.mass @ change)
+            change = change + closing @ felt(change)
+            return change - p * (self.weights @ change)
+
+        first, count = (
+            p * np.random.default_rng(0).standard_normal(len(p)),
+            min(CONSISTENCY.modes, len(p) - 2),
+        )
+        try:
+            factors = eigs(LinearOperator((len(p),) * 2, stepped, dtype=float), count, v0=first, tol=1e-6)[0]
+        except ArpackNoConvergence:
+            raise NotConverged("the stability of a steady state could not be found") from None
+        rates = (1 - 1 / factors) / dt
+        return bool(rates[np.argsort(np.abs(rates))[state.neutral :]].real.max() < 0)
+
+    def distance(self, p: Array, other: Array) -> float:
+        return float(self.weights @ np.abs(p - other))
+
+    def _values(self, p: Array) -> Array:
+        field = self._population.field(p)
+        return np.r_[field.moments[0], field.weights[0]]
+
+    def _hold(self, c: Array) -> None:
+        moments, weights = np.split(c[None], [self._field.moments.size], 1)
+        self.operator.change(self._generator.frozen(replace(self._field, moments=moments, weights=weights)))
+
+    def _steady(self, c: Array, pins: Points) -> Array:
+        self._hold(c)
+        return WellReduction(self.operator, pins).steady()
+
+    def _units(self, p: Array) -> Array:
+        field, shares = self._generator.drift.field, self.weights * np.abs(p) / (self.weights @ np.abs(p))
+        assert isinstance(field, TextField)
+        rows = np.asarray(integrands(field.equations, field.parameters, self.operator.centres, shares, 0.0))
+        sds = (
+            np.sqrt((rows - (rows @ shares)[:, None]) ** 2 @ shares)
+            + CONSISTENCY.nudge * np.abs(rows) @ shares
+        )
+        return np.r_[np.where(sds > 0, sds, 1), np.full(self._field.weights.size, CONSISTENCY.weight_unit)]
+
+    def _rate(self, p: Array) -> float:
+        """Return how fast the held model moves or spreads the density `p`, beside its own width."""
+        generator, x, shares = self.operator.generator, self.operator.centres, self.weights * np.abs(p)
+        sds = np.sqrt(np.diag(np.atleast_2d(np.cov(x.T, aweights=np.abs(shares), ddof=0))))
+        rates = np.abs(generator.drift_at(x)) / sds + np.diagonal(generator.diffusion_at(x), 0, 1, 2) / sds**2
+        return float(shares @ rates.sum(1) / shares.sum())
+
+    def _pins(self, p: Array) -> Points:
+        """Return the wells of one path in the population `p`."""
+        self.hold(p)
+        solve = self.operator.shifted_solver(
+            self.operator.matrices(0.0)[0], CONSISTENCY.settling / self._rate(p)
+        )
+        return self._peaks(solve(self.weights), self.operator.centres[:0])
+
+    def _peaks(self, p: Array, others: Points) -> Points:
+        """Return the highest peaks of a density, and the `others` too if there are several of those."""
+        masses, shaped = self.weights * p, p.reshape(self.operator.shape)
+        heavy = masses >= CONSISTENCY.lightest_pin * masses.max()
+        peaks = np.r_[masses.argmax(), np.flatnonzero((maximum_filter(shaped, 5) == shaped).ravel() & heavy)]
+        peaks = peaks[len(peaks) > 1 :]
+        found = self.operator.centres[peaks[np.argsort(-p[peaks])]]
+        return np.vstack([found, others[: len(others) * (len(others) > 1)]])[: CONSISTENCY.most_pins]
