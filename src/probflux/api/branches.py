@@ -1,4 +1,4 @@
-"""A sweep of a mean-field model, which finds every steady state at each value, and the transitions between."""
+"""A sweep of a mean-field model, which finds the steady states at each value, and the transitions between."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -34,24 +34,34 @@ def branches(request: Request, parameter: str, values: Array) -> BranchSweep:
 
     def solve(model: SDE, neighbour: Any, progress: bool) -> tuple[list[FoundState], list[Point]]:
         own = replace(request, sde=model, progress=progress)
-        return (found := searched(own)), [_solved(own, state) for state in found]
+        return (found := searched(own, neighbour[0] if neighbour else ())), [
+            _solved(own, state) for state in found
+        ]
 
-    def bisected(lower: float, upper: float) -> Iterator[float]:
-        """Yield the transitions between two values that differ in their kinds of state."""
-        last = upper
-        while kinds[lower] != kinds[last]:
-            upper = last
+    def search(value: float, *beside: float) -> list[FoundState]:
+        hints = [state for other in beside for state in states[other]]
+        return states.setdefault(value, searched(replace(request, sde=at(value)), hints))
+
+    def bisected(lower: float, last: float) -> Iterator[float]:
+        """Yield the transitions between two values. A state that only one of them has may be a missed one."""
+        for one, other in ((lower, last), (last, lower)):
+            if len(states[one]) < len(states[other]):
+                again = searched(own := replace(request, sde=at(one)), states[one] + states[other])
+                if len(again) > len(states[one]):
+                    states[one], rows[one] = again, [_solved(own, state) for state in again]
+        while _kinds(states[lower]) != _kinds(states[upper := last]):
             for count in range(MOST_BISECTIONS):
                 if upper - lower < PRECISION * abs(middle := (lower + upper) / 2):
                     break
-                own = replace(request, sde=at(middle))
-                kinds[middle] = _kinds(found := searched(own))
-                if count < KEPT_BISECTIONS and (states := [_solved(own, state) for state in found]):
-                    rows.update({middle: states} if not any(point.failure for point in states) else {})
-                lower, upper = (middle, upper) if kinds[middle] == kinds[lower] else (lower, middle)
+                found = search(middle, lower, upper)
+                kept = count < KEPT_BISECTIONS and _kinds(found) in map(_kinds, (states[lower], states[last]))
+                points = [_solved(replace(request, sde=at(middle)), state) for state in found if kept]
+                if points and not any(point.failure for point in points):
+                    rows[middle] = points
+                lower, upper = (middle, upper) if _kinds(found) == _kinds(states[lower]) else (lower, middle)
             yield (lower + upper) / 2
-            lower = min(upper + BLUR * PRECISION * abs(upper), last)
-            kinds[lower] = kinds[last] if lower == last else _kinds(searched(replace(request, sde=at(lower))))
+            if (lower := min(upper + BLUR * PRECISION * abs(upper), last)) < last:
+                search(lower, upper, last)
 
     def so_far() -> BranchSweep:
         flat = [(value, point.result, point.failure) for value in sorted(rows) for point in rows[value]]
@@ -63,7 +73,7 @@ def branches(request: Request, parameter: str, values: Array) -> BranchSweep:
     values = np.unique(values)
     waiting = [Point(None, "not solved yet")] * len(values)
     rows = dict.fromkeys(values, waiting[:1])
-    kinds: dict[float, Counter] = {}
+    states: dict[float, list[FoundState]] = {}
     transitions: list[float] = []
     try:
         for k, point in solved_points(solve, list(map(at, values)), waiting, True, request.progress):
@@ -72,9 +82,9 @@ def branches(request: Request, parameter: str, values: Array) -> BranchSweep:
             if point.failure:
                 rows[values[k]] = [Point(None, point.failure)]
             else:
-                kinds[values[k]] = _kinds(point.result[0])
+                states[values[k]] = point.result[0]
                 rows[values[k]] = point.result[1] or [Point(None, "no steady state was found")]
-        for lower, upper in pairwise(sorted(kinds)):
+        for lower, upper in pairwise(sorted(states)):
             try:
                 transitions += bisected(lower, upper)
             except (NotConverged, NoSteadyState, ModelError) as miss:

@@ -1,6 +1,6 @@
 """The public call `steady_states`, and what `steady` does with a mean-field model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -36,8 +36,8 @@ def steady_states(
     Each one's `stable` says whether small disturbances fade. Where a symmetry makes a continuous family of
     states, one stands for them all. The search goes from many starts, but can't prove that there are no more.
 
-    `max_seconds` is for the search, and again for each state. The other arguments are as for `steady`. A model
-    without a `mean` has one state.
+    `max_seconds` is for the search, and again for each state. The other arguments are as for `steady`. A
+    model without a `mean` has one state.
     """
     request = Request(sde, tol, method, seed, max_seconds, progress)
     if not sde.generator.interacts:
@@ -69,10 +69,10 @@ def only_state(request: Request, initial: Any) -> Density:
     raise NoSteadyState("\n".join([cause + ":", *lines, remedy]), states)
 
 
-def searched(request: Request) -> list[FoundState]:
-    """Return the steady states of a mean-field model, roughly."""
+def searched(request: Request, hints: Sequence[FoundState] = ()) -> list[FoundState]:
+    """Return the steady states of a mean-field model, roughly. `hints` are those of a like model."""
     with _searching(request):
-        return find_states(request.sde.generator, np.random.default_rng(request.seed))
+        return find_states(request.sde.generator, np.random.default_rng(request.seed), hints)
 
 
 def solved_near(request: Request, found: FoundState | None) -> Density:

@@ -18,8 +18,8 @@ Expression = Any
 # How each operation is carried out, on one kind of value: JAX arrays, NumPy arrays or intervals.
 Operations = Mapping[str, Callable[..., Any]]
 
-# A mean over pairs is (MEAN, integrand, WEIGHTS). Primed variables, and the weights, have a first axis for the
-# other members of the population.
+# A mean over pairs is (MEAN, integrand, WEIGHTS). Primed variables, and the weights, have a first axis for
+# the other members of the population.
 MEAN, PRIME, WEIGHTS = "mean", "'", "the weights"
 
 CONSTANTS = {"pi": math.pi, "π": math.pi}

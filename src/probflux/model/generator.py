@@ -103,7 +103,7 @@ class Generator(Pytree):
 
     @property
     def interacts(self) -> bool:
-        """Whether the coefficients follow the density itself. They can then be read only after `seeing` it."""
+        """Whether the coefficients follow the density itself. They are then known only on `seeing` it."""
         return any(isinstance(term, Interaction) for term in self.others)
 
     def field_of(self, x: AnyArray, weights: AnyArray | None = None, t: Any = 0.0) -> MeanField:
@@ -117,14 +117,14 @@ class Generator(Pytree):
         return self.with_text_fields(population=self.field_of(x, weights, t)) if self.interacts else self
 
     def frozen(self, population: MeanField) -> Self:
-        """Return the ordinary generator of one path, in a population that is known and takes no notice of it."""
+        """Return the ordinary generator of one path, in a population that is known beforehand."""
         others = tuple(term for term in self.others if not isinstance(term, Interaction))
         changing = self.time_dependent or len(population.times) > 1
         return replace(self.with_text_fields(population=population), others=others, time_dependent=changing)
 
     @property
     def without_pairs(self) -> Self:
-        """The generator with 0 for each mean over pairs, which is as smooth as the density that it is over."""
+        """The generator with 0 for each mean over pairs, which is no rougher than the density."""
         drift = self.drift.field
         if not (isinstance(drift, TextField) and (own := drift.population) and own.nodes.size):
             return self

@@ -89,7 +89,7 @@ class Report:
 
     @property
     def stability_in_words(self) -> str:
-        return self.stability.replace(" family", ", as one of a continuous family or at a transition")
+        return self.stability.replace(" family", ", as one of a continuous family")
 
     def with_parts(self, sizes: dict[str, float]) -> "Report":
         """Return the report of a derived result, such as a marginal, that has these further sources of error.

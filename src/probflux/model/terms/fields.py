@@ -63,7 +63,7 @@ class TextField(Pytree):
         return values.reshape(len(x), -1) if self.is_noise else values
 
     def given(self, t: Any, columns: Any) -> dict[str, Any]:
-        """Return the value of each name, from the time and a column for each variable. Any may be intervals."""
+        """Return each name's value, from the time and a column for each variable, which may be intervals."""
         equations = self.equations
         rank = np.ndim(ends(columns[0])[0])
         means = means_given(equations, self.population, ends(t)[0], rank)

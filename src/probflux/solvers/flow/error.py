@@ -37,8 +37,9 @@ def error_field(
 ) -> Array:
     """Return g at each node in time and each particle, given it at the first node.
 
-    The places `z` and the `probes` are (nodes, particles, features). Probes are random vectors of covariance D,
-    which stand in for that matrix. `defects` gives δ at a node, and is told g, on which a mean field depends.
+    The places `z` and the `probes` are (nodes, particles, features). Probes are random vectors of covariance
+    D, which stand in for that matrix. `defects` gives δ at a node, and is told g, on which a mean field
+    depends.
     """
     dim, count = z.shape[2], GALERKIN.functions
     weights = rng.standard_normal((dim, count))

@@ -32,7 +32,8 @@ def velocity_gap(
 ) -> Array:
     """Return the consistent velocity in the `held` population, less that among the points `x`.
 
-    These are weighted by 1 + `g`, so that they stand for the true density, whose mean is what the model asks for.
+    These are weighted by 1 + `g`, so that they stand for the true density, whose mean is what the model asks
+    for.
     """
     own = generator.field_of(x, 1 + g, t)
     shares = 1 + g[: own.weights.size]

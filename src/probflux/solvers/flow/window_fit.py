@@ -145,8 +145,9 @@ def _validation_terms(
 ) -> tuple[AnyArray, ...]:
     """Return, for each particle and node: its features z, δ and σ in those features, and R's integrand.
 
-    Then come its point x, its score there, and the matrix that takes dx/dt to dz/ds. A last array holds each particle's error in log ρ from the integrator. It is found by going back to the
-    start in the flow's own steps, as the density does.
+    Then come its point x, its score there, and the matrix that takes dx/dt to dz/ds. A last array holds each
+    particle's error in log ρ from the integrator. It is found by going back to the start in the flow's own
+    steps, as the density does.
     """
 
     def at_node(s: AnyArray, state: State) -> tuple[AnyArray, ...]:

@@ -147,7 +147,7 @@ class MeshPlan:
 
     @property
     def order(self) -> int:
-        """The scheme's order: 4, but 2 at a jump or with pairs, which may hide one, and 1 at a slanted jump."""
+        """The scheme's order: 4, but 2 at a jump or with pairs, which may hide one, and 1 if it is slanted."""
         paired = self.generator.equations and self.generator.equations.has_pairs
         return 1 if self.features and self.features.slanted else 2 if self.rough or paired else 4
 

@@ -4,12 +4,14 @@ Hold the population's field at some values c, and the model is an ordinary one, 
 is *self-consistent* if that density gives back the same c. This is a small system of equations.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
+from scipy.special import entr
 
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
@@ -29,9 +31,12 @@ class ConsistencySettings:
     weight_unit: float = 0.2  # the same for a node's weight
     nudge: float = 1e-6  # for finite differences
     residual: float = 3e-4  # that a state may keep along a neutral direction, since cells break symmetries
-    neutral: float = 1.5e-3  # a smaller singular value of the Jacobian shows such a direction
+    soft: float = 3e-3  # a smaller singular value of the Jacobian may show such a direction
+    excursion: float = 0.3  # along it, from which another state is sought
+    flat: float = 2e-5  # and one under this does, as nearly as can be told
+    same_entropy: float = 1e-3  # of two members of a family, since a symmetry keeps the entropy
     last_step: float = 1e-7  # of Newton's method
-    jacobians: int = 8  # that it may take
+    jacobians: int = 16  # that it may take
     chord_steps: int = 4  # with each
     search_steps: int = 30  # of Anderson's method
     memory: int = 8  # of its earlier steps
@@ -94,28 +99,25 @@ class SelfConsistency:
         return p
 
     def settled(self, p: Array) -> State | None:
-        """Return the state that Newton's method finds from a density that is near one, or None."""
+        """Return the state that Newton's method finds from a density that is near one, or None.
+
+        A soft direction is neutral if there are like states further along it. Otherwise a transition is near.
+        """
 
         def residual(c: Array) -> Array:
             return self._values(self._steady(units * c, pins)) / units - c
 
         pins, units = self._pins(p), self._units(p)
-        c = self._values(p) / units
-        for _ in range(CONSISTENCY.jacobians):
-            own, nudges = residual(c), CONSISTENCY.nudge * np.eye(len(c))
-            jacobian = np.transpose([residual(c + nudge) - own for nudge in nudges]) / CONSISTENCY.nudge
-            if not np.isfinite(jacobian).all():
-                break
-            left, sizes, right = np.linalg.svd(jacobian)
-            firm = sizes > CONSISTENCY.neutral
-            for _ in range(CONSISTENCY.chord_steps):
-                step = -(own @ left[:, firm] / sizes[firm]) @ right[firm]
-                if (length := np.linalg.norm(step)) < CONSISTENCY.last_step:
-                    found = State(self._steady(units * c, pins), int(np.sum(~firm)))
-                    return found if np.linalg.norm(own) < CONSISTENCY.residual else None
-                c = c + step / max(length, 1)
-                own = residual(c)
-        return None
+        found = _newton(residual, self._values(p) / units, CONSISTENCY.soft)
+        if found and len(found[1]):
+            c, [direction, *_] = found
+            other = _newton(residual, c + CONSISTENCY.excursion * direction, CONSISTENCY.soft)
+            far = other and np.linalg.norm(other[0] - c) > CONSISTENCY.excursion / 2
+            if not (
+                far and other and self.are_alike(*(self._steady(units * own, pins) for own in (c, other[0])))
+            ):
+                found = _newton(residual, c, CONSISTENCY.flat)
+        return found and State(self._steady(units * found[0], pins), len(found[1]))
 
     def is_stable(self, state: State) -> bool:
         """Say whether every small disturbance fades, but for those along the neutral directions.
@@ -160,6 +162,10 @@ class SelfConsistency:
 
     def distance(self, p: Array, other: Array) -> float:
         return float(self.weights @ np.abs(p - other))
+
+    def are_alike(self, p: Array, other: Array) -> bool:
+        """Say whether one density may be the other, shifted or turned."""
+        return bool(abs(self.weights @ (entr(np.abs(p)) - entr(np.abs(other)))) < CONSISTENCY.same_entropy)
 
     def _values(self, p: Array) -> Array:
         field = self._population.field(p)
@@ -206,3 +212,25 @@ class SelfConsistency:
         peaks = peaks[len(peaks) > 1 :]
         found = self.operator.centres[peaks[np.argsort(-p[peaks])]]
         return np.vstack([found, others[: len(others) * (len(others) > 1)]])[: CONSISTENCY.most_pins]
+
+
+def _newton(residual: Callable[[Array], Array], c: Array, soft: float) -> tuple[Array, Array] | None:
+    """Return a root, and the directions along which no step was taken, since their slope is under `soft`."""
+    nudges = CONSISTENCY.nudge * np.eye(len(c))
+    for _ in range(CONSISTENCY.jacobians):
+        own = residual(c)
+        jacobian = np.transpose([residual(c + nudge) - own for nudge in nudges]) / CONSISTENCY.nudge
+        if not np.isfinite(jacobian).all():
+            break
+        left, sizes, right = np.linalg.svd(jacobian)
+        firm, last = sizes > soft, np.inf
+        for _ in range(CONSISTENCY.chord_steps):
+            step = -(own @ left[:, firm] / sizes[firm]) @ right[firm]
+            length = float(np.linalg.norm(step))
+            if length < CONSISTENCY.last_step:
+                return (c, right[~firm][::-1]) if np.linalg.norm(own) < CONSISTENCY.residual else None
+            if length > last / 2:
+                break
+            c, last = c + step / max(length, 1), length
+            own = residual(c)
+    return None

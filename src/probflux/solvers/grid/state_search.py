@@ -1,13 +1,12 @@
 """The search for all the steady states of a mean-field model, and for the one that a start reaches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr
 
 from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.model.attractors import find_attractors
@@ -38,7 +37,12 @@ class SearchSettings:
     strides: int = 15  # in a round. The population has found its width once a round no longer doubles it
     most_rounds: int = 24
     shifts: tuple[float, ...] = (-3, -1, 1, 3)  # of the starts, along each axis that the means depend on
-    widths: tuple[float, ...] = (0.25, 1, 4)  # of the starts that are not shifted. The rest have the first
+    widths: tuple[float, ...] = (
+        0.25,
+        1,
+        4,
+        1e4,
+    )  # of the starts that are not shifted. The rest have the first
     most_attractors: int = 6  # of the noiseless population, each of which is a start
     between: tuple[float, ...] = (0.25, 0.5, 0.75)  # more starts on the way from one of those to another
     plain_steps: tuple[int, ...] = (0, 6)  # each start is tried after this many plain iterations
@@ -66,19 +70,29 @@ class FoundState(NamedTuple):
 
     density: SplineDensity
     stable: bool
-    isolated: bool  # or else it is one of a continuous family, or at a transition
+    isolated: bool  # or else it is one of a continuous family
 
 
-def find_states(generator: Generator, rng: np.random.Generator) -> list[FoundState]:
-    """Return the steady states that many starts lead to, with one for each family, by their means."""
+def find_states(
+    generator: Generator, rng: np.random.Generator, hints: Sequence[FoundState] = ()
+) -> list[FoundState]:
+    """Return the steady states that many starts lead to, with one for each family, by their medians.
+
+    `hints` are the states of a like model, which are starts too.
+    """
     cloud, starts = _starts(generator, rng)
     scale, resolution = cloud.std(0), SEARCH.resolutions[generator.dim - 1]
-    centres = np.array([centre for centre, _ in starts])
+    centres = np.array([*(centre for centre, _ in starts), *(hint.density.medians for hint in hints)])
     x = generator.domain.fold((cloud - cloud.mean(0) + centres[:, None]).reshape(-1, generator.dim))
     settings = MeshSettings(
         SEARCH.floors[generator.dim - 1], SEARCH.coarsenings[generator.dim - 1], 1.0, REFLECTING
     )
     plan = MeshPlan.around(generator.seeing(cloud), x, settings).searching()
+
+    def guesses() -> list[Array]:
+        lines = [axis.centres for axis in system.mesh]
+        known = [hint.density.on_lattice(lines).ravel() for hint in hints]
+        return [p / (system.weights @ p) for p in known + [_gaussian(system, *start) for start in starts]]
 
     def fitted(densities: list[Array]) -> bool:
         """Fit the plan to some densities, and say whether the mesh suited them already."""
@@ -90,13 +104,13 @@ def find_states(generator: Generator, rng: np.random.Generator) -> list[FoundSta
 
     for _ in range(SEARCH.fittings):
         system = SelfConsistency(generator, plan.mesh(resolution), plan.rough)
-        if fitted(_responses(system, starts)):
+        if fitted(_responses(system, guesses())):
             break
     for _ in range(SEARCH.searches):
-        states = _searched(system, starts)
+        states = _searched(system, guesses())
         found = [_found(system, state) for state in states if _is_inside(system, state.p, scale, plan)]
         enough = generator.dim > 1 and len(found) == len(states)  # a second search there is dear
-        if enough or fitted(_responses(system, starts) + [state.p for state in states]):
+        if enough or fitted(_responses(system, guesses()) + [state.p for state in states]):
             break
         system = SelfConsistency(generator, plan.mesh(resolution), plan.rough)
     return sorted(found, key=lambda state: tuple(np.round(state.density.medians / scale, 2)))
@@ -177,38 +191,38 @@ def _starts(generator: Generator, rng: np.random.Generator) -> tuple[Points, lis
 
 def _gaussian(system: SelfConsistency, centre: Array, widths: Array) -> Array:
     squares = (((system.operator.centres - centre) / widths) ** 2).sum(1)
-    p = np.exp((squares.min() - squares) / 2)
-    return p / (system.weights @ p)
+    return np.exp((squares.min() - squares) / 2)
 
 
-def _responses(system: SelfConsistency, starts: list[tuple[Array, Array]]) -> list[Array]:
+def _responses(system: SelfConsistency, starts: list[Array]) -> list[Array]:
     found = []
     for start in starts:
         with _unless_lost():
-            found.append(system.response(_gaussian(system, *start)))
+            found.append(system.response(start))
     if not found:
         raise NotConverged("the grid found no steady density for one path in any population that it tried")
     return found
 
 
-def _searched(system: SelfConsistency, starts: list[tuple[Array, Array]]) -> list[State]:
+def _searched(system: SelfConsistency, starts: list[Array]) -> list[State]:
     """Return the distinct states that the starts lead to."""
 
     def is_known(p: Array, neutral: bool) -> bool:
         return any(
             system.distance(p, state.p) < SEARCH.same
-            or (
-                neutral
-                and state.neutral
-                and abs(system.weights @ (entr(abs(p)) - entr(abs(state.p)))) < SEARCH.same_entropy
-            )
+            or (neutral and state.neutral and system.are_alike(p, state.p))
             for state in states
         )
 
+    def attempts() -> Iterator[tuple[Array, int]]:
+        yield from ((start, count) for count in SEARCH.plain_steps for start in starts)
+        # An unstable state lies between any two stable ones.
+        yield from (((a.p + b.p) / 2, 0) for a, b in islice(combinations(list(states), 2), len(starts)))
+
     states: list[State] = []
-    for start, plain_steps in ((start, count) for count in SEARCH.plain_steps for start in starts):
+    for start, plain_steps in attempts():
         with _unless_lost():
-            p = system.sought_from(_gaussian(system, *start), plain_steps)
+            p = system.sought_from(start, plain_steps)
             if is_known(p, True) or system.distance(p, system.response(p)) > SEARCH.most_residual:
                 continue
             if (state := system.settled(p)) and not is_known(state.p, state.neutral > 0):
