@@ -26,6 +26,9 @@ from probflux.solvers.solver import HOPELESS, Context, Solution
 from probflux.solvers.verification import compare_samples
 
 PARTICLES = 10 * CHUNK  # are carried through every window, for training and for the error
+FINISHING_RESERVE = (
+    1.5  # times the seconds before training, to carry the particles on and check them after it
+)
 MOST_DERIVATIVES = 64  # at order k each particle carries d^(k + 1) numbers, and a Jacobian of them all
 
 
@@ -40,6 +43,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
             f"order {order} carries too many derivatives in {generator.dim} dimensions. Use a lower one"
         )
     budget.stage("simulating")
+    began = budget.elapsed
     history = simulate_history(
         generator, problem.draw(PATHS, rng), problem.begin, problem.end, rng, budget.on_time
     )
@@ -51,10 +55,11 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     particles = in_chunks(partial(_started, flow_maps[0], problem.law, order), x)
     carried = np.zeros(VALIDATION_PARTICLES)  # the relative error that each window hands to the next
     error, potential, steps = 0.0, 0.0, 0
+    reserve = FINISHING_RESERVE * (budget.elapsed - began)
     for k, flow_map in enumerate(flow_maps):
         budget.prefix = f"window {k + 1}/{len(windows)}: "
         window_fit = FlowWindowFit(flow_map, generator, particles, rng)
-        with budget.limited(window_time_share(len(windows) - k)):
+        with budget.limited(window_time_share(len(windows) - k), reserve):
             if adam is None:
                 aim = window_aim(tol, len(windows))
                 (network, _), taken = train(window_fit, flow_map.network, aim, rng, budget)

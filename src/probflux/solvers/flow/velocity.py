@@ -10,7 +10,7 @@ from probflux.numerics.trainable import Trainable
 from probflux.solvers.meshfree.layers import Layer, legendre, random_layer, through_layers
 from probflux.solvers.meshfree.window import EDGE
 
-TERMS = 6  # Legendre polynomials in s, for each affine coefficient. It is part of the saved format
+TERMS = 12  # Legendre polynomials in s, for each affine coefficient. They undo the wiggles of the frame
 WIDTH = 24  # of both hidden layers. The cost of a Gauss-Newton step grows fast with it
 # These scale the first layer's random start, so that its units bend sharply and at places all over the cloud.
 WEIGHT_GAIN = 2
@@ -35,5 +35,5 @@ class VelocityNetwork(Trainable):
         return cls(np.zeros((outputs, features + 1, TERMS)), layers, np.zeros((outputs, WIDTH)))
 
     def __call__(self, z: AnyArray, s: AnyArray) -> AnyArray:
-        affine = self.affine @ legendre(s / EDGE, TERMS) @ jnp.append(z, 1)
+        affine = self.affine @ legendre(s / EDGE, self.affine.shape[-1]) @ jnp.append(z, 1)
         return affine + self.heights @ through_layers(jnp.append(z, s), self.layers, "silu")

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.chunks import CHUNK
 from probflux.numerics.compilation import compiled
+from probflux.numerics.sampling import sobol
 from probflux.solvers.score.networks.paper import TensorProduct
 
 MOST_POINTS = 2**23  # importance sampling stops here even if it is not precise enough, to bound its time
@@ -40,8 +41,9 @@ def by_importance(
 def by_uniform_points(
     logpdf: Callable[[Array], Array], lower: Array, upper: Array, count: int, rng: np.random.Generator
 ) -> float:
-    """Return log ∫exp(logpdf) over a box, by plain Monte Carlo (the paper's equation 9)."""
-    logs = logpdf(rng.uniform(lower, upper, (count, len(lower))))
+    """Return log ∫exp(logpdf) over a box, as a mean over evenly spread points (the paper's equation 9)."""
+    shares = sobol(len(lower), 2 ** int(np.ceil(np.log2(count))), rng)[:count]
+    logs = logpdf(lower + (upper - lower) * shares)
     return float(logsumexp(logs) - np.log(count) + np.log(upper - lower).sum())
 
 
