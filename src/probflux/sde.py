@@ -132,8 +132,8 @@ class SDE(Picklable):
         additive = in_noise.isdisjoint(names)
         diffusion = Diffusion(TextField(equations, True, values), _is_stratonovich(calculus), additive)
         generator = Generator(names, drift, diffusion, Domain.unbounded(len(names)), time_dependent)
-        if equations.integrands or equations.has_pairs:
-            generator = generator.plus(PairInteraction() if equations.has_pairs else Interaction())
+        if equations.integrands or equations.pairs:
+            generator = generator.plus(PairInteraction() if equations.pairs else Interaction())
         self._finish(generator, domain, initial)
         self._set_captions(title, labels)
         return self

@@ -12,7 +12,7 @@ from numbers import Integral
 from typing import NamedTuple, Self
 
 from probflux.errors import ModelError
-from probflux.language.expression import WEIGHTS, Expression, names_in
+from probflux.language.expression import MEAN, ROUGH, Expression, names_in, parts_of
 from probflux.language.formulas import Formulas
 from probflux.language.indices import expanded
 from probflux.language.means import Means, in_unison
@@ -133,10 +133,16 @@ class Equations:
         """The integrand of each moment that is used."""
         return {name: self.formulas(integrand) for name, integrand in self.moments if name in self.used}
 
+    @cached_property
+    def pairs(self) -> list[Expression]:
+        """The means over pairs."""
+        used = (expression for name, expression in self.definitions if name in self.used)
+        return [part for part in parts_of(("+", *used, *self.drift, *self.noise_entries)) if part[0] == MEAN]
+
     @property
-    def has_pairs(self) -> bool:
-        """Whether some mean is a sum over pairs."""
-        return WEIGHTS in self.used
+    def has_rough_pairs(self) -> bool:
+        """Whether the force between a pair may jump or have a kink."""
+        return any(part[0] in ROUGH for pair in self.pairs for part in parts_of(pair))
 
     def in_unison(self) -> Self:
         """Return the ordinary equations of a population whose members all lie at one place."""

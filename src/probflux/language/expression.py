@@ -35,6 +35,7 @@ FUNCTIONS = {
     **dict.fromkeys([*_UNARY, *_INVERSE, *RECIPROCALS, *SYNONYMS, "erf"], 1),
     **dict.fromkeys(["atan2", "min", "max"], 2),
 }
+ROUGH = {"abs", "sign", "min", "max", "sqrt", "cbrt", "log", "ln", "atan2"}  # may have a kink or worse
 COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
@@ -65,7 +66,7 @@ def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operatio
     return completed(
         {name: getattr(xp, own) for name, own in names.items()}
         | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}  # Dirac's, the slope of a jump
-        | {MEAN: lambda values, weights: (values * weights).sum(0)}
+        | {MEAN: lambda *factors: xp.einsum("i...,i...->...", *xp.broadcast_arrays(*factors))}
     )
 
 
@@ -100,6 +101,14 @@ def names_in(expression: Expression) -> Iterator[str]:
     elif isinstance(expression, tuple):
         for operand in expression[1:]:
             yield from names_in(operand)
+
+
+def parts_of(expression: Expression) -> Iterator[tuple[Any, ...]]:
+    """Yield each operation in an expression, with its operands."""
+    if isinstance(expression, tuple):
+        yield expression
+        for operand in expression[1:]:
+            yield from parts_of(operand)
 
 
 def is_condition(expression: Expression) -> bool:

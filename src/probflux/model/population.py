@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from probflux.errors import ModelError
-from probflux.language.expression import MEAN, NUMPY, PRIME, Expression
+from probflux.language.expression import NUMPY, PRIME
 from probflux.language.printing import to_text
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
@@ -58,16 +58,7 @@ def _integrands(generator: Generator, x: Array, t: float) -> Iterator[tuple[str,
     given = field.given(t, x.T) | {
         name + PRIME: np.roll(row, 1) for name, row in zip(generator.names, x.T, strict=True)
     }
-    used = [expression for name, expression in equations.definitions if name in equations.used]
-    for mean in _pair_means(("+", *used, *equations.drift, *equations.noise_entries)):
+    for mean in equations.pairs:
         with np.errstate(all="ignore"):
             [values] = equations.formulas(mean[1]).evaluate(given, NUMPY)
         yield to_text(mean), values
-
-
-def _pair_means(expression: Expression) -> Iterator[Expression]:
-    if isinstance(expression, tuple) and expression[0] == MEAN:
-        yield expression
-    elif isinstance(expression, tuple):
-        for operand in expression[1:]:
-            yield from _pair_means(operand)

@@ -47,7 +47,7 @@ class TextField(Pytree):
     def __call__(self, t: AnyArray, x: AnyArray) -> AnyArray:
         equations = self.equations
         wanted = equations.noise_entries if self.is_noise else equations.drift
-        if equations.has_pairs:  # whose names stand for vectors already
+        if equations.pairs:  # whose names stand for vectors already
             found = equations.formulas(*wanted).evaluate(self.given(t, list(x)), jax_operations())
             values: AnyArray = jnp.array(found, float)
         else:

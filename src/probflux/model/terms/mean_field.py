@@ -44,7 +44,7 @@ class MeanField(Pytree):
         cls, equations: Equations, parameters: AnyArray, x: AnyArray, weights: AnyArray | None, t: Any
     ) -> Self:
         """Return the field of a sample `x` at one time. Left out, the `weights` are equal."""
-        xp, count = namespace(x), min(len(x), MOST_NODES * equations.has_pairs)
+        xp, count = namespace(x), min(len(x), MOST_NODES * bool(equations.pairs))
         shares = xp.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
         moments = integrands(equations, parameters, x, shares, t) @ shares
         if weights is None or not count:
@@ -80,7 +80,7 @@ class MeanField(Pytree):
 
             moments, nodes, weights = map(between, (self.moments, self.nodes, self.weights))
         given = {name: moments[i] for i, name in enumerate(equations.integrands)}
-        if equations.has_pairs:
+        if equations.pairs:
             spread = (..., *[None] * (rank + 1 - weights.ndim))
             given |= {name + PRIME: nodes[:, i][spread] for i, name in enumerate(equations.variables)}
             given[WEIGHTS] = weights[spread]
@@ -89,7 +89,7 @@ class MeanField(Pytree):
 
 def means_given(equations: Equations, field: MeanField | None, t: Any, rank: int) -> Mapping[str, Any]:
     """Return `MeanField.given`, which is empty for a model without means."""
-    if field is None and (equations.integrands or equations.has_pairs):
+    if field is None and (equations.integrands or equations.pairs):
         raise ModelError("this can't be answered for a model with a mean over the population")
     return {} if field is None else field.given(equations, t, rank)
 

@@ -147,8 +147,8 @@ class MeshPlan:
 
     @property
     def order(self) -> int:
-        """The scheme's order: 4, but 2 at a jump or with pairs, which may hide one, and 1 if it is slanted."""
-        paired = self.generator.equations and self.generator.equations.has_pairs
+        """The scheme's order: 4, but 2 at a jump, be it in a pair's force, and 1 across a slanted one."""
+        paired = self.generator.equations and self.generator.equations.has_rough_pairs
         return 1 if self.features and self.features.slanted else 2 if self.rough or paired else 4
 
     @cached_property

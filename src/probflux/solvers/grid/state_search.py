@@ -182,7 +182,7 @@ def _starts(generator: Generator, rng: np.random.Generator) -> tuple[Points, lis
     steps = [
         step
         for name, step in zip(generator.names, np.diag(scale), strict=True)
-        if name in felt or equations.has_pairs
+        if name in felt or equations.pairs
     ]
     others += [centre + shift * step for shift in SEARCH.shifts for step in steps]
     starts = [(centre, width * scale) for width in SEARCH.widths]
