@@ -11,6 +11,7 @@ from benchmarks.calls import calls, small
 from benchmarks.domains import DOMAINS
 from benchmarks.hard_models import dumbbell, literature, pairs, simulator, transients, unseen, wells
 from benchmarks.limits import limits
+from benchmarks.populations import populations
 from benchmarks.problems import PROBLEMS
 from benchmarks.races import rivals
 from benchmarks.scaling import dimension, tolerance
@@ -116,6 +117,7 @@ if __name__ == "__main__":
             ablations,
             evolve,
             flow,
+            populations,
             models,
             literature,
             unseen,

@@ -1,6 +1,7 @@
 """The tables for models from the literature, for deep wells, and for the simulator under them."""
 
 import time
+from subprocess import CalledProcessError
 
 import diffrax
 import jax
@@ -64,7 +65,10 @@ def literature(options):
 def unseen(options):
     header("model", "method", "claimed", "seconds", "GiB", "tol", "on cells")
     for name in options.only or UNSEEN:
-        row(*usual(name, r := measured("steady", name)), f"{r['tol']}", f"{r['cells']:.2%}")
+        try:
+            row(*usual(name, r := measured("steady", name)), f"{r['tol']}", f"{r['cells']:.2%}")
+        except CalledProcessError:  # whose message has gone to standard error
+            row(f"{name} (no result)", *[""] * 6)
 
 
 def pairs(options):

@@ -16,6 +16,7 @@ RUNNABLE = [
     "README.md",
     "docs/tutorial.md",
     "docs/models.md",
+    "docs/mean-field.md",
     "docs/interface.md",
     "docs/methods.md",
     "docs/architecture.md",

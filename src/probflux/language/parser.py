@@ -96,7 +96,6 @@ def parse(text: str, scope: Scope) -> Expression:
     if parser.ahead:
         is_equality = parser.ahead in ("=", "==") and not scope.differentials
         hint = ". A condition is a region: use >= or <=" if is_equality else ""
-        hint = ". A prime belongs inside a mean, as in mean(x' - x)" if parser.ahead == PRIME else hint
         raise ModelError(f"unexpected {parser.ahead!r}{hint}")
     return expression
 
@@ -223,7 +222,11 @@ class _Parser:
             )
         if word not in scope.names and word.removesuffix("_t") in scope.variables:
             word = word.removesuffix("_t")
-        if self.ahead == PRIME and self.means:
+        if self.ahead == PRIME and scope.differentials:
+            if not self.means:
+                raise ModelError(
+                    f"a prime belongs inside a mean over the population, as in mean({word}' - {word})"
+                )
             if word not in scope.variables and word not in scope.definitions:
                 raise ModelError(f"only a variable or a definition takes a prime, and {word} is neither")
             return word + self.words.pop()

@@ -58,8 +58,8 @@ class Trajectories:
 
     def residuals(self, network: VelocityNetwork) -> Array:
         flow_map = replace(self.flow_map, network=network)
-        self._generator = self._generator or self.generator_for(network)
-        parts = [np.ravel(_residuals(flow_map, self._generator, *group)) for group in self.groups]
+        generator = self._generator_at(network)
+        parts = [np.ravel(_residuals(flow_map, generator, *group)) for group in self.groups]
         return np.concatenate(parts)
 
     def jacobian(self, network: VelocityNetwork) -> Jacobian:
@@ -69,13 +69,16 @@ class Trajectories:
         """Return ∂δ/∂θ at fixed states, so that steps are damped by how far they move the velocity."""
         return Jacobian.of(lambda rows: rows, self._rows(network)[1])
 
+    def _generator_at(self, network: VelocityNetwork) -> Generator:
+        self._generator = self._generator or self.generator_for(network)
+        return self._generator
+
     def _rows(self, network: VelocityNetwork) -> list[Array]:
         """Return the rows of the Jacobian and of the metric, which come from one pass."""
         if id(network) not in self._linearised:
             flow_map = replace(self.flow_map, network=network)
-            parts = zip(
-                *(_jacobians(flow_map, self._generator, *group) for group in self.groups), strict=True
-            )
+            generator = self._generator_at(network)
+            parts = zip(*(_jacobians(flow_map, generator, *group) for group in self.groups), strict=True)
             self._linearised = {id(network): [np.concatenate(rows) for rows in parts]}
         return self._linearised[id(network)]
 

@@ -14,6 +14,7 @@ from probflux.model.checks import require_finite
 from probflux.model.domain import ABSORBING, REFLECTING
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
+from probflux.model.population import seeing_law
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.deadline import OutOfTime
 from probflux.problems import InitialValueProblem
@@ -113,6 +114,9 @@ def find_states(
         if enough or fitted(_responses(system, guesses()) + [state.p for state in states]):
             break
         system = SelfConsistency(generator, plan.mesh(resolution), plan.rough)
+    if not found:  # perhaps because a mean has no value
+        p = _responses(system, guesses())[0].reshape(system.operator.shape)
+        seeing_law(generator, SplineDensity.of(generator.domain, system.mesh, p))
     return sorted(found, key=lambda state: tuple(np.round(state.density.medians / scale, 2)))
 
 
