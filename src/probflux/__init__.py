@@ -16,6 +16,7 @@ from probflux.api.load import load
 from probflux.api.steady import steady
 from probflux.api.steady_states import steady_states
 from probflux.api.sweep import sweep
+from probflux.api.time_scales import correlation, relaxation, transition
 from probflux.distributions.averages import Estimate
 from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.model.initial import Gaussian, Law, Mixture, Point
@@ -24,12 +25,14 @@ from probflux.results.density import Density
 from probflux.results.evolution import Evolution
 from probflux.results.passage import Passage
 from probflux.results.sweep import Sweep
+from probflux.results.time_scales import Correlation, Relaxation, Transition
 from probflux.sde import SDE
 from probflux.solvers.report import Report
 from probflux.solvers.score.options import SoftplusNetwork, TensorNetwork
 
 __all__ = [
     "Adam",
+    "Correlation",
     "Density",
     "Estimate",
     "Evolution",
@@ -41,15 +44,20 @@ __all__ = [
     "NotConverged",
     "Passage",
     "Point",
+    "Relaxation",
     "Report",
     "SDE",
     "SoftplusNetwork",
     "Sweep",
     "TensorNetwork",
+    "Transition",
+    "correlation",
     "evolve",
     "first_passage",
     "load",
+    "relaxation",
     "steady",
     "steady_states",
     "sweep",
+    "transition",
 ]

@@ -56,8 +56,8 @@ class DensityProblem(Problem):
 
 
 @dataclass(frozen=True)
-class SteadyProblem(DensityProblem):
-    """Find the density p that the adjoint of L leaves unchanged: L*p = 0."""
+class StationaryProblem(Problem):
+    """A question about the steady state, which the model must be able to have."""
 
     def __post_init__(self) -> None:
         if self.generator.time_dependent:
@@ -67,6 +67,34 @@ class SteadyProblem(DensityProblem):
                 f"there is no steady state: {wall} absorbs paths. "
                 "Use evolve or first_passage, or let it reflect"
             )
+
+
+@dataclass(frozen=True)
+class SteadyProblem(DensityProblem, StationaryProblem):
+    """Find the density p that the adjoint of L leaves unchanged: L*p = 0."""
+
+
+@dataclass(frozen=True)
+class RelaxationProblem(StationaryProblem):
+    """Find the `count` eigenvalues of L whose real parts are nearest to zero, but for zero itself."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class CorrelationProblem(StationaryProblem):
+    """Find the steady covariance of f(X₀) and g(Xₜ) at all times t."""
+
+    f: Callable[[Points], Array]
+    g: Callable[[Points], Array]
+
+
+@dataclass(frozen=True)
+class TransitionProblem(StationaryProblem):
+    """Find how often, and by which way, steady paths go from the region `source` to the region `target`."""
+
+    source: Callable[[Points], Mask]
+    target: Callable[[Points], Mask]
 
 
 @dataclass(frozen=True)

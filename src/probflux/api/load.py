@@ -12,14 +12,15 @@ from probflux.results.density import Density
 from probflux.results.evolution import Evolution
 from probflux.results.passage import Passage
 from probflux.results.sweep import Sweep
+from probflux.results.time_scales import Correlation, Relaxation, Transition
 from probflux.sde import SDE
 
-RESULTS = (Density, Evolution, Passage, Sweep)
+RESULTS = (Density, Evolution, Passage, Sweep, Relaxation, Correlation, Transition)
 
 
 @float64
 def load(path: str | Path, sde: SDE | None = None, network: Any = None, initial: Any = None) -> Any:
-    """Return the `Density`, `Evolution`, `Passage` or `Sweep` that was saved in a `.pflux` file.
+    """Return the result, of any kind, that was saved in a `.pflux` file.
 
     A result made from text needs nothing else. Python functions are never stored, so pass them again: `sde`
     for currents and velocities, `network` if it was your own module, and `initial` if it held a `Law`. An

@@ -51,7 +51,9 @@ def steady(
         earlier = pf.load(start) if start else None
         options: dict[str, Any] = {"max_seconds": max_seconds, "start": earlier, "variables": variables}
         options["initial"] = sde.start() if from_initial else None
-        _solve(lambda path: pf.steady(sde, tol, method, seed, checkpoint=path, **options), output, as_json)
+        solve_and_report(
+            lambda path: pf.steady(sde, tol, method, seed, checkpoint=path, **options), output, as_json
+        )
 
 
 def evolve(
@@ -78,7 +80,7 @@ def evolve(
         sde = read_sde(model, settings)
         earlier = pf.load(start) if start else None
         options: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
-        _solve(
+        solve_and_report(
             lambda path: pf.evolve(
                 sde, until, start=earlier, variables=variables, checkpoint=path, **options
             ),
@@ -107,7 +109,9 @@ def passage(
     with exit_statuses():
         sde = read_sde(model, settings)
         options: dict[str, Any] = {"tol": tol, "method": method, "seed": seed, "max_seconds": max_seconds}
-        _solve(lambda _: pf.first_passage(sde, until=until, **options), output, as_json, resumes=False)
+        solve_and_report(
+            lambda _: pf.first_passage(sde, until=until, **options), output, as_json, resumes=False
+        )
 
 
 def sweep(
@@ -162,7 +166,7 @@ def sweep(
     with exit_statuses():
         sde = read_sde(model, settings)
         name, values = _range(over)
-        _solve(
+        solve_and_report(
             solver, output, as_json, resumes=from_initial or t_end is not None or not sde.generator.interacts
         )
 
@@ -179,7 +183,7 @@ def _range(text: str) -> tuple[str, list[float] | Array]:
         raise pf.ModelError(f"--over takes NAME=FROM:TO:COUNT or NAME=1,2,5, not {text!r}") from None
 
 
-def _solve(
+def solve_and_report(
     solver: Callable[[Path | None], Result], output: Path | None, as_json: bool, resumes: bool = True
 ) -> None:
     """Run a solve, then save and print its result, even one that has not converged.

@@ -35,6 +35,15 @@ class Tables:
         name = _unused(name, columns)
         return Tables({key: ((name,), column) for key, column in ({name: values} | columns).items()}, notes)
 
+    @classmethod
+    def at_points(
+        cls, names: Sequence[str], x: Array, columns: dict[str, Array], notes: dict[str, Any]
+    ) -> "Tables":
+        """Return a table with a row for each point, and a column for each variable before the `columns`."""
+        places = {_unused(name, columns): own for name, own in zip(names, x.T, strict=True)}
+        rows = (_unused("point", places),)
+        return Tables({key: (rows, column) for key, column in (places | columns).items()}, notes)
+
     def rows(self) -> Iterator[Sequence[Any]]:
         """Yield the rows of a CSV file, header first, with a column for each array."""
         yield list(self.arrays)

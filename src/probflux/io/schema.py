@@ -9,6 +9,7 @@ from probflux.distributions.conditional import Conditional
 from probflux.distributions.exit_times import ExitSolution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.distributions.light_wells import DensityWithWells
+from probflux.distributions.time_scales import Committor, ExponentialSum, Modes, Table
 from probflux.distributions.transient import WholeOfMarginal
 from probflux.model.domain import Domain
 from probflux.model.initial import Gaussian, Mixture
@@ -42,6 +43,12 @@ _SHARED = (
     Codec("density_with_atoms", DensityWithAtoms, "sides", "shares", "coarse",
           domain="space", parts="tables"),
     Codec("whole_of_marginal", WholeOfMarginal, "whole", "variables"),
+    # Time scales
+    Codec("table", Table, "domain", "lines", "values"),
+    Codec("modes", Modes, "rates", "table"),
+    Codec("exponential_sum", ExponentialSum, "later", "earlier", "scale"),
+    Codec("committor", Committor, "rate", "share", "table"),
+    # Exits
     Codec("exit_times", ExitSolution, "times", "shares", "rates", "mean_time", "mean_square"),
 )
 # fmt: on

@@ -1,5 +1,6 @@
 """The finite-volume scheme, in which each cell's mass changes by the fluxes μp − ∇·(Dp) through its faces."""
 
+from collections.abc import Callable
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from probflux.model.checks import require_finite
 from probflux.model.domain import ABSORBING, PERIODIC
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import TINY, Array, Points, lattice
+from probflux.numerics.arrays import TINY, Array, Mask, Points, lattice
 from probflux.solvers.grid.discrete_generator import DiscreteGenerator
 from probflux.solvers.mesh.axis import REACH, Mesh, Region, from_rows
 
@@ -51,6 +52,27 @@ class FiniteVolumeOperator(DiscreteGenerator):
     def matrices(self, t: float) -> tuple[sparse.sparray, Array]:
         fluxes = self._fluxes(t if self.time_dependent else 0.0)
         return self._gains @ fluxes, self._exits @ fluxes
+
+    def pace(self, p: Array) -> float:
+        """Return the rate at which the model moves or spreads the density `p`, beside its own width."""
+        x, shares = self.centres, np.abs(p * self.mass.sum(0))
+        sds = np.sqrt(np.diag(np.atleast_2d(np.cov(x.T, aweights=shares, ddof=0))))
+        spreading = np.diagonal(self.generator.diffusion_at(x), 0, 1, 2) / sds**2
+        return float(shares @ (np.abs(self.generator.drift_at(x)) / sds + spreading).sum(1) / shares.sum())
+
+    def averaged(self, function: Callable[[Points], Array]) -> Array:
+        """Return a function at the centres, or its mean over those cells in which it jumps."""
+        sizes = lattice([axis.widths for axis in self.mesh])
+        return _averaged(lambda x: function(self.generator.domain.wrap(x)), self.centres, sizes, [0, 1])
+
+    def slope_along(self, i: int, values: Array) -> Array:
+        return self._along(i, self.mesh[i].slope) @ values
+
+    def flow_into(self, cells: Mask) -> Array:
+        """Return the row that gives the rate at which mass enters some of the region's cells."""
+        return np.concatenate([cells @ self._gains_along(i) for i in range(len(self.mesh))]) @ self._fluxes(
+            0.0
+        )
 
     def nodes_at(self, x: Points) -> Array:
         cells = [axis.cells_of(own) for axis, own in zip(self.mesh, x.T, strict=True)]
@@ -111,16 +133,16 @@ class FiniteVolumeOperator(DiscreteGenerator):
 
     def _drift_across(self, i: int, x: Points, t: float) -> Array:
         """Return the drift along axis `i` at the faces `x`, or its mean round those at which it is rough."""
-        drift = self.generator.drift_at(x, t)[:, i]
+
+        def drift(x: Points) -> Array:
+            return self.generator.drift_at(self.generator.domain.wrap(x) if self.rough else x, t)[:, i]
+
         if not self.rough:
-            return drift
+            return drift(x)
         sizes, widths = [axis.widths for axis in self.mesh], self.mesh[i].widths
         ends = widths[[0, -1]].min() * (self.mesh[i].ends[0] == PERIODIC)
         sizes[i] = np.r_[ends, np.minimum(widths[1:], widths[:-1]), ends]
-        around = self.generator.domain.wrap(x + LATTICE[:, None, [i, 1 - i][: len(sizes)]] * lattice(sizes))
-        samples = self.generator.drift_at(around.reshape(-1, len(sizes)), t)[:, i].reshape(len(LATTICE), -1)
-        mean = samples.mean(0)
-        return np.where(np.abs(mean - drift) > ROUGH * np.ptp(samples, axis=0), mean, drift)
+        return _averaged(drift, x, lattice(sizes), [i, 1 - i])
 
     @property
     def shape(self) -> list[int]:
@@ -176,6 +198,14 @@ class FiniteVolumeOperator(DiscreteGenerator):
         for step in 0.5 ** np.arange(2, 2 + BISECTIONS):
             fraction += np.where(self._region(outer + fraction[:, None] * (inner - outer)), -step, step)
         return fraction
+
+
+def _averaged(function: Callable[[Points], Array], x: Points, sizes: Array, columns: list[int]) -> Array:
+    """Return a function at the points, or its mean over boxes of these `sizes` where it is rough in them."""
+    around = x + LATTICE[:, None, columns[: x.shape[1]]] * sizes
+    own, samples = function(x), function(around.reshape(-1, x.shape[1])).reshape(len(LATTICE), -1)
+    mean = samples.mean(0)
+    return np.where(np.abs(mean - own) > ROUGH * np.ptp(samples, axis=0), mean, own)
 
 
 def _kronecker(matrices: list[sparse.sparray]) -> sparse.sparray:

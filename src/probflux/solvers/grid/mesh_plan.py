@@ -66,7 +66,7 @@ class MeshPlan:
     singular: Array  # (d, 2): the `repulsion` where the noise vanishes or the drift is infinite; else NaN
     seams: Array  # whether the drift jumps where the ends of each periodic variable meet
     own: tuple[Spacing, ...]  # for the density alone
-    targets: Points  # the corners of a box round the region that ends paths, if it has been seen
+    targets: Points  # two corners of a box round each region that ends paths, if it has been seen
     features: Features | None = None
     searched: Array | None = None  # the corners of the box in which they were sought, with time last
 
@@ -186,8 +186,7 @@ class MeshPlan:
         jumps = np.r_[jumps, domain.bounds[0][: 2 * self.seams[i]]]
         for wall in domain.bounds[0][np.isfinite(self.singular[i])]:
             details = details[np.abs(details[:, :2] - wall).min(1) > NEAR_WALLS.graded_reach * details[:, 2]]
-        if len(self.targets):
-            lower, upper = self.targets[:, i]
+        for lower, upper in self.targets[:, i].reshape(-1, 2):
             if own.x[0] < 2 * lower - upper < 2 * upper - lower < own.x[-1]:
                 details = np.vstack([details, [lower, upper, (upper - lower) / FEATURES.cells_across_target]])
         for factor in FEATURES.loosenings[: 1 if self.generator.dim == 1 else None]:

@@ -139,7 +139,7 @@ class SelfConsistency:
         forcing = np.transpose([gains(c + nudge) for nudge in nudges])
         forcing = (forcing - gains(c)[:, None]) / CONSISTENCY.nudge
         feedback = np.abs(np.linalg.eigvals([felt(column / self.weights) for column in forcing.T])).max()
-        dt = 1 / (self._rate(p) + feedback)
+        dt = 1 / (self.operator.pace(p) + feedback)
         solve = operator.shifted_solver(operator.matrices(0.0)[0], dt)
         forced = dt * solve(forcing)
         closing = forced @ np.linalg.inv(np.eye(len(c)) - np.transpose(list(map(felt, forced.T))))
@@ -189,18 +189,11 @@ class SelfConsistency:
         )
         return np.r_[np.where(sds > 0, sds, 1), np.full(self._field.weights.size, CONSISTENCY.weight_unit)]
 
-    def _rate(self, p: Array) -> float:
-        """Return how fast the held model moves or spreads the density `p`, beside its own width."""
-        generator, x, shares = self.operator.generator, self.operator.centres, self.weights * np.abs(p)
-        sds = np.sqrt(np.diag(np.atleast_2d(np.cov(x.T, aweights=np.abs(shares), ddof=0))))
-        rates = np.abs(generator.drift_at(x)) / sds + np.diagonal(generator.diffusion_at(x), 0, 1, 2) / sds**2
-        return float(shares @ rates.sum(1) / shares.sum())
-
     def _pins(self, p: Array) -> Points:
         """Return the wells of one path in the population `p`."""
         self.hold(p)
         solve = self.operator.shifted_solver(
-            self.operator.matrices(0.0)[0], CONSISTENCY.settling / self._rate(p)
+            self.operator.matrices(0.0)[0], CONSISTENCY.settling / self.operator.pace(p)
         )
         return self._peaks(solve(self.weights), self.operator.centres[:0])
 

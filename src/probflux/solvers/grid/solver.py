@@ -6,8 +6,15 @@ from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.terms.mean_field import PairInteraction
 from probflux.model.terms.target import Target
 from probflux.numerics.codec import Codec
-from probflux.problems import ExitProblem, InitialValueProblem, SteadyProblem
-from probflux.solvers.grid import evolve, passage, steady
+from probflux.problems import (
+    CorrelationProblem,
+    ExitProblem,
+    InitialValueProblem,
+    RelaxationProblem,
+    SteadyProblem,
+    TransitionProblem,
+)
+from probflux.solvers.grid import evolve, passage, steady, time_scales, transition
 from probflux.solvers.grid.evolution import GridEvolution
 from probflux.solvers.solver import WITH_MEANS, WITH_WALLS, Method, Solver
 
@@ -38,6 +45,9 @@ GRID = Solver(
         InitialValueProblem: Method(
             evolve.solve, MOST_GRID_VARIABLES, WITH_WALLS | WITH_MEANS, share=TIME_SHARE
         ),
+        RelaxationProblem: Method(time_scales.relaxation, MOST_GRID_VARIABLES, WITH_WALLS),
+        CorrelationProblem: Method(time_scales.correlation, MOST_GRID_VARIABLES, WITH_WALLS),
+        TransitionProblem: Method(transition.solve, MOST_GRID_VARIABLES, WITH_WALLS),
         ExitProblem: Method(passage.solve, MOST_GRID_VARIABLES, WITH_WALLS | {Target}, share=TIME_SHARE),
     },
     lambda: (

@@ -55,7 +55,6 @@ class SearchSettings:
     slack: float = 1.6  # the factor by which cells may be wider than wanted
     most_cut: float = 1e-4  # a state with more mass beyond the range is held up by the range's end
     same: float = 5e-3  # in L1: two states that are nearer are one
-    same_entropy: float = 2e-3  # and so are two members of a family, since a symmetry keeps the entropy
     most_residual: float = 0.01  # in L1 from its own response, for a density to be worth Newton's method
     # A start has reached a stable state at the first distance, and an unstable one at the second.
     reached: tuple[float, float] = (0.01, 1e-4)

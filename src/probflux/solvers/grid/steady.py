@@ -92,7 +92,7 @@ class Run(NamedTuple):
     spline: SplineDensity
     cut: float  # the mass beyond the range
     link_error: float  # of the fluxes between the wells
-    chain: MarkovChain
+    wells: WellReduction
     resolution: float
     mesh: Mesh
 
@@ -235,7 +235,7 @@ class SteadyGrid:
         change = error_share(
             self.plan.order, ADAPTATION.easy_share if self.easy else ERROR_SHARE
         ) * fine.spline.distance(coarse.spline)
-        link_error = fine.link_error if _stays_agree(fine.chain, coarse.chain) else WORST
+        link_error = fine.link_error if _stays_agree(fine.wells.chain, coarse.wells.chain) else WORST
         # While finer cells may yet link the wells, a large error in the cells keeps the refinement going.
         hopeful = link_error > LINKS.broken and fine.resolution < LINKS.patience
         errors = ErrorBudget(cells=WORST if hopeful else change, range=fine.cut, links=link_error)
@@ -260,7 +260,7 @@ class SteadyGrid:
         diverted = max(plan.settings.floor, LINKS.diverted * cut.beyond * (link < LINKS.deep_pass))
         link_error = wells.link_error + (generator.dim > 1) * diverted / link if linked else WORST
         spline = SplineDensity.of(generator.domain, mesh, density)
-        found = Run(spline, sum(cut), link_error, wells.chain, resolution, mesh)
+        found = Run(spline, sum(cut), link_error, wells, resolution, mesh)
         return found, self._fitted(mesh, wells, even, link)
 
     def _operator_on(self, mesh: Mesh) -> FiniteVolumeOperator:
@@ -322,7 +322,7 @@ def _weakest_link(wells: WellReduction) -> float:
 def _agree(one: Run, other: Run, within: float) -> bool:
     """Say whether two answers are `within` an L1 distance, errors included, and agree on the wells."""
     gap = one.spline.distance(other.spline) + one.link_error + one.cut
-    return gap < within and _stays_agree(one.chain, other.chain)
+    return gap < within and _stays_agree(one.wells.chain, other.wells.chain)
 
 
 def _stays_agree(fine: MarkovChain, coarse: MarkovChain) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.errors import NotConverged
-from probflux.numerics.arrays import Array, Points
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.deadline import OutOfTime
 from probflux.numerics.error_budget import WORST
 from probflux.solvers.grid.discrete_generator import DiscreteGenerator, factorise
@@ -36,6 +36,24 @@ class MarkovChain(NamedTuple):
         """The steady probability of each state."""
         return _steady_weights(self.rates)
 
+    def modes(self) -> tuple[Array, Array, Array]:
+        """Return the eigenvalues but for zero, slowest first, their modes, and the functions that pick those out.
+
+        They come from the group inverse of the generator, which takes no subtraction of rates. So the slowest
+        are accurate however small they are. The modes are rows of masses, and the functions are columns.
+        """
+        weights, count = self.weights, len(self.rates)
+        home, times = weights.argmax(), np.zeros((count, count))
+        for start in np.delete(np.arange(count), home):  # the time spent in each state on the way home
+            rates = self.rates.copy()
+            rates[home] = np.arange(count) == start
+            own = _steady_weights(rates)
+            times[start] = own / own[home] * (np.arange(count) != home)
+        centring = np.eye(count) - weights
+        durations, functions = np.linalg.eig(centring @ times @ centring)
+        kept = np.argsort(-np.abs(durations))[:-1]
+        return -1 / (durations[kept] + TINY), np.linalg.pinv(functions)[kept], functions[:, kept]
+
     def stays(self, home: int | np.integer) -> Array:
         """Return the mean time spent in each pinned place's well before the well of `home` is reached.
 
@@ -57,7 +75,7 @@ class WellReduction:
 
     def __init__(self, operator: DiscreteGenerator, places: Points) -> None:
         pins, free = operator.nodes_at(places), np.flatnonzero(~operator.absorbed)
-        self.operator, self.volumes = operator, operator.mass.sum(0)
+        self.operator, self.volumes, self.places = operator, operator.mass.sum(0), places
         self._pins, self._rest = np.intersect1d(pins, free), np.setdiff1d(free, pins)
         matrix, exits = operator.matrices(0.0)
         self._into_pins, self._exits = matrix[self._pins], exits
@@ -101,6 +119,10 @@ class WellReduction:
         weights = _steady_weights(np.column_stack([rows[:, count:].sum(1), rows[:, :count]]))
         with np.errstate(all="ignore"):
             return own + self.parts @ (weights[1:] / weights[0]), own
+
+    def first_pins(self, masses: Array) -> Array:
+        """Return how much of these masses comes to each pin before any other."""
+        return self._arrivals(masses)[1][: len(self._pins)]
 
     def exits_of(self, occupation: Array) -> Array:
         """Return the share that leaves at each end of the mesh, and then to the region."""

@@ -27,6 +27,7 @@ from probflux.solvers.score.options import PaperRecipe, SoftplusNetwork, TensorN
 # The share of the points that the box leaves out on each side. The corners of a wider one are far from every
 # point, and the network's false mass there swamps the constant.
 BOX_TAIL = 5e-4
+EDGE_INPUT = 1.35  # of a tensor network, at the box's edge. The paper's own variables reach about as far
 
 
 def build_network(network: Any, dim: int, rng: np.random.Generator) -> Network | None:
@@ -57,7 +58,7 @@ def train_by_adam(
     points = steady_fit.training.take(rng.permutation(steady_fit.typical)[: adam.points])
     # Adam does not mind the loss's scale, but single precision does.
     rate = np.abs(points.coefficients.diffusion).mean()
-    reach = np.abs(_box(points.z)).max(0) / float(__import__("os").environ.get("RR", 1))
+    reach = np.abs(_box(points.z)).max(0) / EDGE_INPUT
     data = points.z, Coefficients(*(part / rate for part in points.coefficients)), reach[None]
     network, steps = adam.minimise(network, _residuals, data, rng, budget)
     network = _with_inputs_within(network, reach)
@@ -89,7 +90,7 @@ def _box(points: Points) -> Array:
 
 
 def _with_inputs_within(network: Network, reach: AnyArray) -> Network:
-    """Scale a tensor network's inputs to 1 at `reach`, since high powers of more would saturate it."""
+    """Scale a tensor network's inputs to 1 at `reach`, since high powers of large ones would saturate it."""
     return network.spanning(reach) if isinstance(network, TensorProduct) else network
 
 

@@ -1,0 +1,137 @@
+"""The grid's answer to a transition problem, by transition path theory (E and Vanden-Eijnden, 2006).
+
+The steady density is parted into that of paths which were last in the source, and the rest. The first part
+obeys the equation in which both regions absorb, and its flow into the target gives the rate. The committor
+solves the transposed equation. Neither assumes detailed balance.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import distance_transform_cdt
+
+from probflux.distributions.time_scales import Committor, Table
+from probflux.errors import ModelError
+from probflux.model.domain import PERIODIC
+from probflux.numerics.arrays import TINY, Array, lattice
+from probflux.numerics.error_budget import WORST, ErrorBudget
+from probflux.problems import TransitionProblem
+from probflux.solvers.grid.discrete_generator import factorise
+from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
+from probflux.solvers.grid.guides import REGION_PROBES, region_box
+from probflux.solvers.grid.mesh_plan import LOWEST_FLOOR
+from probflux.solvers.grid.richardson import REFINEMENT, error_share, refine_mesh
+from probflux.solvers.grid.spacing import STEADY_FLOORS
+from probflux.solvers.grid.steady import Run, SteadyGrid
+from probflux.solvers.mesh.axis import REACH, Mesh
+from probflux.solvers.solver import Context, Solution
+
+
+@dataclass(frozen=True)
+class TransitionSettings:
+    """How far the range reaches for a region, and where the committor counts."""
+
+    depth: float = 1e-6  # how far under a region's own probability the range must reach
+    deepenings: int = 5  # each of which squares the floor at most
+    usual: float = 1e-4  # of the peak, from which on the steady density or that of transitions counts
+
+
+TRANSITION = TransitionSettings()
+
+
+def solve(problem: TransitionProblem, context: Context) -> Solution:
+    """Fit a mesh to the steady density and to both regions, and refine it until two answers agree."""
+    grid = _reaching_grid(problem, context)
+
+    def run(resolution: float) -> tuple[Run, Committor, float]:
+        found = grid.run(resolution)
+        context.budget.stage(f"the committor on {found.spline.cells:,} cells")
+        return found, *_committor(problem, found)
+
+    def compare(fine: tuple[Run, Committor, float], coarse: tuple[Run, Committor, float]) -> Solution:
+        steady = grid.compare(fine[0], coarse[0]).errors
+        # A region's edge falls anywhere in a cell, so the order is no more than 2.
+        cells = error_share(min(grid.plan.order, 2), 1.0) * fine[1].distance(coarse[1])
+        errors = ErrorBudget(cells=cells, range=steady["range"], links=steady["links"] + fine[2])
+        return Solution(fine[1], errors, fine[0].spline.cells, 0)
+
+    return refine_mesh(run, compare, REFINEMENT ** (1 - problem.generator.dim), context.tol, context.budget)
+
+
+def _reaching_grid(problem: TransitionProblem, context: Context) -> SteadyGrid:
+    """Return a grid whose range goes well into both regions. Refuse regions that overlap or are empty."""
+    dim, regions = problem.generator.dim, {"source": problem.source, "target": problem.target}
+    floor = STEADY_FLOORS[dim - 1]
+    for _ in range(TRANSITION.deepenings):
+        grid = SteadyGrid(problem.generator, context.rng, context.budget, floor)
+        grid.adapt(context.tol)
+        found = grid.run(1.0)
+        lines = [axis.subdivided(REGION_PROBES[dim - 1]) for axis in found.mesh]
+        x, volumes = lattice(lines), lattice(list(map(np.gradient, lines))).prod(1)
+        if (both := problem.source(x) & problem.target(x)).any():
+            raise ModelError(
+                f"the source and the target overlap, as at {problem.generator.format_point(x[both][0])}"
+            )
+        masses = found.spline.on_lattice(lines).ravel() * volumes
+        shares = {name: masses @ region(x) for name, region in regions.items()}
+        if (needed := TRANSITION.depth * min(shares.values())) >= floor:
+            boxes = [region_box(region, found.mesh, x[:0]) for region in regions.values()]
+            grid.plan = replace(grid.plan, targets=np.vstack(boxes))
+            return grid
+        if (
+            all(
+                tuple(axis.faces[[0, -1]]) == tuple(own)
+                for axis, own in zip(found.mesh, problem.generator.domain.bounds, strict=True)
+            )
+            and not needed
+        ):
+            break
+        floor = max(needed * TRANSITION.depth, floor**2, LOWEST_FLOOR)
+    name = min(shares, key=shares.__getitem__)
+    raise ModelError(f"the {name} is empty, too small to be seen, or where paths all but never go")
+
+
+def _committor(problem: TransitionProblem, found: Run) -> tuple[Committor, float]:
+    """Return the answer on the mesh of a steady density, and the error that rounding leaves in it."""
+    steady, mesh, p = found.wells.operator, found.mesh, found.wells.steady()
+    assert isinstance(steady, FiniteVolumeOperator)
+    generator, x = problem.generator, steady.centres
+    source, target = problem.source(x), problem.target(x)
+    operator = FiniteVolumeOperator(
+        generator, mesh, lambda x: problem.source(x) | problem.target(x), steady.rough
+    )
+    free, matrix = ~operator.absorbed, operator.matrices(0.0)[0]
+    if not free.any():
+        raise ModelError("the source and the target touch, with no room between them for a transition")
+    factors = factorise(matrix[free][:, free])
+    into_source, into_target = (operator.flow_into(cells)[free] for cells in (source, target))
+    forward, failing, from_source = 1.0 * target, 1.0 * source, p * source
+    forward[free], failing[free] = (-factors.solve(row, "T") for row in (into_target, into_source))
+    # What the regions absorb of the steady density is what they give back, in the cells beside them.
+    to_source, to_target = (_steps_to(cells.reshape(operator.shape), mesh) for cells in (source, target))
+    beside = (to_source <= REACH + 2) & (to_source < to_target)
+    from_source[free] = factors.solve((beside * (matrix @ p))[free])
+    share = found.wells.volumes @ from_source
+    backward = np.clip(from_source / np.maximum(p, TINY), 0, 1)
+
+    def slopes(values: Array) -> Array:
+        return np.column_stack([steady.slope_along(i, values) for i in range(len(mesh))])
+
+    bending = backward[:, None] * slopes(forward) - forward[:, None] * slopes(backward)
+    riding = (forward * backward)[:, None] * generator.velocity(found.spline.score(x), x)
+    current = (free * p)[:, None] * (riding + generator.diffused(bending, x))
+    reactive = p * np.clip(forward, 0, 1) * backward
+    counts = (p > TRANSITION.usual * p.max()) | (reactive > TRANSITION.usual * reactive.max())
+    values = np.nan_to_num(np.column_stack([forward, counts, current])).reshape(*operator.shape, -1)
+    table = Table(generator.domain, tuple(axis.centres for axis in mesh), values)
+    rounding = np.abs(forward + failing - 1)[counts].max() if source.any() and target.any() else WORST
+    return Committor(float(into_target @ from_source[free] / (share + TINY)), float(share), table), rounding
+
+
+def _steps_to(cells: Array, mesh: Mesh) -> Array:
+    """Return how many cells each one is from the nearest of some, round a periodic axis too."""
+    pads = [(2 * REACH * (axis.ends[0] == PERIODIC),) * 2 for axis in mesh]
+    steps = distance_transform_cdt(~np.pad(cells, pads, "wrap"))
+    return steps[
+        tuple(slice(pad, pad + len(axis)) for (pad, _), axis in zip(pads, mesh, strict=True))
+    ].ravel()
