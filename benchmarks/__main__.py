@@ -16,6 +16,7 @@ from benchmarks.problems import PROBLEMS
 from benchmarks.races import rivals
 from benchmarks.scaling import dimension, tolerance
 from benchmarks.tables import HERE, figures, header, label, row, run
+from benchmarks.time_scales import time_scales
 
 # The problem, the recipe, and the MAPE and MAE that the paper prints for it (its tables 2 to 5).
 PUBLISHED = [
@@ -118,6 +119,7 @@ if __name__ == "__main__":
             evolve,
             flow,
             populations,
+            time_scales,
             models,
             literature,
             unseen,

@@ -17,6 +17,7 @@ RUNNABLE = [
     "docs/tutorial.md",
     "docs/models.md",
     "docs/mean-field.md",
+    "docs/time-scales.md",
     "docs/interface.md",
     "docs/methods.md",
     "docs/architecture.md",

@@ -1,7 +1,7 @@
 """The public calls about time scales: `relaxation`, `correlation` and `transition`.
 
-Each serves one or two variables. If it misses `tol`, or `max_seconds` runs out first, it raises `NotConverged`
-with the best result.
+Each serves one or two variables. If it misses `tol`, or `max_seconds` runs out first, it raises
+`NotConverged` with the best result.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def relaxation(
     max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
 ) -> Relaxation:
-    """Return the slowest `modes` by which the density of `sde` tends to the steady one, with their eigenvalues.
+    """Return the slowest `modes` by which a density tends to the steady one, with their eigenvalues.
 
     `tol` bounds the relative error of each eigenvalue and of its real part, however small they are.
     """
@@ -84,7 +84,7 @@ def transition(
     max_seconds: float = DEFAULT_SECONDS,
     progress: bool = True,
 ) -> Transition:
-    """Return the rate, the committor and the reactive current from the region `source` to the region `target`.
+    """Return the rate, the committor and the reactive current from one region, `source`, to `target`.
 
     Each is a condition such as "x < -1", or a boolean function of one point. `tol` bounds the rate's relative
     error, and the committor's absolute error wherever paths or transitions often go.

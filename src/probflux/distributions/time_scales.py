@@ -19,7 +19,7 @@ PADDING = 4  # values that are repeated at each end of a periodic axis, so that 
 
 
 class Table(Pytree):
-    """Some functions on the lattice of `lines`, with cubic splines between. `values` has a last axis for them."""
+    """Functions, on the last axis of `values`, at the lattice of `lines`. Cubic splines lie between."""
 
     domain: Domain
     lines: tuple[Array, ...]
@@ -49,7 +49,7 @@ def parts(numbers: Array) -> Array:
 
 
 class Modes(Pytree):
-    """The slowest eigenvalues of the Fokker–Planck operator, in `parts`, and a table of their modes' parts."""
+    """The slowest eigenvalues of the Fokker–Planck operator, and a table of their modes, in `parts`."""
 
     rates: Array
     table: Table
@@ -95,7 +95,7 @@ class ExponentialSum(Pytree):
         return float(-(sizes / rates).sum().real)
 
     def frequencies(self, count: int = PROBES) -> Array:
-        """Return rising positive frequencies that span the spectrum where it counts, and that hit each of its peaks."""
+        """Return rising positive frequencies that span the spectrum where it counts, and hit its peaks."""
         rates = np.concatenate([own for own, _ in self._terms])
         span = np.geomspace(-rates.real.max() / 10, 30 * np.abs(rates).max(), count)
         omega = np.unique(np.abs(np.r_[span, rates.imag, rates.imag + rates.real, rates.imag - rates.real]))
@@ -104,7 +104,7 @@ class ExponentialSum(Pytree):
         return omega[: np.flatnonzero(power >= LEAST_POWER * power.max())[-1] + 2]
 
     def distance(self, other: Self) -> float:
-        """Return the largest change in C(t), in its integral, or in the spectrum, each beside its own size."""
+        """Return the largest change in C(t), its integral or the spectrum, each beside its own size."""
         omega = np.r_[0, self.frequencies()]
         t = np.r_[0, np.geomspace(0.1 / omega[-1], 10 / omega[1], PROBES)] * [[1], [-1]]
         power, floor = np.abs(self.spectrum(omega)), LEAST_POWER * np.abs(self.spectrum(omega)).max()

@@ -81,7 +81,7 @@ class Relaxation(SolvedResult):
         return Summary.of(self.sde, self.report, "Relaxation", table, names=self.names, **numbers)
 
     def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
-        x, columns = _export_points(self, points, names), {}
+        x, columns = _export_points(self, points, names), dict[str, Array]()
         for k in range(len(self.eigenvalues)):
             columns |= {f"mode_{k}_real": (mode := self.mode(k, x)).real, f"mode_{k}_imaginary": mode.imag}
         notes = {"eigenvalues_real": self.eigenvalues.real, "eigenvalues_imaginary": self.eigenvalues.imag}
@@ -119,7 +119,7 @@ class Correlation(SolvedResult):
 
     @property
     def time(self) -> Estimate:
-        """The correlation time, ∫C dt/C(0) over positive times. It is NaN if C(0) is too near zero to tell."""
+        """The correlation time, ∫C dt/C(0) over positive times. It is NaN if C(0) is all but zero."""
         first, error, own = float(self.at(0)), self.report.believed_error, self.solution
         if abs(first) <= self.error * own.scale:
             return Estimate(np.nan, np.inf)
@@ -171,7 +171,7 @@ class Correlation(SolvedResult):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Transition(SolvedResult):
-    """How steady paths go from one region to another. `source` and `target` are text, or None for a function."""
+    """How steady paths go between two regions. `source` and `target` are text, or None for a function."""
 
     names: tuple[str, ...]
     report: Report

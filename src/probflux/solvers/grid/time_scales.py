@@ -23,7 +23,7 @@ from probflux.solvers.solver import Context, Solution
 
 @dataclass(frozen=True)
 class TimeScaleSettings:
-    """How far the tails are followed, since higher modes live further out, and when a basis is large enough."""
+    """How far the tails are followed, as higher modes live far out, and when a basis is large enough."""
 
     floors: tuple[float, float] = (1e-22, 1e-13)  # of the mass beyond the range, by dimension
     shorter: tuple[float, float] = (
@@ -31,6 +31,9 @@ class TimeScaleSettings:
         1e-9,
     )  # the same for a shorter range, which shows the range's effect
     no_gap: float = 0.15  # a larger effect shows that the answer is the range's, and not the model's
+    longest_return: float = (
+        1e3  # times the usual. With a gap, the time grows only as the logarithm of the tail
+    )
     error_share: float = 0.5  # of the change on refining. At fourth order a quarter would be left
     basis_share: float = 0.05  # of `tol`: a smaller change from one basis to the next will do
     most_doubt: float = 1e-4  # of a rate that is taken for an eigenvalue
@@ -46,6 +49,7 @@ class Answer(NamedTuple):
 
     value: Any
     change: float
+    order: int = 4  # at most, at which its error falls with the cells
 
 
 def relaxation(problem: RelaxationProblem, context: Context) -> Solution:
@@ -53,6 +57,11 @@ def relaxation(problem: RelaxationProblem, context: Context) -> Solution:
 
     def ask(wells: WellReduction) -> Answer:
         own, found = Disturbances(wells), []
+        tails = np.abs(wells.volumes) * own.even > TIME_SCALES.shorter[problem.generator.dim - 1]
+        if wells.times_to_pins()[tails].max() > TIME_SCALES.longest_return * wells.settling_time(0 * own.p):
+            raise ModelError(
+                "the spectrum has no gap: from further out in its tails, paths take ever longer to return"
+            )
         # One disturbance shows only one mode of a repeated eigenvalue, and a second shows the other.
         for rng in np.random.default_rng(0).spawn(problem.generator.dim):
             fadings = own.of(own.even * rng.standard_normal(len(own.p)))
@@ -61,7 +70,7 @@ def relaxation(problem: RelaxationProblem, context: Context) -> Solution:
             _merged([answer.value for answer in found], problem.count), max(a.change for a in found)
         )
 
-    return _refined(problem, ask, context, "the spectrum has no gap, or is continuous past its first modes")
+    return _refined(problem, ask, context, "the spectrum is continuous there. Ask for fewer modes")
 
 
 def correlation(problem: CorrelationProblem, context: Context) -> Solution:
@@ -74,6 +83,10 @@ def correlation(problem: CorrelationProblem, context: Context) -> Solution:
             _centred(operator.averaged(function), wells.volumes * own.p)
             for function in (problem.f, problem.g)
         )
+        jumps = any(
+            np.ptp(h - function(operator.centres)) > 1e-9 * np.ptp(h)
+            for h, function in ((f, problem.f), (g, problem.g))
+        )
         scale = float(np.prod([np.sqrt(wells.volumes @ (own.p * h**2)) for h in (f, g)]))
 
         def terms(fading: Fading, seen: Array) -> Array:
@@ -81,9 +94,11 @@ def correlation(problem: CorrelationProblem, context: Context) -> Solution:
 
         later = (terms(fading, g) for fading in own.of(f * own.p))
         if problem.f is problem.g:
-            return _settled((ExponentialSum(side, side, scale) for side in later), context.tol)
-        earlier = (terms(fading, f) for fading in own.of(g * own.p))
-        return _settled((ExponentialSum(*sides, scale) for sides in _abreast(later, earlier)), context.tol)
+            sides: Iterable[tuple[Array, Array]] = ((side, side) for side in later)
+        else:
+            sides = _abreast(later, (terms(fading, f) for fading in own.of(g * own.p)))
+        found = _settled((ExponentialSum(*pair, scale) for pair in sides), context.tol)
+        return found._replace(order=1) if jumps else found
 
     return _refined(problem, ask, context, "the correlation has no finite variance or integral")
 
@@ -108,12 +123,15 @@ def _refined(
         if not effects or effects[-1] > context.tol / 2:  # on coarse cells, ripples may be what differs
             shorter = _shortened(found, TIME_SCALES.shorter[generator.dim - 1])
             effects.append(answer.value.distance(ask(shorter).value) if shorter else 0.0)
-        cells = error_share(grid.plan.order, TIME_SCALES.error_share) * change
+        cells = error_share(min(grid.plan.order, answer.order), TIME_SCALES.error_share) * change
         links = grid.compare(found, before).errors["links"]
         errors = ErrorBudget(cells=cells, modes=answer.change, range=effects[-1], links=links)
         return Solution(answer.value, errors, found.spline.cells, 0)
 
-    solution = refine_mesh(run, compare, REFINEMENT ** (1 - generator.dim), context.tol, budget)
+    def fewest() -> int:
+        return 2 if generator.dim > 1 and grid.plan.featureless else 3
+
+    solution = refine_mesh(run, compare, REFINEMENT ** (1 - generator.dim), context.tol, budget, fewest)
     if min(effects) > TIME_SCALES.no_gap and budget.on_time():
         raise ModelError(
             f"the answer changes with how far the density's tails are followed, so {without_gap}"

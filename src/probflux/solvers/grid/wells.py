@@ -37,7 +37,7 @@ class MarkovChain(NamedTuple):
         return _steady_weights(self.rates)
 
     def modes(self) -> tuple[Array, Array, Array]:
-        """Return the eigenvalues but for zero, slowest first, their modes, and the functions that pick those out.
+        """Return the eigenvalues but zero, slowest first, their modes, and the functions that pick them out.
 
         They come from the group inverse of the generator, which takes no subtraction of rates. So the slowest
         are accurate however small they are. The modes are rows of masses, and the functions are columns.
@@ -132,6 +132,12 @@ class WellReduction:
         """Return the longest mean time to reach a pin or an exit. Only after that does the chain hold."""
         sources = np.column_stack([masses, self.operator.mass @ self.parts])
         return float((self.volumes @ self._spread(sources)).max())
+
+    def times_to_pins(self) -> Array:
+        """Return the mean time from each cell to the first pin or exit."""
+        times = np.zeros(len(self.volumes))
+        times[self._rest] = -self._factors.solve(self.volumes[self._rest], "T")
+        return times
 
     def decay(self, masses: Array) -> Iterator[tuple[float, float, Array, Array]]:
         """Yield ever later times, each with the chain's share that is left, its exits so far and their rates.
