@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import probflux as pf
-from probflux.api import sweep
 
 OU = pf.SDE.parse("dx = -k*x dt + dW", {"k": 1}, initial={"x": 1})
 WALLS = {"x": {"lower": 0, "upper": 2, "lower_wall": "absorbing", "upper_wall": "absorbing"}}
@@ -35,7 +34,7 @@ def test_workers_give_what_one_process_gives(monkeypatch):
     sde = pf.SDE.parse("dx = (y - k*x) dt + dW1; dy = (-x - y) dt + dW2", {"k": 1})
     values, found = np.linspace(1, 1.3, 10), []
     for seconds in (0, np.inf):
-        monkeypatch.setattr(sweep, "WORKERS_SECONDS", seconds)
+        monkeypatch.setattr("probflux.api.runs.WORKERS_SECONDS", seconds)
         found.append(pf.sweep(sde, "k", values))
     np.testing.assert_allclose(*([p.pdf([0.3, 0.1]) for p in each] for each in found), rtol=1e-9)
     assert found[0][1].report.steps < found[0][0].report.steps  # it began on its neighbour's mesh

@@ -79,7 +79,7 @@ def test_the_users_text_stays_text_in_a_page():
     assert density.plot().axes[0].get_xlabel() == text
     for html in (page.whole_page(density), density._repr_html_(), sde._repr_html_()):
         assert "<script" not in html and "&lt;script" in html
-    assert "with simulation" in page.whole_page(density)
+    assert "agrees with the equation" in page.whole_page(density)
 
 
 def test_a_sweep_finds_a_noise_induced_transition_and_resumes(example, tmp_path):

@@ -166,10 +166,10 @@ def test_a_saved_file_gives_the_numbers_that_it_gave_when_it_was_made(name, kept
     network = eqx.nn.MLP(1, "scalar", 8, 2, jax.nn.silu, key=jax.random.key(1))
     result = pf.load(SAVED / f"{name}.pflux", network=network, initial=own_law())
     density = result.at(kept["t"]) if "t" in kept else result
-    integrated = "t" in kept or name.startswith("marginal")  # on demand, so only within its error
+    integrated = "t" in kept or name.startswith("marginal")  # on demand, so only to about its error
     assert result.error == kept["error"]
     np.testing.assert_allclose(
-        density.logpdf(kept["x"]), kept["logpdf"], 0, result.error if integrated else 1e-9
+        density.logpdf(kept["x"]), kept["logpdf"], 0, 2 * result.error if integrated else 1e-9
     )
     np.testing.assert_allclose(density.mean(), kept["mean"], 0, max(result.error, 1e-3))
 

@@ -31,6 +31,7 @@ formulas = st.recursive(
 @settings(max_examples=400)
 @given(formulas, st.integers(0, 999))
 @example("x^(x/x)", 0)
+@example("acos(tan(x))", 1)
 def test_bounds_hold_every_value_and_every_slope(text, seed):
     sde, rng = pf.SDE.parse(f"dx = ({text}) dt; dy = dW"), np.random.default_rng(seed)
     lower = rng.uniform(-3, 3, (8, 3))
@@ -46,6 +47,10 @@ def test_bounds_hold_every_value_and_every_slope(text, seed):
             smooth = axis is None or np.isfinite(
                 np.subtract(*sde.generator.bounds(DRIFT, lower, upper))[:, 0]
             )
+            way = np.linspace(one, other, 200).reshape(-1, 3)  # a secant can't cross a gap in the formula
+            smooth &= np.isfinite(sde.generator.values(DRIFT, way[:, :2], way[:, 2])[:, 0]).reshape(
+                200, 8
+            ).all(0) | (axis is None)
             assert not (((found < least - slack) | (found > most + slack)) & smooth).any()
 
 

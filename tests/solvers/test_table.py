@@ -14,6 +14,7 @@ from probflux.model.terms.walls import AbsorbingWall, StickyWall
 from probflux.numerics.arrays import lattice
 from probflux.numerics.calls import float64
 from probflux.problems import ExitProblem, InitialValueProblem, SteadyProblem
+from probflux.solvers.solver import WITH_MEANS
 from probflux.solvers.table import SOLVERS
 
 TOL, END = 0.04, 0.3
@@ -138,11 +139,14 @@ def test_a_solver_says_why_it_does_not_serve_the_rest(method, name):
 
 @pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
 def test_the_cases_meet_every_claim(solver):
-    for kind, method in solver.methods.items():
+    for kind in solver.methods.keys() & {SteadyProblem, InitialValueProblem, ExitProblem}:
+        method = solver.methods[kind]
         served = [own for own in PROBLEMS.values() if type(own) is kind and method.objection(own) is None]
         met = {type(term) for problem in served for term in problem.generator.terms(Term)}
-        # No steady state has an absorbing wall, and paths that die out have tests of their own.
-        assert method.terms - met <= {StickyWall, *[AbsorbingWall] * (kind is SteadyProblem)}, kind
+        # No steady state has an absorbing wall, and means and paths that die out have tests of their own.
+        assert method.terms - met - WITH_MEANS <= {StickyWall, *[AbsorbingWall] * (kind is SteadyProblem)}, (
+            kind
+        )
 
 
 @pytest.mark.parametrize("name", ["steady spiral", "evolving spiral"])

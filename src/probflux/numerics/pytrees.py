@@ -19,7 +19,10 @@ class Pytree:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        dataclass(init="__init__" not in vars(cls), repr=False, eq=False)(cls)
+        # A class that adds no fields keeps its parent's constructor, which may be a checking one.
+        dataclass(init="__init__" not in vars(cls) and "__annotations__" in vars(cls), repr=False, eq=False)(
+            cls
+        )
         once_imported(partial(_register, cls))
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from probflux.arguments import as_numbers, axes_of, require_seed
-from probflux.distributions.averages import RAREST, DensityErrors, Estimate, WeightedSample, average
+from probflux.distributions.averages import AVERAGE, RAREST, DensityErrors, Estimate, WeightedSample, average
 from probflux.distributions.conditional import Conditional
 from probflux.distributions.distribution import Distribution
 from probflux.distributions.marginal import MARGINAL, Marginal
@@ -289,7 +289,7 @@ class Density(SolvedResult, Start):
         if len(self.names) == len(self.variables) and not self._simulated_errors:
             return self._average(lambda x: np.log(self.mass) - self.logpdf(x), None)
         logs = np.log(self.mass) - self.logpdf(self.sample(ENTROPY.marginal_samples))
-        noise = 2 * logs.std() / np.sqrt(len(logs))
+        noise = AVERAGE.standard_errors * logs.std() / np.sqrt(len(logs))
         return Estimate(logs.mean(), np.hypot(noise, (1 + logs.std()) * self.report.believed_error))
 
     @float64

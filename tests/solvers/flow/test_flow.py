@@ -42,6 +42,7 @@ def stream_of(sde, network):
 
 def shaken(features, outputs, rng):
     network = VelocityNetwork.at_rest(features, outputs, rng)
+    network = replace(network, affine=network.affine[..., :6])  # random terms of high degree are no fit's
     return network.moved(0.03 * rng.standard_normal(len(network.parameters)))
 
 
@@ -96,7 +97,9 @@ def test_the_adjoint_gradient_equals_direct_differentiation(rng):
 def test_the_jacobian_against_finite_differences(rng):
     flow_map = stream_of(PLANE, network := shaken(2, 2, rng))
     states = jax.vmap(lambda x: flow_map.started(start, -EDGE, x, 0))(rng.standard_normal((3, 2)) / 2)
-    batch = Trajectories(flow_map, PLANE.generator, [(NODES, states, np.zeros((3, len(NODES), 2, 0)))])
+    batch = Trajectories(
+        flow_map, lambda _: PLANE.generator, [(NODES, states, np.zeros((3, len(NODES), 2, 0)))]
+    )
     step = rng.standard_normal(len(network.parameters))
     exact = (
         batch.residuals(network.moved(1e-6 * step)) - batch.residuals(network.moved(-1e-6 * step))

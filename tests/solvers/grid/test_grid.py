@@ -59,8 +59,10 @@ def test_a_table_is_the_same_function_in_jax(x64, solved):
 
 
 def test_a_weakly_damped_oscillator_is_not_widened():
-    density = pf.steady(pf.SDE.parse("dx = v dt; dv = (-x - 0.01v) dt + sqrt(0.02) dW"))
-    np.testing.assert_allclose(density.cov(), np.eye(2), atol=0.002)
+    sde = pf.SDE.parse("dx = v dt; dv = (-x - 0.01v) dt + sqrt(0.02) dW")
+    np.testing.assert_allclose(pf.steady(sde, 0.002).cov(), np.eye(2), atol=0.002)
+    square = pf.steady(sde).expect("x^2")
+    assert abs(square - 1) < square.error < 0.02
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -36,7 +37,14 @@ def products(dim, rng):
 
 
 @pytest.fixture(
-    params=[adaptive, products, pf.TensorNetwork(4, (6, 5)).build, pf.SoftplusNetwork((6, 6, 5)).build]
+    params=[
+        adaptive,
+        products,
+        *(
+            partial(paper_network, kind)
+            for kind in (pf.TensorNetwork(4, (6, 5)), pf.SoftplusNetwork((6, 6, 5)))
+        ),
+    ]
 )
 def network(request, rng):
     network = request.param(3, rng)

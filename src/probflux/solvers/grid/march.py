@@ -59,6 +59,7 @@ class MovingMeshSettings:
     draining_growth: float = 1.3  # exits count once their rate grows by less than this in a step
     intervals: tuple[int, int] = (2, 1)  # steps between two fits of the plan, which in one variable cost more
     stale_age: float = 0.5  # but a plan is not left for more than this share of the density's age
+    heavy_tail: float = 30  # the ratio of the widest cell to the narrowest, from which a density has one
     region_interval: int = 16  # steps between searches for the region that ends paths
     samples: int = 256  # of the density, at which the model is probed
 
@@ -79,7 +80,7 @@ class GridState(NamedTuple):
     lifetime: float  # the integral of the mass so far
     leaked: float  # off the ends of the range, so far
     order: int  # the lowest that the scheme has had so far
-    featureless: bool  # as in `MeshPlan`, so far
+    featureless: bool  # as in `MeshPlan`, so far, and with no heavy tail, which would outrun the range
 
     @property
     def lost(self) -> float:
@@ -147,6 +148,10 @@ def _time_scale(generator: Generator, x: Points, start: GridState, end: float) -
     spreading = ((generator.noise_at(x, start.t) / scale[:, None]) ** 2).sum((1, 2))
     moving = np.abs(generator.drift_at(x, start.t) / scale).sum(1)
     return 1 / (np.median(spreading + moving) + 1 / end)
+
+
+def _has_heavy_tail(mesh: Mesh) -> bool:
+    return any(axis.widths.max() > MOVING.heavy_tail * axis.widths.min() for axis in mesh)
 
 
 def _next_step(dt: float, span: float, headroom: float, longest: float) -> float:
@@ -232,7 +237,7 @@ class _MovingMesh:
             now.lifetime + step.lifetime,
             now.leaked + self._leak(step),
             min(now.order, self._plan.order),
-            now.featureless and self._plan.featureless,
+            now.featureless and self._plan.featureless and not _has_heavy_tail(now.mesh),
         )
 
     def adapt(self, now: GridState) -> None:
@@ -241,7 +246,7 @@ class _MovingMesh:
         if (
             self._steps % MOVING.intervals[len(now.mesh) - 1]
             and lag < MOVING.stale_age * now.t
-            and self._plan.featureless
+            and now.featureless
             and not self._plan.generator.time_dependent
         ):
             return

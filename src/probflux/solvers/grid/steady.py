@@ -156,6 +156,9 @@ class SteadyGrid:
         settings = MeshSettings(min(floor, usual), COARSENING, margin=1.0, cut_end=REFLECTING)
         settings = settings._replace(narrowing=SLIGHT_NARROWING) if generator.dim > 1 else settings
         self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
+        self._deepest_cut = (
+            ADAPTATION.easy_cut * floor if floor < usual else np.inf
+        )  # if the tails are wanted
         # An easy model is smooth and has no deep wells, as far as is known.
         self.easy = generator.dim > 1 and floor > usual and self.plan.featureless
         self._easy_settings = MeshSettings(
@@ -181,7 +184,12 @@ class SteadyGrid:
             if deep_enough and fitted.suits(found.mesh, self._scaling, ADAPTATION.slack):
                 break
             greedy = fitted.cells(1) > ADAPTATION.settled_growth * self.plan.cells(1)
-            if before and greedy and _agree(found, before, tol / ADAPTATION.settled_divisor):
+            if (
+                before
+                and greedy
+                and found.cut < self._deepest_cut
+                and _agree(found, before, tol / ADAPTATION.settled_divisor)
+            ):
                 break
             self.plan, before = fitted, found
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from probflux.distributions.time_scales import ExponentialSum, Modes, Table, parts
 from probflux.errors import ModelError, NotConverged
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Points
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.problems import CorrelationProblem, RelaxationProblem, StationaryProblem
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
@@ -49,7 +49,7 @@ class Answer(NamedTuple):
 
     value: Any
     change: float
-    order: int = 4  # at most, at which its error falls with the cells
+    blur: float = 0.0  # the share of the variance that lies within the cells in which a quantity jumps
 
 
 def relaxation(problem: RelaxationProblem, context: Context) -> Solution:
@@ -83,10 +83,6 @@ def correlation(problem: CorrelationProblem, context: Context) -> Solution:
             _centred(operator.averaged(function), wells.volumes * own.p)
             for function in (problem.f, problem.g)
         )
-        jumps = any(
-            np.ptp(h - function(operator.centres)) > 1e-9 * np.ptp(h)
-            for h, function in ((f, problem.f), (g, problem.g))
-        )
         scale = float(np.prod([np.sqrt(wells.volumes @ (own.p * h**2)) for h in (f, g)]))
 
         def terms(fading: Fading, seen: Array) -> Array:
@@ -98,7 +94,9 @@ def correlation(problem: CorrelationProblem, context: Context) -> Solution:
         else:
             sides = _abreast(later, (terms(fading, f) for fading in own.of(g * own.p)))
         found = _settled((ExponentialSum(*pair, scale) for pair in sides), context.tol)
-        return found._replace(order=1) if jumps else found
+        return found._replace(
+            blur=sum(_blur(operator, h, own.p * wells.volumes) for h in {problem.f, problem.g})
+        )
 
     return _refined(problem, ask, context, "the correlation has no finite variance or integral")
 
@@ -123,7 +121,7 @@ def _refined(
         if not effects or effects[-1] > context.tol / 2:  # on coarse cells, ripples may be what differs
             shorter = _shortened(found, TIME_SCALES.shorter[generator.dim - 1])
             effects.append(answer.value.distance(ask(shorter).value) if shorter else 0.0)
-        cells = error_share(min(grid.plan.order, answer.order), TIME_SCALES.error_share) * change
+        cells = error_share(grid.plan.order, TIME_SCALES.error_share) * change + answer.blur
         links = grid.compare(found, before).errors["links"]
         errors = ErrorBudget(cells=cells, modes=answer.change, range=effects[-1], links=links)
         return Solution(answer.value, errors, found.spline.cells, 0)
@@ -174,6 +172,14 @@ def _abreast(one: Iterable[Array], other: Iterable[Array]) -> Iterator[tuple[Arr
     for pair in zip_longest(one, other):
         last = tuple(old if new is None else new for old, new in zip(last, pair, strict=True))
         yield last[0], last[1]
+
+
+def _blur(operator: FiniteVolumeOperator, function: Callable[[Points], Array], masses: Array) -> float:
+    """Return the share of a quantity's variance lost by averaging it over the cells where it jumps."""
+    own = operator.averaged(function)
+    mean, jumps = masses @ own, own != function(operator.centres)
+    within = operator.averaged(lambda x: (function(x) - mean) ** 2) - (own - mean) ** 2
+    return float(masses @ np.abs(within * jumps) / (masses @ (own - mean) ** 2))
 
 
 def _centred(values: Array, masses: Array) -> Array:

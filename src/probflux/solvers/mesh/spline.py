@@ -137,10 +137,8 @@ class SplineDensity(MeshDensity):
         logs = self.coefficients
         for knots, faces, line in zip(self.knots, self.faces, lines, strict=True):
             inner, excess, _ = _clipped(line[:, None], [faces])
-            logs = (
-                BSpline.construct_fast(knots, np.ascontiguousarray(logs), 3)(inner[:, 0]).T
-                - excess[:, 0] ** 2
-            )
+            spline = BSpline.construct_fast(knots, np.ascontiguousarray(logs), 3)
+            logs = np.moveaxis(spline(inner[:, 0]), 0, -1) - excess[:, 0] ** 2  # the next axis comes first
         return np.exp(logs)
 
     def distance(self, other: Distribution, mass: float = 1.0, other_mass: float = 1.0) -> float:
