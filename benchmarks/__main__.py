@@ -32,6 +32,7 @@ PUBLISHED = [
 
 EVOLVED = [
     *((name, method) for name in ("paper", "splitting", "torus") for method in ("auto", "score", "flow")),
+    *((name, f"flow-{order}") for name in ("torus", "splitting-3") for order in (0, 1, 2)),
     *(("torus-narrow", "auto"), ("point-start", "auto"), ("growth", "auto"), ("growth", "score")),
     *(("draining-3", "auto"), ("mixture-10", "auto"), ("mixture-50", "auto")),
 ]

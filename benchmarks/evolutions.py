@@ -63,28 +63,34 @@ def mixture(dim):
     )
 
 
-def splitting():
-    """A bump splits into two unequal ones along x, while the plane is bent into a parabola."""
+def splitting(dim=2):
+    """A bump splits into two unequal ones along x, while the other axes are bent into parabolas."""
     weights, speeds = np.array([0.65, 0.35]), np.array([1.0, -1.2])
+    bends = np.array([0.15, -0.1])[: dim - 1]
 
     def logs(t, x):
-        return np.log(weights / np.pi) - (x[0] - speeds * t) ** 2 - (x[1] - 0.15 * t * x[0] ** 2) ** 2
+        return (
+            np.log(weights / np.pi)
+            - (x[0] - speeds * t) ** 2
+            - ((x[1:] - bends * t * x[0] ** 2) ** 2).sum()
+            - (dim - 2) * np.log(np.pi) / 2
+        )
 
     def logpdf(t, x):
         return jax.nn.logsumexp(logs(t, x))
 
     def drift(t, x):
         along = jax.nn.softmax(logs(t, x)) @ speeds
-        return jnp.array([along, 0.15 * x[0] ** 2 + 0.3 * t * x[0] * along]) + jax.grad(logpdf, 1)(t, x) / 2
+        return jnp.append(along, bends * (x[0] ** 2 + 2 * t * x[0] * along)) + jax.grad(logpdf, 1)(t, x) / 2
 
     def at(t):
         def sample(rng, n):
             x = t * rng.choice(speeds, n, p=weights) + rng.normal(0, 0.5**0.5, n)
-            return np.column_stack([x, 0.15 * t * x**2 + rng.normal(0, 0.5**0.5, n)])
+            return np.column_stack([x, bends * t * x[:, None] ** 2 + rng.normal(0, 0.5**0.5, (n, dim - 1))])
 
-        return problems.Problem(2, lambda x: logpdf(t, x), sample, None)
+        return problems.Problem(dim, lambda x: logpdf(t, x), sample, None)
 
-    return Evolving(pf.SDE(drift, 1.0, dim=2, initial=pf.Gaussian([0, 0], 0.5)), 1.5, at)
+    return Evolving(pf.SDE(drift, 1.0, dim=dim, initial=pf.Gaussian([0] * dim, 0.5)), 1.5, at)
 
 
 def point_start():
@@ -165,6 +171,7 @@ def draining():
 EVOLUTIONS = {
     "paper": paper,
     "splitting": splitting,
+    "splitting-3": lambda: splitting(3),
     "torus": torus,
     "torus-narrow": lambda: torus(0.3),
     "point-start": point_start,

@@ -106,8 +106,10 @@ def worst_l1_error(evolution, problem, count=10_000):
 
 
 def evolve(name, method="auto", seed=0):
-    problem = EVOLUTIONS[name]()
-    evolution, figures = best_of(pf.evolve, problem.sde, problem.t_end, method=method, seed=int(seed))
+    """A `method` such as flow-1 gives the flow an order, and three minutes."""
+    problem, (method, _, order) = EVOLUTIONS[name](), method.partition("-")
+    options = {"method": method} | ({"order": int(order), "max_seconds": 180} if order else {})
+    evolution, figures = best_of(pf.evolve, problem.sde, problem.t_end, seed=int(seed), **options)
     return figures | {"true": worst_l1_error(evolution, problem), "method": evolution.report.method}
 
 

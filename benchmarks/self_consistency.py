@@ -48,7 +48,7 @@ def metrics(pdf, velocity):
 
 def ours(label, **options):
     started = time.perf_counter()
-    found, _ = best_of(pf.evolve, PROBLEM.sde, 3.0, max_seconds=45, **options)
+    found, _ = best_of(pf.evolve, PROBLEM.sde, 3.0, max_seconds=180, **options)
     label += " (not converged)" * (not found.report.converged)
     seconds, potential = time.perf_counter() - started, found.report.potential
     figures = metrics(lambda t, x: found.at(t).pdf(x), found.velocity)

@@ -22,6 +22,11 @@ pf.steady(example("duffing")).plot_landscape().savefig(PICTURES / "duffing.png",
 pf.sweep(example("genetic-model"), "s", np.linspace(1, 4, 31)).plot().savefig(
     PICTURES / "transition.png", dpi=90
 )
+pf.sweep(example("desai-zwanzig"), "s", np.linspace(0.4, 1.2, 17)).plot().savefig(
+    PICTURES / "branches.png", dpi=90
+)
+flips = pf.transition(example("toggle-switch"), "u > 2 and v < 0.7", "v > 2 and u < 0.7")
+flips.plot().savefig(PICTURES / "flips.png", dpi=90)
 figure, axes = plt.subplots(5, 3, figsize=(13, 15), layout="constrained")
 panels = iter(axes.flat)
 for name in (*SHOWN, "double-well", "logistic"):

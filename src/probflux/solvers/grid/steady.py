@@ -228,6 +228,11 @@ class SteadyGrid:
         )
         return earlier if covers and (np.abs(own - theirs) < np.diff(own, axis=0) / 2).all() else None
 
+    def resolve(self, targets: Array) -> None:
+        """Give later meshes finer cells in some boxes, as in `MeshPlan.targets`."""
+        self.plan = replace(self.plan, targets=targets)
+        self._adapted = self._adapted[0]._replace(resolution=np.nan), self.plan
+
     def run(self, resolution: float) -> Run:
         """Solve at one resolution, and fit the plan to the answer if that is affordable."""
         known = np.isclose(resolution, self._adapted[0].resolution)

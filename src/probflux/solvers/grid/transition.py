@@ -5,10 +5,11 @@ obeys the equation in which both regions absorb, and its flow into the target gi
 solves the transposed equation. Neither assumes detailed balance.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-from scipy.ndimage import distance_transform_cdt
+from scipy.ndimage import distance_transform_cdt, distance_transform_edt
 
 from probflux.distributions.time_scales import Committor, Table
 from probflux.errors import ModelError
@@ -33,6 +34,7 @@ class TransitionSettings:
 
     depth: float = 1e-6  # how far under a region's own probability the range must reach
     deepenings: int = 5  # each of which squares the floor at most
+    edge_cells: float = 0.8  # on each side of a region's edge, that are cut into finer ones
     usual: float = 1e-4  # of the peak, from which on the steady density or that of transitions counts
 
 
@@ -76,7 +78,13 @@ def _reaching_grid(problem: TransitionProblem, context: Context) -> SteadyGrid:
         shares = {name: masses @ region(x) for name, region in regions.items()}
         if (needed := TRANSITION.depth * min(shares.values())) >= floor:
             boxes = [region_box(region, found.mesh, x[:0]) for region in regions.values()]
-            grid.plan = replace(grid.plan, targets=np.vstack(boxes))
+            # Where the drift leads out of a region, the committor has a thin boundary layer at its edge.
+            for corner in np.vstack(boxes):
+                widths = np.array(
+                    [axis.widths[axis.cells_of(at)] for axis, at in zip(found.mesh, corner, strict=True)]
+                )
+                boxes.append(corner + TRANSITION.edge_cells * widths * [[-1], [1]])
+            grid.resolve(np.vstack(boxes))
             return grid
         if (
             all(
@@ -122,10 +130,24 @@ def _committor(problem: TransitionProblem, found: Run) -> tuple[Committor, float
     current = (free * p)[:, None] * (riding + generator.diffused(bending, x))
     reactive = p * np.clip(forward, 0, 1) * backward
     counts = (p > TRANSITION.usual * p.max()) | (reactive > TRANSITION.usual * reactive.max())
-    values = np.nan_to_num(np.column_stack([forward, counts, current])).reshape(*operator.shape, -1)
+    smooth = _continued(*(part.reshape(operator.shape) for part in (forward, free))).ravel()
+    values = np.nan_to_num(np.column_stack([smooth, counts, current])).reshape(*operator.shape, -1)
     table = Table(generator.domain, tuple(axis.centres for axis in mesh), values)
     rounding = np.abs(forward + failing - 1)[counts].max() if source.any() and target.any() else WORST
     return Committor(float(into_target @ from_source[free] / (share + TINY)), float(share), table), rounding
+
+
+def _continued(committor: Array, free: Array) -> Array:
+    """Continue the committor past 0 and 1 into the regions, so that a spline has no kink to ring at."""
+    values = np.where(free, committor, np.nan)
+    for _ in range(REACH + 1):
+        padded, sums, counts = np.pad(values, 2, constant_values=np.nan), 0 * committor, 0 * committor
+        for axis, way in product(range(values.ndim), (-1, 1)):
+            near, far = (np.roll(padded, k * way, axis)[(slice(2, -2),) * values.ndim] for k in (1, 2))
+            sums, counts = sums + np.nan_to_num(2 * near - far), counts + np.isfinite(near - far)
+        values = np.where(np.isnan(values), sums / np.where(counts, counts, np.nan), values)
+    values = values[tuple(distance_transform_edt(np.isnan(values), return_indices=True)[1])]
+    return np.where(free, values, np.where(committor > 0, np.maximum(values, 1), np.minimum(values, 0)))
 
 
 def _steps_to(cells: Array, mesh: Mesh) -> Array:
