@@ -22,6 +22,10 @@ from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.meshfree.window import EDGE
 
+# In the density's widths. Any length gives an equivalent Sobolev norm, but with 1 the fit spends itself on
+# derivatives at the cost of δ, which is what moves the density.
+DERIVATIVE_LENGTH = 0.2
+
 # Particles that share their nodes in time: the nodes, their first states, and a direction for each at each.
 Group = tuple[Array, State, Array]
 _Pair = tuple[jax.Array, jax.Array]
@@ -33,12 +37,12 @@ def jittered(rng: np.random.Generator, steps: int = STEPS) -> Array:
 
 
 def scaled_defects(flow_map: FlowMap, generator: Generator, s: AnyArray, state: State) -> list[AnyArray]:
-    """Return δ and its derivatives, in units of the density's own width."""
+    """Return δ and its derivatives, in units of the density's own width, and weighted by their order."""
     widths, scaled = flow_map.widths(s), []
     for defect in flow_map.defects(generator, s, state):
         for axis in range(defect.ndim):
             defect = defect * jnp.expand_dims(widths if axis else 1 / widths, range(1, defect.ndim - axis))
-        scaled.append(defect)
+        scaled.append(defect * DERIVATIVE_LENGTH ** (defect.ndim - 1))
     return scaled
 
 
