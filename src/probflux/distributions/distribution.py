@@ -107,6 +107,10 @@ class Distribution(InitialLaw):
             )
             yield WeightedSample(x, weights, self.beyond(x), self.local_error(x), self.rough_tails)
 
+    def outline(self) -> Points | None:
+        """Return a few samples that show a picture's range, if they cost far less than `weighted_samples`."""
+        return None
+
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         """Return independent samples, by rejection under the lowest envelope that `CLIPPED_MASS` allows."""
         dim = len(self.domain.ends)

@@ -368,14 +368,18 @@ class Density(SolvedResult, Start):
             )
         return self.distribution
 
+    @float64
     def lines(self, count: int) -> Array:
         """Return evenly spaced values that cover nearly all of each variable, in shape (d, count)."""
         domain = self.domain
         levels = [EXTENT.tail, *EXTENT.bulk, 1 - EXTENT.tail]
-        lines = []
+        lines, outline = [], self.distribution.outline()
         for axis, (lower, upper), periodic in zip(self._axes, domain.bounds, domain.periodic, strict=True):
-            sample = replace(self._sample, weights=self._living_weights([axis]))
-            low, near, far, high = sample.quantiles(sample.x[:, axis], levels)
+            if outline is None:
+                sample = replace(self._sample, weights=self._living_weights([axis]))
+                low, near, far, high = sample.quantiles(sample.x[:, axis], levels)
+            else:
+                low, near, far, high = np.quantile(outline[:, axis], levels)
             reach = EXTENT.most_tail * (far - near)
             low, high = max(low, near - reach), min(high, far + reach)
             margin = (high - low) / EXTENT.margin_ratio

@@ -67,6 +67,9 @@ class FlowDensity(ChartDensity):
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         return in_chunks(partial(_pushed, self.fit), self.fit.law.draw(max(count, 2), rng))[:count]
 
+    def outline(self) -> Points:
+        return self.draw(PROPOSAL_POINTS, np.random.default_rng(0))
+
 
 class FlowEvolution(TransientSolution):
     """An initial law, and the flow map of each window of time that carries it."""
