@@ -76,6 +76,19 @@ def test_states_that_are_hard_to_find(text):
     assert [state.stable for state in pf.steady_states(pf.SDE.parse(text))] == [True, False, True]
 
 
+@pytest.mark.parametrize(
+    ("text", "mean", "stability"),
+    [
+        ("dx = (1.001 mean(x) - x) dt + dW", 0, "unstable"),  # a slow mode is no symmetry
+        ("dx = (2 mean(x) - x + 1) dt + dW", -1, "unstable"),
+        ("dx = -x dt + sqrt(0.4 + 0.4 mean(x^2)^2) dW", 0, "stable"),
+    ],
+)
+def test_the_stability_of_a_linear_population(text, mean, stability):
+    state = min(pf.steady_states(pf.SDE.parse(text)), key=lambda state: state.cov().item())
+    assert (state.mean()[0], state.report.stability) == (pytest.approx(mean, abs=1e-3), stability)
+
+
 def test_a_start_picks_the_state_that_it_reaches():
     assert pf.steady(DESAI_ZWANZIG, initial={"x": -0.01}).mean() == pytest.approx(-0.666138, abs=1e-5)
     assert coherence(pf.steady(KURAMOTO, initial={"a": 1})) == pytest.approx(0.831462, abs=1e-5)

@@ -26,6 +26,8 @@ def example(name):
         (double_well(0.1), [-0.0335453, -0.927372, -1.680263]),
         (double_well(1 / 160), [-2 / 1.05590e18]),
         (example("washboard"), [-0.573443 + 0.518031j, -0.573443 - 0.518031j, -1.503807 + 1.382601j]),
+        # These modes lie where a second well has just vanished, 100 kT up.
+        (pf.SDE.parse("dx = (x - x^3 + 0.5) dt + 0.15 dW"), [-0.603017, -1.409208]),
         (example("cir"), [-1.5, -3, -4.5, -6]),
         (pf.SDE.parse("dx = -x dt + sqrt(0.2*(1 + x^2)) dW"), [-1, -1.8]),  # a power tail, and yet a gap
         (pf.SDE.parse("da = dW", domain={"a": {"periodic": True}}), [-0.5, -0.5, -2, -2]),
@@ -88,6 +90,11 @@ def test_a_target_far_beyond_the_densitys_range():
     found = pf.transition(OU, "x < 0", "x > 7")
     resistance = np.sqrt(np.pi) / 2 * erfi(7)
     assert found.rate == pytest.approx(0.5 / np.sqrt(np.pi) / resistance, rel=found.error, abs=0)
+
+
+def test_a_thin_piece_of_a_region_counts():
+    whole, thin = (pf.transition(OU, "x < -1", target) for target in ("x > 1", "1 < x < 1.001 or x > 3"))
+    assert thin.rate == pytest.approx(whole.rate, rel=whole.error + thin.error)
 
 
 def test_a_current_round_a_circle_breaks_detailed_balance():

@@ -22,6 +22,7 @@ MOST_NUMBERS = 10**8  # in all the steps of one march, which bounds the memory
 FEWEST_STEPS = 100  # that a march may take even when time is short
 LEAD_IN = 4  # steps that are kept from before the first time served, for interpolation
 COMPARISONS = 10  # times at which two marches are compared
+CHANGING_COMPARISONS = (400, 40)  # the same, by dimension, for a model that may be abrupt at any step
 ERROR_SHARE = 0.33  # of the change on refining. At fourth order a quarter would be left
 
 

@@ -16,7 +16,7 @@ from scipy.special import entr
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import TextField
-from probflux.model.terms.mean_field import integrands
+from probflux.model.terms.mean_field import PairInteraction, integrands
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.interaction import CELLS_PER_NODE, MeshPopulation
@@ -31,6 +31,7 @@ class ConsistencySettings:
     weight_unit: float = 0.2  # the same for a node's weight
     nudge: float = 1e-6  # for finite differences
     residual: float = 3e-4  # that a state may keep along a neutral direction, since cells break symmetries
+    exact_residual: float = 1e-5  # the same for smooth moments in one variable, where cells hardly do
     soft: float = 3e-3  # a smaller singular value of the Jacobian may show such a direction
     excursion: float = 0.3  # along it, from which another state is sought
     flat: float = 2e-5  # and one under this does, as nearly as can be told
@@ -64,6 +65,8 @@ class SelfConsistency:
         self._generator, self.mesh = generator, mesh
         self._population = MeshPopulation(generator, mesh, CELLS_PER_NODE)
         self.weights = self._population.weights.ravel()
+        exact = len(mesh) == 1 and not (rough or generator.terms(PairInteraction))
+        self._slack = CONSISTENCY.exact_residual if exact else CONSISTENCY.residual
         self._field = self._population.field(np.ones(len(self.weights)))
         self.operator = FiniteVolumeOperator(generator.frozen(self._field), mesh, rough=rough)
 
@@ -113,6 +116,7 @@ class SelfConsistency:
             c, [direction, *_] = found
             other = _newton(residual, c + CONSISTENCY.excursion * direction, CONSISTENCY.soft)
             far = other and np.linalg.norm(other[0] - c) > CONSISTENCY.excursion / 2
+            far = far and other and max(np.linalg.norm(residual(own)) for own in (c, other[0])) < self._slack
             if not (
                 far and other and self.are_alike(*(self._steady(units * own, pins) for own in (c, other[0])))
             ):

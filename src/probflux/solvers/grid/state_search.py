@@ -38,12 +38,7 @@ class SearchSettings:
     strides: int = 15  # in a round. The population has found its width once a round no longer doubles it
     most_rounds: int = 24
     shifts: tuple[float, ...] = (-3, -1, 1, 3)  # of the starts, along each axis that the means depend on
-    widths: tuple[float, ...] = (
-        0.25,
-        1,
-        4,
-        1e4,
-    )  # of the starts that are not shifted. The rest have the first
+    widths: tuple[float, ...] = (0.25, 1, 3, 8)  # of the starts that are not shifted. The rest have the first
     most_attractors: int = 6  # of the noiseless population, each of which is a start
     between: tuple[float, ...] = (0.25, 0.5, 0.75)  # more starts on the way from one of those to another
     plain_steps: tuple[int, ...] = (0, 6)  # each start is tried after this many plain iterations
@@ -107,7 +102,8 @@ def find_states(
         if fitted(_responses(system, guesses())):
             break
     for _ in range(SEARCH.searches):
-        states = _searched(system, guesses())
+        even = np.ones(len(system.weights)) / system.weights.sum()  # is no guide to the mesh, which it fills
+        states = _searched(system, [*guesses(), even])
         found = [_found(system, state) for state in states if _is_inside(system, state.p, scale, plan)]
         enough = generator.dim > 1 and len(found) == len(states)  # a second search there is dear
         if enough or fitted(_responses(system, guesses()) + [state.p for state in states]):
@@ -153,9 +149,13 @@ def _closed(mesh: Mesh) -> Mesh:
     )
 
 
-def _in_unison(generator: Generator) -> Generator:
+def _in_unison(generator: Generator, backwards: bool = False) -> Generator:
+    """Return the generator of a population that moves as one. `backwards` makes repellers attract."""
     assert generator.equations is not None
-    return replace(generator.with_text_fields(equations=generator.equations.in_unison()), others=())
+    equations = generator.equations.in_unison()
+    if backwards:
+        equations = replace(equations, drift=tuple(("neg", own) for own in equations.drift))
+    return replace(generator.with_text_fields(equations=equations), others=())
 
 
 def _simulated(generator: Generator, rng: np.random.Generator) -> Ensemble:
@@ -178,8 +178,11 @@ def _starts(generator: Generator, rng: np.random.Generator) -> tuple[Points, lis
     centre, scale = np.median(x, 0), x.std(0)
     if not (np.isfinite(scale) & (scale > 0)).all():
         raise NoSteadyState("there is no steady density: the population runs off, or collapses to a point")
-    # With little noise, the states lie where a population that moves as one comes to rest, and between.
-    points = find_attractors(_in_unison(generator), centre, scale, rng).points[: SEARCH.most_attractors]
+    # With little noise, the states lie where a population that moves as one is at rest, and between.
+    found = (
+        find_attractors(_in_unison(generator, back), centre, scale, rng).points for back in (False, True)
+    )
+    points = np.vstack([own[: SEARCH.most_attractors] for own in found])
     others = [*points, *(a + share * (b - a) for a, b in combinations(points, 2) for share in SEARCH.between)]
     felt = equations.needs(*(integrand for _, integrand in equations.moments))
     steps = [

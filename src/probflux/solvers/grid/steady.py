@@ -14,7 +14,7 @@ from probflux.model.domain import REFLECTING
 from probflux.model.generator import Generator
 from probflux.model.population import seeing_law
 from probflux.model.tails import require_normalisable
-from probflux.numerics.arrays import TINY, Array
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.numerics.frame import Frame
@@ -227,6 +227,15 @@ class SteadyGrid:
             for faces, x in zip(earlier.faces, self._held, strict=True)
         )
         return earlier if covers and (np.abs(own - theirs) < np.diff(own, axis=0) / 2).all() else None
+
+    def pin(self, places: Points) -> None:
+        """Treat some more places as wells, so that the mesh reaches them."""
+        self._pins = np.vstack([self._pins, places])
+        self._held = [np.r_[own] for own in zip(self._held, places.T, strict=True)]
+        if len(places):
+            corners = np.array([spacing.x[[0, -1]] for spacing in self.plan.own]).T
+            x = np.linspace(*np.quantile(np.vstack([corners, places]), [0, 1], 0), LINKS.neighbours**2)
+            self.plan = MeshPlan.around(self._generator, x, self.plan.settings).searching()
 
     def resolve(self, targets: Array) -> None:
         """Give later meshes finer cells in some boxes, as in `MeshPlan.targets`."""

@@ -9,10 +9,13 @@ import numpy as np
 
 from probflux.distributions.time_scales import ExponentialSum, Modes, Table, parts
 from probflux.errors import ModelError, NotConverged
-from probflux.numerics.arrays import Array, Points
+from probflux.model.coefficients import DRIFT
+from probflux.model.generator import Generator
+from probflux.numerics.arrays import Array, Points, lattice
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.problems import CorrelationProblem, RelaxationProblem, StationaryProblem
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
+from probflux.solvers.grid.guides import REGION_PROBES
 from probflux.solvers.grid.krylov import Disturbances, Fading
 from probflux.solvers.grid.richardson import REFINEMENT, error_share, refine_mesh
 from probflux.solvers.grid.steady import Run, SteadyGrid
@@ -30,6 +33,7 @@ class TimeScaleSettings:
         1e-16,
         1e-9,
     )  # the same for a shorter range, which shows the range's effect
+    ghost_reach: float = 4  # times the range: slow places are sought this far beyond it
     no_gap: float = 0.15  # a larger effect shows that the answer is the range's, and not the model's
     longest_return: float = (
         1e3  # times the usual. With a gap, the time grows only as the logarithm of the tail
@@ -70,7 +74,34 @@ def relaxation(problem: RelaxationProblem, context: Context) -> Solution:
             _merged([answer.value for answer in found], problem.count), max(a.change for a in found)
         )
 
-    return _refined(problem, ask, context, "the spectrum is continuous there. Ask for fewer modes")
+    cause = "the spectrum is continuous there. Ask for fewer modes"
+    solution = _refined(problem, ask, context, cause)
+    ghosts = _ghosts(problem.generator, solution.value) if solution.error < context.tol else ()
+    return _refined(problem, ask, context, cause, ghosts) if len(ghosts) else solution
+
+
+@np.errstate(all="ignore")
+def _ghosts(generator: Generator, modes: Modes) -> Points:
+    """Return the slowest place, if any, that paths all but never visit but would be slow to leave.
+
+    Such a place, as where a well has just vanished, has modes of its own. The rate of leaving it is judged by
+    the potential μ·D⁻¹μ/4 + ∇·μ/2 of the equation's Schrödinger form, which holds if the noise is additive.
+    """
+    ends = np.array([line[[0, -1]] for line in modes.table.lines])
+    wide = np.clip(
+        ends + TIME_SCALES.ghost_reach * np.diff(ends) * [-1, 1], *generator.domain.bounds.T[..., None]
+    )
+    x = lattice([np.linspace(*own, REGION_PROBES[generator.dim - 1]) for own in wide])
+    diffusion = generator.diffusion_at(x[:1])[0]
+    if (
+        not generator.diffusion.additive
+        or np.linalg.matrix_rank(diffusion / np.outer(*[np.diff(ends)] * 2)) < generator.dim
+    ):
+        return x[:0]
+    slopes, drift = generator.slopes(DRIFT, x := x[~modes.table.covers(x)])
+    rates = (drift @ np.linalg.inv(diffusion) * drift).sum(1) / 4 + np.einsum("nii->n", slopes) / 2
+    slow = np.flatnonzero(rates < -modes.eigenvalues.real.min())
+    return x[slow[np.argsort(rates[slow])[:1]]]
 
 
 def correlation(problem: CorrelationProblem, context: Context) -> Solution:
@@ -102,11 +133,16 @@ def correlation(problem: CorrelationProblem, context: Context) -> Solution:
 
 
 def _refined(
-    problem: StationaryProblem, ask: Callable[[WellReduction], Answer], context: Context, without_gap: str
+    problem: StationaryProblem,
+    ask: Callable[[WellReduction], Answer],
+    context: Context,
+    without_gap: str,
+    pins: Any = (),
 ) -> Solution:
     """Put a question on finer and finer meshes, and once on a shorter range, until the answer settles."""
     generator, budget = problem.generator, context.budget
     grid = SteadyGrid(generator, context.rng, budget, TIME_SCALES.floors[generator.dim - 1])
+    grid.pin(np.reshape(pins, (-1, generator.dim)))
     grid.adapt(context.tol)
     effects: list[float] = []
 
@@ -200,7 +236,10 @@ def _in_order(rates: Array) -> Array:
 
 def _slowest(fading: Fading, wells: WellReduction, count: int) -> Modes | None:
     """Return the slowest modes that a disturbance has shown for sure, or None if they are too few."""
-    operator, sure = wells.operator, np.flatnonzero(fading.doubts < TIME_SCALES.most_doubt)
+    operator, sure = (
+        wells.operator,
+        np.flatnonzero((fading.doubts < TIME_SCALES.most_doubt) & (fading.rates.real < 0)),
+    )
     assert isinstance(operator, FiniteVolumeOperator)
     if len(sure) < count:
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.ndimage import distance_transform_cdt, distance_transform_edt
+from scipy.ndimage import distance_transform_cdt, distance_transform_edt, find_objects, label
 
 from probflux.distributions.time_scales import Committor, Table
 from probflux.errors import ModelError
@@ -19,7 +19,7 @@ from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.problems import TransitionProblem
 from probflux.solvers.grid.discrete_generator import factorise
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
-from probflux.solvers.grid.guides import REGION_PROBES, region_box
+from probflux.solvers.grid.guides import REGION_PROBES
 from probflux.solvers.grid.mesh_plan import LOWEST_FLOOR
 from probflux.solvers.grid.richardson import REFINEMENT, error_share, refine_mesh
 from probflux.solvers.grid.spacing import STEADY_FLOORS
@@ -35,6 +35,7 @@ class TransitionSettings:
     depth: float = 1e-6  # how far under a region's own probability the range must reach
     deepenings: int = 5  # each of which squares the floor at most
     edge_cells: float = 0.8  # on each side of a region's edge, that are cut into finer ones
+    most_pieces: int = 32  # of a region, each of which gets cells of its own
     usual: float = 1e-4  # of the peak, from which on the steady density or that of transitions counts
 
 
@@ -77,7 +78,7 @@ def _reaching_grid(problem: TransitionProblem, context: Context) -> SteadyGrid:
         masses = found.spline.on_lattice(lines).ravel() * volumes
         shares = {name: masses @ region(x) for name, region in regions.items()}
         if (needed := TRANSITION.depth * min(shares.values())) >= floor:
-            boxes = [region_box(region, found.mesh, x[:0]) for region in regions.values()]
+            boxes = [box for region in regions.values() for box in _pieces(region(x), lines)]
             # Where the drift leads out of a region, the committor has a thin boundary layer at its edge.
             for corner in np.vstack(boxes):
                 widths = np.array(
@@ -97,6 +98,23 @@ def _reaching_grid(problem: TransitionProblem, context: Context) -> SteadyGrid:
         floor = max(needed * TRANSITION.depth, floor**2, LOWEST_FLOOR)
     name = min(shares, key=shares.__getitem__)
     raise ModelError(f"the {name} is empty, too small to be seen, or where paths all but never go")
+
+
+def _pieces(inside: Array, lines: list[Array]) -> list[Array]:
+    """Return two corners for each piece of a region, from its points on a lattice, however thin."""
+    spans = find_objects(label(inside.reshape(list(map(len, lines))))[0])
+    if len(spans) > TRANSITION.most_pieces:
+        raise ModelError(
+            f"a region may have up to {TRANSITION.most_pieces} pieces, each wide enough to be seen"
+        )
+    sides = (
+        [
+            (line[max(s.start - 1, 0)], line[min(s.stop, len(line) - 1)])
+            for line, s in zip(lines, own, strict=True)
+        ]
+        for own in spans
+    )
+    return list(map(np.transpose, sides))
 
 
 def _committor(problem: TransitionProblem, found: Run) -> tuple[Committor, float]:
