@@ -30,7 +30,7 @@ STOPS = StopSettings()
 class StopTimes:
     """A limit on an integrator's steps, from a search for features in time that keeps ahead of it.
 
-    `end` is the time at which the integration stops, and may be infinite. Steps within a feature are
+    `end` is the time at which the integration stops, and may be infinite. Steps near a feature are
     shorter by the factor `fineness`.
     """
 
@@ -46,7 +46,7 @@ class StopTimes:
             self._search(t, t + max(STOPS.steps_ahead * (wanted - t), whole / STOPS.stretches), x)
         lower, upper, spacing = self._details.T
         # A long step must not so much as end on a pulse's flank, so steps shrink and grow again by halves.
-        longest = 2 * spacing / self._fineness + np.maximum((lower - t) / 2, 0) + np.maximum(t - upper, 0)
+        longest = (2 * spacing + np.maximum((lower - t) / 2, 0) + np.maximum(t - upper, 0)) / self._fineness
         return float(np.r_[wanted, t + longest, self._jumps[self._jumps > t * (1 + STOPS.same_time)]].min())
 
     def is_jump(self, t: float) -> bool:

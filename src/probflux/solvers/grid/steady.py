@@ -234,7 +234,8 @@ class SteadyGrid:
         self._held = [np.r_[own] for own in zip(self._held, places.T, strict=True)]
         if len(places):
             corners = np.array([spacing.x[[0, -1]] for spacing in self.plan.own]).T
-            x = np.linspace(*np.quantile(np.vstack([corners, places]), [0, 1], 0), LINKS.neighbours**2)
+            both = np.vstack([corners, places])
+            x = np.linspace(both.min(0), both.max(0), LINKS.neighbours**2)
             self.plan = MeshPlan.around(self._generator, x, self.plan.settings).searching()
 
     def resolve(self, targets: Array) -> None:

@@ -91,7 +91,7 @@ def _ghosts(generator: Generator, modes: Modes) -> Points:
     wide = np.clip(
         ends + TIME_SCALES.ghost_reach * np.diff(ends) * [-1, 1], *generator.domain.bounds.T[..., None]
     )
-    x = lattice([np.linspace(*own, REGION_PROBES[generator.dim - 1]) for own in wide])
+    x = lattice([np.linspace(a, b, REGION_PROBES[generator.dim - 1]) for a, b in wide])
     diffusion = generator.diffusion_at(x[:1])[0]
     if (
         not generator.diffusion.additive
