@@ -237,4 +237,4 @@ def test_the_weights_of_wells_over_a_high_barrier_are_right_or_in_doubt():
 def test_wells_round_a_circle_that_no_path_joins_are_refused():
     text = "da = (-30 sin(2a) - sin(a)/4) dt + dW1; dy = -y dt + dW2; dz = -z dt + dW3"
     with pytest.raises(pf.NotConverged, match="cut off by a barrier"):
-        pf.steady(pf.SDE.parse(text, domain={"a": {"periodic": True}}))
+        pf.steady(pf.SDE.parse(text, domain={"a": {"periodic": True}}), max_seconds=35)

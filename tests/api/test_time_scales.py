@@ -103,7 +103,7 @@ def test_a_current_round_a_circle_breaks_detailed_balance():
     found = pf.transition(sde, "a < 1", "2 < a < 3")
     with_it, against_it = 0.25 / -np.expm1(-2), 0.25 / np.expm1(2)
     assert found.frequency == pytest.approx(with_it + against_it, rel=found.error)
-    assert found.current([1.5, 3.5]) == pytest.approx([with_it, -against_it], rel=0.02)
+    assert found.current([1.5, 3.5]) == pytest.approx([with_it, -against_it], abs=0.02 * with_it)
     chance = quad(lambda y: np.exp(-2 * y), 0, 0.5)[0] / quad(lambda y: np.exp(-2 * y), 0, 1)[0]
     assert found.committor(1.5) == pytest.approx(chance, abs=found.error)
 

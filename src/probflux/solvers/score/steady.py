@@ -91,7 +91,11 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     if steady_fit.overlooks_a_well(candidate.network):
         solution = solution.with_errors(wells=WORST)
     cloud = steady_fit.cloud
-    if steady_fit.has_doubtful_wells and solution.error < HOPELESS:
+    # A fit that stopped short may be too rough to show that paths seldom cross between its wells.
+    doubtful = steady_fit.has_doubtful_wells or (
+        len(cloud.wells) > 1 and adam is None and solution.error > tol
+    )
+    if doubtful and solution.error < HOPELESS:
         budget.stage("weighing wells")
         gap = wells_disagreement(generator, solution.value, cloud.ensemble, cloud.wells, rng, budget.on_time)
         solution = replace(solution, errors=solution.errors.plus(wells=gap))
