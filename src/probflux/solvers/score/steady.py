@@ -31,6 +31,9 @@ SHAPE_SHARE = 0.6  # of `tol`, at which the shape's error is aimed. The rest is 
 # The time kept back from training, as a multiple of that spent before it. Estimating the error, normalising
 # and checking take about as long as simulating and setting up did, most of it to compile.
 FINISHING_RESERVE = 1.2
+# The doubt in the wells' weights, as a multiple of the error of a fit that stopped short of `tol`. The
+# estimate is linear, and over a high barrier it has been this many times too low.
+UNFINISHED_WELLS = 3
 
 
 def solve(problem: SteadyProblem, context: Context) -> Solution:
@@ -91,11 +94,9 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     if steady_fit.overlooks_a_well(candidate.network):
         solution = solution.with_errors(wells=WORST)
     cloud = steady_fit.cloud
-    # A fit that stopped short may be too rough to show that paths seldom cross between its wells.
-    doubtful = steady_fit.has_doubtful_wells or (
-        len(cloud.wells) > 1 and adam is None and solution.error > tol
-    )
-    if doubtful and solution.error < HOPELESS:
+    if len(cloud.wells) > 1 and adam is None and candidate.error > tol:
+        solution = replace(solution, errors=solution.errors.plus(wells=UNFINISHED_WELLS * candidate.error))
+    if steady_fit.has_doubtful_wells and solution.error < HOPELESS:
         budget.stage("weighing wells")
         gap = wells_disagreement(generator, solution.value, cloud.ensemble, cloud.wells, rng, budget.on_time)
         solution = replace(solution, errors=solution.errors.plus(wells=gap))
