@@ -14,7 +14,6 @@ from scipy.stats import ks_2samp
 
 from probflux.distributions.distribution import Distribution
 from probflux.errors import NotConverged
-from probflux.model.domain import Domain
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import TINY, Points
 from probflux.numerics.deadline import check_deadline
@@ -130,11 +129,7 @@ def compare_samples(
     Both have the variables `axes`, or all of them.
     """
     axes = axes or range(generator.dim)
-    return _compared([generator.names[i] for i in axes], generator.domain.part(axes), x, paths, error)
-
-
-def _compared(names: Sequence[str], domain: Domain, x: Points, paths: Points, error: float) -> Check:
-    """Do the work of `compare_samples`, for quantities that need not be a generator's variables."""
+    names, domain = [generator.names[i] for i in axes], generator.domain.part(axes)
     middle = ALLOWED.tail, 1 - ALLOWED.tail
     width = np.ptp(np.quantile(x, middle, 0), axis=0)
     inner = domain.bounds.T + [[ALLOWED.wall_layer], [-ALLOWED.wall_layer]] * width

@@ -18,11 +18,13 @@ from probflux.numerics.arrays import AnyArray
 from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.flow.velocity import VelocityNetwork
 from probflux.solvers.meshfree.chart import Chart
-from probflux.solvers.meshfree.window import Window
+from probflux.solvers.meshfree.window import EDGE, Window
 
 # Both are part of the saved format, since a saved velocity gives another density with other values.
 STEPS = 16  # of the integrator over a window. Every value of the density costs this many for each window
 HARMONICS = np.arange(2, 7)  # of each angle, which the network sees besides its cosine and sine
+
+NODES = np.linspace(-EDGE, EDGE, STEPS + 1)  # the clock at the ends of the integrator's steps
 
 # Each stage of the classical Runge-Kutta rule: how far through the step it lies, and its weight.
 _STAGES = np.array([[0, 1 / 6], [0.5, 1 / 3], [0.5, 1 / 3], [1, 1 / 6]])

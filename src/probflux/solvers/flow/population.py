@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import jax
-import numpy as np
 
 from probflux.model.generator import Generator
 from probflux.model.terms.mean_field import MeanField
@@ -12,10 +11,7 @@ from probflux.numerics.arrays import TINY, AnyArray, Array, Points
 from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.simulation.particles import smoothed
-from probflux.solvers.flow.flow_map import STEPS, FlowMap
-from probflux.solvers.meshfree.window import EDGE
-
-NODES = np.linspace(-EDGE, EDGE, STEPS + 1)
+from probflux.solvers.flow.flow_map import NODES, FlowMap
 
 
 def held_by(flow_map: FlowMap, generator: Generator, w: Array) -> Generator:

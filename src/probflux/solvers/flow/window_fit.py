@@ -19,7 +19,7 @@ from probflux.numerics.compilation import compiled
 from probflux.numerics.error_budget import WORST
 from probflux.numerics.small_matrices import inverse_and_log_det
 from probflux.solvers.flow.error import error_field, l1_errors
-from probflux.solvers.flow.flow_map import STEPS, FlowMap, State
+from probflux.solvers.flow.flow_map import NODES, STEPS, FlowMap, State
 from probflux.solvers.flow.losses import Group, Trajectories, jittered, trajectory_loss
 from probflux.solvers.flow.population import held_by, velocity_gap
 from probflux.solvers.flow.velocity import VelocityNetwork
@@ -135,8 +135,7 @@ class FlowWindowFit(FitProblem):
 
 @compiled
 def _ends(flow_map: FlowMap, *states: AnyArray) -> State:
-    nodes = np.linspace(-EDGE, EDGE, STEPS + 1)
-    return jax.vmap(lambda state: tuple(part[-1] for part in flow_map.carried(nodes, state)))(states)
+    return jax.vmap(lambda state: tuple(part[-1] for part in flow_map.carried(NODES, state)))(states)
 
 
 @compiled

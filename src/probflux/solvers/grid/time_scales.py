@@ -88,16 +88,18 @@ def _ghosts(generator: Generator, modes: Modes) -> Points:
     the potential μ·D⁻¹μ/4 + ∇·μ/2 of the equation's Schrödinger form, which holds if the noise is additive.
     """
     ends = np.array([line[[0, -1]] for line in modes.table.lines])
+    diffusion = generator.diffusion_at(ends[:, :1].T)[0]
+    rank = (
+        np.linalg.matrix_rank(diffusion / np.outer(*[np.diff(ends)] * 2))
+        if generator.diffusion.additive
+        else 0
+    )
+    if rank < generator.dim:
+        return np.zeros((0, generator.dim))
     wide = np.clip(
         ends + TIME_SCALES.ghost_reach * np.diff(ends) * [-1, 1], *generator.domain.bounds.T[..., None]
     )
     x = lattice([np.linspace(a, b, REGION_PROBES[generator.dim - 1]) for a, b in wide])
-    diffusion = generator.diffusion_at(x[:1])[0]
-    if (
-        not generator.diffusion.additive
-        or np.linalg.matrix_rank(diffusion / np.outer(*[np.diff(ends)] * 2)) < generator.dim
-    ):
-        return x[:0]
     slopes, drift = generator.slopes(DRIFT, x := x[~modes.table.covers(x)])
     rates = (drift @ np.linalg.inv(diffusion) * drift).sum(1) / 4 + np.einsum("nii->n", slopes) / 2
     slow = np.flatnonzero(rates < -modes.eigenvalues.real.min())
