@@ -179,10 +179,10 @@ def _starts(generator: Generator, rng: np.random.Generator) -> tuple[Points, lis
     if not (np.isfinite(scale) & (scale > 0)).all():
         raise NoSteadyState("there is no steady density: the population runs off, or collapses to a point")
     # With little noise, the states lie where a population that moves as one is at rest, and between.
-    found = (
-        find_attractors(_in_unison(generator, back), centre, scale, rng).points for back in (False, True)
+    attractors = find_attractors(_in_unison(generator), centre, scale, rng).points
+    points = np.vstack(
+        [own[: SEARCH.most_attractors] for own in (attractors, _repellers(generator, centre, scale, rng))]
     )
-    points = np.vstack([own[: SEARCH.most_attractors] for own in found])
     others = [*points, *(a + share * (b - a) for a, b in combinations(points, 2) for share in SEARCH.between)]
     felt = equations.needs(*(integrand for _, integrand in equations.moments))
     steps = [
@@ -193,6 +193,15 @@ def _starts(generator: Generator, rng: np.random.Generator) -> tuple[Points, lis
     others += [centre + shift * step for shift in SEARCH.shifts for step in steps]
     starts = [(centre, width * scale) for width in SEARCH.widths]
     return x, starts + [(place, SEARCH.widths[0] * scale) for place in domain.fold(np.array(others))]
+
+
+def _repellers(generator: Generator, centre: Array, scale: Array, rng: np.random.Generator) -> Points:
+    """Return the unstable points of rest of a population that moves as one."""
+    backwards = _in_unison(generator, True)
+    points = find_attractors(backwards, centre, scale, rng).points
+    # Friction, run backwards, leaves paths far out on endless spirals. Those are nowhere near at rest.
+    jacobian, drift = backwards.linearised(points, scale)
+    return points[np.abs(np.linalg.pinv(jacobian) @ drift[..., None]).max((1, 2), initial=0) < 1]
 
 
 def _gaussian(system: SelfConsistency, centre: Array, widths: Array) -> Array:
