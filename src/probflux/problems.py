@@ -91,10 +91,14 @@ class CorrelationProblem(StationaryProblem):
 
 @dataclass(frozen=True)
 class TransitionProblem(StationaryProblem):
-    """Find how often, and by which way, steady paths go from the region `source` to the region `target`."""
+    """Find how often, and by which way, steady paths go from the region `source` to the region `target`.
+
+    If both were given as text, `terms` holds them as the terms that end paths.
+    """
 
     source: Callable[[Points], Mask]
     target: Callable[[Points], Mask]
+    terms: tuple[Target, ...] = ()
 
 
 @dataclass(frozen=True)

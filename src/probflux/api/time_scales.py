@@ -1,7 +1,6 @@
 """The public calls about time scales: `relaxation`, `correlation` and `transition`.
 
-Each serves one or two variables. If it misses `tol`, or `max_seconds` runs out first, it raises
-`NotConverged` with the best result.
+If one misses `tol`, or `max_seconds` runs out first, it raises `NotConverged` with the best result.
 """
 
 from collections.abc import Callable
@@ -12,7 +11,7 @@ import numpy as np
 
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
 from probflux.errors import ModelError
-from probflux.model.observable import observable
+from probflux.model.observable import observable, target_of
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.calls import float64
 from probflux.problems import CorrelationProblem, RelaxationProblem, TransitionProblem
@@ -86,13 +85,14 @@ def transition(
 ) -> Transition:
     """Return the rate, the committor and the reactive current from one region, `source`, to `target`.
 
-    Each is a condition such as "x < -1", or a boolean function of one point. `tol` bounds the rate's relative
-    error, and the committor's absolute error wherever paths or transitions often go.
+    Each is a condition such as "x < -1", or in one or two variables a boolean function of one point. `tol`
+    bounds the rate's relative error, and the committor's absolute error wherever transitions often go.
     """
     request = Request(sde, tol, "auto", seed, max_seconds, progress)
     start, end = (_read(region, sde, True) for region in (source, target))
-    problem = TransitionProblem(sde.generator, lambda x: start(x) > 0, lambda x: end(x) > 0)
     texts = _text(source), _text(target)
+    terms = tuple(target_of(text, sde.generator) for text in texts if text and all(texts))
+    problem = TransitionProblem(sde.generator, lambda x: start(x) > 0, lambda x: end(x) > 0, terms)
     return request.run(
         problem, lambda solution, report: Transition(sde.names, report, solution.value, *texts, sde)
     )

@@ -9,7 +9,16 @@ from probflux.distributions.conditional import Conditional
 from probflux.distributions.exit_times import ExitSolution
 from probflux.distributions.gaussians import MixtureDensity
 from probflux.distributions.light_wells import DensityWithWells
-from probflux.distributions.time_scales import Committor, ExponentialSum, Modes, Table
+from probflux.distributions.time_scales import (
+    Committor,
+    CommittorNetwork,
+    ExponentialSum,
+    FittedCommittor,
+    MixtureField,
+    Modes,
+    SampledCovariance,
+    Table,
+)
 from probflux.distributions.transient import WholeOfMarginal
 from probflux.model.domain import Domain
 from probflux.model.initial import Gaussian, Mixture
@@ -48,6 +57,10 @@ _SHARED = (
     Codec("modes", Modes, "rates", "table"),
     Codec("exponential_sum", ExponentialSum, "later", "earlier", "scale"),
     Codec("committor", Committor, "rate", "share", "table"),
+    Codec("mixture_field", MixtureField, "domain", "mixture", "coefficients"),
+    Codec("sampled_covariance", SampledCovariance, "spacing", "values", "scale"),
+    Codec("fitted_committor", FittedCommittor, "rate", "share", "table", "network"),
+    Codec("committor_network", CommittorNetwork, "frame", "slope", "layers"),
     # Exits
     Codec("exit_times", ExitSolution, "times", "shares", "rates", "mean_time", "mean_square"),
 )

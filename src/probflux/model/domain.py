@@ -80,6 +80,11 @@ class Domain(Pytree):
         """Return offsets between points, taken the short way round each periodic variable."""
         return offsets - self.periods * np.round(offsets / np.where(self.periodic, self.periods, 1))
 
+    def embedded(self, x: Points) -> Points:
+        """Return the points with a cosine and a sine, after the other variables, for each periodic one."""
+        angles = 2 * np.pi * x[:, self.periodic] / self.periods[self.periodic]
+        return np.hstack([x[:, ~self.periodic], np.cos(angles), np.sin(angles)]) if angles.size else x
+
     def with_ends(self, kind: str, faces: Collection[Face]) -> Self:
         """Return the same box, with the ends at some faces changed to another kind."""
         ends = (

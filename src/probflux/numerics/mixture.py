@@ -93,6 +93,12 @@ class GaussianMixture(Pytree):
     def logpdf(self, y: Points) -> Array:
         return in_chunks(partial(_logpdf, factors=self.factors()), y)
 
+    def log_components(self, y: Points) -> Array:
+        """Return the log-density of each weighted component, in shape (n, k). It needs no JAX."""
+        log_peaks, inverse, shifts = self.factors()
+        z = (y @ inverse.reshape(-1, y.shape[1]).T).reshape(len(y), *shifts.shape) - shifts
+        return log_peaks - np.einsum("nki,nki->nk", z, z) / 2
+
     def score(self, y: Points) -> Array:
         """Return the gradient of the log-density at each point."""
         return in_chunks(partial(_score, factors=self.factors()), y)

@@ -1,7 +1,7 @@
 """`Relaxation`, `Correlation` and `Transition`: the results of the calls about time scales."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -10,11 +10,20 @@ from numpy.typing import ArrayLike
 
 from probflux.arguments import as_numbers
 from probflux.distributions.averages import Estimate
-from probflux.distributions.time_scales import LEAST_POWER, Committor, ExponentialSum, Modes, Table
+from probflux.distributions.time_scales import (
+    LEAST_POWER,
+    Committor,
+    Covariance,
+    FittedCommittor,
+    MixtureField,
+    Modes,
+    Table,
+)
 from probflux.errors import ModelError
 from probflux.io import time_scale_pictures as pictures
 from probflux.io.exports import Tables, notes_on, require_size
 from probflux.io.summary import Summary
+from probflux.model.observable import observable
 from probflux.numerics.arrays import Array, lattice
 from probflux.numerics.codec import Codec
 from probflux.results.base import SolvedResult
@@ -62,13 +71,16 @@ class Relaxation(SolvedResult):
 
     def lines(self, count: int) -> Array:
         """Return evenly spaced values of each variable, over which the modes lie."""
-        sizes = np.abs(self.solution.table.values)
-        return _spanning(
-            self.solution.table, (sizes > FADED * sizes.max(tuple(range(len(self.names))))).any(-1), count
-        )
+        assert isinstance(table := self.solution.table, Table)
+        sizes = np.abs(table.values)
+        return _spanning(table, (sizes > FADED * sizes.max(tuple(range(len(self.names))))).any(-1), count)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the modes' real parts: as curves, or in two variables as a panel for each."""
+        """Draw the modes' real parts: as curves, or as a panel for each over the first two variables."""
+        if isinstance(table := self.solution.table, MixtureField):
+            self = replace(
+                self, names=self.names[:2], solution=replace(self.solution, table=table.projected())
+            )
         return pictures.relaxation(self, ax)
 
     def summary(self) -> Summary:
@@ -94,7 +106,7 @@ class Correlation(SolvedResult):
 
     names: tuple[str, ...]
     report: Report
-    solution: ExponentialSum
+    solution: Covariance
     f: str | None
     g: str | None
     is_auto: bool  # whether g is f
@@ -175,7 +187,7 @@ class Transition(SolvedResult):
 
     names: tuple[str, ...]
     report: Report
-    solution: Committor
+    solution: Committor | FittedCommittor
     source: str | None
     target: str | None
     sde: SDE | None = None
@@ -200,9 +212,17 @@ class Transition(SolvedResult):
     def committor(self, x: ArrayLike) -> Array:
         """Return the chance of reaching the target before the source. It is NaN beyond the solved range."""
         points, shape = as_points(x, self.names)
-        return np.where(self.solution.table.covers(points), self.solution.at(points), np.nan).reshape(shape)[
-            ()
-        ]
+        chances = self.solution.at(points)
+        if isinstance(self.solution, FittedCommittor):
+            generator, points = (
+                self.sde.generator if self.sde else None,
+                self.solution.table.domain.wrap(points),
+            )
+            for chance, region in enumerate((self.source, self.target)):
+                chances[observable(region or "", self.names, generator, True, points[:0])(points) > 0] = (
+                    chance
+                )
+        return chances.reshape(shape)[()]
 
     def current(self, x: ArrayLike) -> Array:
         """Return the current of paths that are on their way from source to target, with the shape of `x`."""
@@ -211,10 +231,13 @@ class Transition(SolvedResult):
 
     def lines(self, count: int) -> Array:
         """Return evenly spaced values of each variable, over which paths and transitions go."""
-        return _spanning(self.solution.table, self.solution.table.values[..., 1] > 0, count)
+        assert isinstance(table := self.solution.table, Table)
+        return _spanning(table, table.values[..., 1] > 0, count)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the committor, and in two variables the reactive current over it."""
+        """Draw the committor, and over it the reactive current in the first two variables."""
+        if isinstance(self.solution, FittedCommittor):
+            self = replace(self, names=self.names[:2], solution=self.solution.projected())
         return pictures.transition(self, ax)
 
     def summary(self) -> Summary:
@@ -242,4 +265,6 @@ def _export_points(result: Relaxation | Transition, count: int, names: Sequence[
     if names:
         raise ModelError("this result is exported over all its variables")
     require_size(count)
+    if isinstance(table := result.solution.table, MixtureField):  # a lattice would be far too large
+        return table.domain.fold(table.mixture.draw(count**2, np.random.default_rng(0)))
     return lattice(list(result.lines(count)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,15 @@ class ExitStepSettings:
 STEPS = ExitStepSettings()
 
 
+class Exits(NamedTuple):
+    """How some paths ended."""
+
+    times: Array  # infinite for a path that has not
+    ways: Array  # the index of each one's exit
+    reached: float  # the time up to which all were followed
+    survivors: Points
+
+
 def exit_times(
     generator: Generator,
     x: Points,
@@ -52,11 +61,11 @@ def exit_times(
     rng: np.random.Generator,
     on_time: Callable[[], bool],
     most_strides: float = np.inf,
-) -> tuple[Array, Array, float]:
-    """Return each path's exit time, the index of its exit, and the time up to which paths were followed.
+) -> Exits:
+    """Follow paths from `x` until they end.
 
-    Paths start from `x`, and one that has not ended gets an infinite time. A step is `fineness` times the
-    time scale of `ExitStepSettings`, and less where the edge of a target curves sharply.
+    A step is `fineness` times the time scale of `ExitStepSettings`, and less where the edge of a target
+    curves sharply.
     """
     require_finite(generator, x[: STEPS.checked])
     times = np.full(len(x), np.inf)
@@ -98,7 +107,7 @@ def exit_times(
         times[alive], exits[alive] = ended, where
         t = later.max()
         clocks, x, alive = later[left], y[left], alive[left]
-    return times, exits, clocks.min(initial=t)
+    return Exits(times, exits, clocks.min(initial=t), x)
 
 
 @np.errstate(all="ignore")

@@ -45,7 +45,7 @@ def slowest_exit_time(
     for place in places:
         for strides in TRAPS.strides:
             x = np.tile(place, (TRAPS.paths, 1))
-            times, _, reached = exit_times(generator, x, FINENESS, rng, on_time, strides)
+            times, _, reached, _ = exit_times(generator, x, FINENESS, rng, on_time, strides)
             ended = np.isfinite(times).sum()
             # The time at risk over the number of exits, which is taken two standard errors low.
             stay = np.minimum(times, reached).sum() / (ended - 2 * ended**0.5) if ended > 4 else np.inf

@@ -1,13 +1,15 @@
 """The rates of escape from a deep well, by a weighted ensemble (Huber and Kim, 1996).
 
-Paths that climb towards another well are split, and share their weight. Those that fall back are thinned out,
+Paths that climb towards a goal are split, and share their weight. Those that fall back are thinned out,
 and the survivors gain weight. No mean is changed by this, but every height of the barrier has about as many
 paths, so an escape that would take e¹⁵ tries is seen all the time. Their kicks are also pushed uphill, which
 lowers the noise of the rate severalfold.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import cycle, islice
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +19,16 @@ from probflux.model.generator import Generator
 from probflux.numerics.arrays import TINY, AnyArray, Array, Points
 from probflux.numerics.chunks import on_all_cores
 from probflux.numerics.compilation import compiled_for_rows
+from probflux.simulation.reaction_coordinates import ReactionCoordinate
 from probflux.simulation.splitting import BLOCK, Legs, hashed_normals, take_leg
 
 
 @dataclass(frozen=True)
 class EnsembleSettings:
-    """How the way to each other well is cut into levels, and how the paths are shared between them."""
+    """How the way to each goal is cut into levels, and how the paths are shared between them."""
 
     replicas: int = 8  # independent blocks of paths, whose scatter gives the error
-    levels: int = 48  # on the way to each well: about one for each kT, on the flank of a barrier of 15
+    levels: int = 48  # on the way to each goal: about one for each kT, on the flank of a barrier of 15
     push: float = 0.6  # the share of the ideal push on a kick. The levels are rough, so all of it does harm
     splittings: int = 128  # steps, each with a splitting, in one call of compiled code
     most_learning_calls: int = 40  # in which the levels' weights are found: enough for about 50 kT
@@ -33,33 +36,46 @@ class EnsembleSettings:
     home_weight: float = 0.9  # the levels that hold this much of the weight are one, which is never split
     home_levels: float = 8  # it gets as many paths as this many others
     most_growth: float = 6  # of a level's importance in a call. Too high a one would leave no path at home
-    arrival: float = 0.85  # the share of Σ 1/distance² over the wells that one has, once a path lies in it
     most_drift: float = 1.0  # of the log of a replica's weight. To rescale it more often would bias the flux
 
 
 ENSEMBLE = EnsembleSettings()
 
 
-class Basins(NamedTuple):
-    """The mean and covariance of the paths in each of k wells."""
+class Trail(NamedTuple):
+    """The history of one replica over some steps, from which its paths can be traced back."""
 
-    means: Points
-    covariances: Array
+    x: Array  # (steps, d, BLOCK): where each step ended
+    arrivals: Array  # (steps, BLOCK): the weight of each path that reached a goal in it
+    parents: Array  # (steps, BLOCK): which of those paths each one of the next step is a copy of
 
 
 class WeightedEnsemble:
-    """Paths that last lay in the well `home`. Making one runs them until their flux is steady."""
+    """Paths on their way to some goals. Making one runs them until their flux is steady.
+
+    The replicas start from each of the `clouds` in turn. A path that reaches a goal ends or, if there are
+    `restarts`, goes on from one of those. `trails` is the history of the last run.
+    """
+
+    trails: tuple[Trail, ...]
 
     def __init__(
-        self, generator: Generator, basins: Basins, home: int, x: Points, dt: float, rng: np.random.Generator
+        self,
+        generator: Generator,
+        coordinate: ReactionCoordinate,
+        clouds: Sequence[Points],
+        dt: float,
+        rng: np.random.Generator,
+        restarts: Points | None = None,
     ) -> None:
-        self._generator, self._means, self._home, self._rng = generator, basins.means, home, rng
-        self._metrics = np.linalg.inv([basins.covariances + basins.covariances[home], basins.covariances])
-        self._dt = np.asarray(dt)
-        self._states = [(rng.choice(x, BLOCK).T, np.full(BLOCK, 1 / BLOCK)) for _ in range(ENSEMBLE.replicas)]
-        self._importance = np.ones((len(basins.means), ENSEMBLE.levels))
-        self._fluxes = np.zeros((ENSEMBLE.replicas, len(basins.means)))
-        self._weights = np.zeros((ENSEMBLE.replicas, 1))  # summed over the same calls
+        self._generator, self._coordinate, self._rng = generator, coordinate, rng
+        self.dt, self.restarts = dt, restarts
+        self._states = [
+            (rng.choice(cloud, BLOCK).T, np.full(BLOCK, 1 / BLOCK))
+            for cloud in islice(cycle(clouds), ENSEMBLE.replicas)
+        ]
+        self._importance = np.ones((coordinate.goals, ENSEMBLE.levels))
+        self._fluxes, self._weights = list[Array](), list[Array]()  # of each run
         seen: list[Array] = []  # the levels' weights, in each call since they and the flux were found
         for _ in range(ENSEMBLE.most_learning_calls):
             fluxes, occupations = self._call()
@@ -72,29 +88,33 @@ class WeightedEnsemble:
                 break
 
     @property
-    def rates(self) -> Array:
-        """Each replica's estimate of the rate of passage to each well, in shape (replicas, k)."""
-        return self._fluxes / (self._weights * self._dt)
+    def runs(self) -> int:
+        return len(self._fluxes)
+
+    def rates(self, runs: slice = slice(None)) -> Array:
+        """Return each replica's estimate of the rate of passage to each goal, in shape (replicas, k)."""
+        return sum(self._fluxes[runs]) / (np.sum(self._weights[runs], 0) * self.dt + TINY)
 
     def run(self) -> None:
         """Measure the flux over some more steps."""
         fluxes, occupations = self._call()
-        self._fluxes += fluxes
-        self._weights += occupations.sum((1, 2))[:, None]
+        self._fluxes.append(fluxes)
+        self._weights.append(occupations.sum((1, 2))[:, None])
+
+    def entrances(self) -> Points | None:
+        """Return points at which paths reached a goal in the last run, each as likely as its weight."""
+        x = np.concatenate([trail.x.mT[trail.arrivals > 0] for trail in self.trails])
+        weights = np.concatenate([trail.arrivals[trail.arrivals > 0] for trail in self.trails])
+        return self._rng.choice(x, BLOCK, p=weights / weights.sum()).astype(float) if len(x) else None
 
     def _call(self) -> tuple[Array, Array]:
-        """Return each replica's mean flux to each well in a step, and its mean weight on each level."""
+        """Return each replica's mean flux to each goal in a step, and its mean weight on each level."""
         keys = self._rng.integers(2**32, size=(ENSEMBLE.replicas, ENSEMBLE.splittings, 3), dtype=np.uint32)
-        shared = (
-            self._generator,
-            self._means,
-            self._metrics,
-            np.asarray(self._home),
-            self._importance,
-            self._dt,
-        )
+        restarts = None if self.restarts is None else self._rng.choice(self.restarts, BLOCK).T
+        shared = self._generator, self._coordinate, self._importance, np.asarray(self.dt), restarts
         calls = [(*shared, *state, own) for state, own in zip(self._states, keys, strict=True)]
-        x, weights, fluxes, occupations = zip(*on_all_cores(_splittings, calls, np.asarray), strict=True)
+        found = on_all_cores(_splittings, calls, np.asarray)
+        x, weights, fluxes, occupations, self.trails = zip(*found, strict=True)
         totals = np.sum(weights, 1, keepdims=True) + TINY
         totals[np.abs(np.log(totals)) < ENSEMBLE.most_drift] = 1
         self._states = list(zip(x, weights / totals, strict=True))
@@ -112,45 +132,25 @@ def _importance_for(occupations: Array) -> Array:
 @compiled_for_rows
 def _splittings(
     generator: Generator,
-    means: AnyArray,
-    metrics: AnyArray,
-    home: AnyArray,
+    coordinate: ReactionCoordinate,
     importance: AnyArray,
     dt: AnyArray,
+    restarts: AnyArray | None,
     x: AnyArray,
     weights: AnyArray,
     keys: AnyArray,
-) -> tuple[AnyArray, ...]:
-    domain, wells = generator.domain, np.arange(len(means))[:, None]
-    between, within = metrics  # for each well: from home to it, and inside it
+) -> tuple[Any, ...]:
+    goals = np.arange(coordinate.goals)[:, None]
     slopes = jnp.asarray(jnp.gradient(jnp.log(importance), 1 / ENSEMBLE.levels, axis=1))
 
-    def offsets(x: AnyArray, centres: AnyArray) -> AnyArray:
-        """Return the offsets of the points (d, n) from k centres, the short way round any angle."""
-        plain = x - centres[..., None]
-        period = jnp.where(domain.periodic, domain.bounds[:, 1] - domain.bounds[:, 0], 1)[:, None]
-        return (
-            plain - domain.periodic[:, None] * period * jnp.round(plain / period) if domain.bounded else plain
-        )
-
-    def squares(metrics: AnyArray, offsets: AnyArray) -> AnyArray:
-        return ((metrics @ offsets) * offsets).sum(1)
-
-    gaps = squares(between, offsets(means[home][:, None], means)) + TINY
-
-    def located(x: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
+    def located(x: AnyArray, ended: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
         """Return each path's place among the levels, the gradient of log importance, and its arrivals."""
-        ahead, behind = offsets(x, means), offsets(x, means[home] + 0 * means)
-        # Progress is 0 at home and 1 at another well, and is linear along Fisher's discriminant of the two.
-        directions = between @ (behind - ahead) / gaps[..., None]
-        progress = jnp.nan_to_num((directions * (behind + ahead)).sum(1) + 1) / 2
-        progress = jnp.where(wells == home, -np.inf, progress)
+        progress, directions, inside = coordinate(generator, x)
         level = jnp.clip(progress.max(0) * ENSEMBLE.levels, 0, ENSEMBLE.levels - 1).astype(np.int32)
         goal = progress.argmax(0).astype(np.int32)
         places = ENSEMBLE.levels * goal + level
-        gradient = ((wells == goal)[:, None] * directions).sum(0) * jnp.ravel(slopes)[places]
-        nearness = 1 / (squares(within, ahead) + 1)
-        return places, gradient, (progress > 1) & (nearness > ENSEMBLE.arrival * nearness.sum(0))
+        gradient = ((goals == goal)[:, None] * directions).sum(0) * jnp.ravel(slopes)[places]
+        return places, gradient, inside | ended & (goals == goal)
 
     def splitting(state: tuple[AnyArray, AnyArray, AnyArray], key: AnyArray) -> tuple:
         x, gradient, weights = state
@@ -160,12 +160,18 @@ def _splittings(
         normals = hashed_normals(generator, key[:2], jnp.zeros((), int))
         weights *= jnp.exp(-(push * (normals + push / 2)).sum(0))
         leg = Legs(*map(jnp.asarray, (0.0, dt, 1)))
-        x = jnp.stack(
-            take_leg(generator, tuple(jnp.asarray(x)), jnp.ones(BLOCK), leg, lambda _: normals + push)[0]
+        rows, survival = take_leg(
+            generator, tuple(jnp.asarray(x)), jnp.ones(BLOCK), leg, lambda _: normals + push
         )
-        places, gradient, arrived = located(x)
-        flux = (arrived * weights).sum(1)
-        weights = jnp.where(arrived.any(0) | ~jnp.isfinite(x).all(0), 0, weights)
+        cutoffs = jax.scipy.special.ndtr(hashed_normals(generator, key[:2], jnp.ones((), int))[0])
+        x = end = jnp.stack(rows)
+        places, gradient, arrived = located(x, survival < cutoffs)
+        arrivals, weights = arrived * weights, jnp.where(jnp.isfinite(x).all(0), weights, 0)
+        if restarts is None:
+            weights = jnp.where(arrived.any(0), 0, weights)
+        else:
+            x, gradient = jnp.where(arrived.any(0), restarts, x), jnp.where(arrived.any(0), 0, gradient)
+            places = jnp.where(arrived.any(0), 0, places)
         own = jnp.ravel(importance)[places]
 
         # Systematic resampling, by importance times weight.
@@ -176,12 +182,11 @@ def _splittings(
         at_home = own[parents] == 1
         shared = jnp.where(own == 1, weights, 0).sum() / jnp.maximum(at_home.sum(), 1)
         later = jnp.where(at_home, shared, edges[-1] / BLOCK / own[parents])
-        return (x[:, parents], gradient[:, parents], later), (
-            flux,
-            jnp.zeros(importance.size).at[places].add(weights),
-        )
+        trail = Trail(end.astype(np.float32), arrivals.sum(0), jnp.minimum(parents, BLOCK - 1))  # type: ignore[arg-type]
+        occupation = jnp.zeros(importance.size).at[places].add(weights)
+        return (x[:, parents], gradient[:, parents], later), (arrivals.sum(1), occupation, trail)
 
-    fluxes: jax.Array
-    occupations: jax.Array
-    (x, _, weights), (fluxes, occupations) = jax.lax.scan(splitting, (x, located(x)[1], weights), keys)
-    return x, weights, fluxes.mean(0), occupations.mean(0).reshape(importance.shape)
+    first = x, located(x, jnp.zeros(BLOCK, bool))[1], weights
+    seen: tuple[jax.Array, jax.Array, Trail]
+    (x, _, weights), seen = jax.lax.scan(splitting, first, keys)
+    return x, weights, seen[0].mean(0), seen[1].mean(0).reshape(importance.shape), seen[2]

@@ -13,9 +13,10 @@ from scipy.special import softmax
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import TINY, Array, Points
+from probflux.simulation.reaction_coordinates import Basins, TowardsWells
 from probflux.simulation.splitting import BLOCK
 from probflux.simulation.stationary_paths import SLOW, Swarm, mix
-from probflux.simulation.weighted_ensemble import ENSEMBLE, Basins, WeightedEnsemble
+from probflux.simulation.weighted_ensemble import ENSEMBLE, WeightedEnsemble
 from probflux.simulation.wells import fastest_rate
 
 
@@ -82,7 +83,10 @@ def weigh_wells(
     dt = min(swarms[0].dt, WEIGHING.courant / fastest_rate(generator, wells, clouds[0].std(0)))
 
     def ensembles(dt: float) -> list[WeightedEnsemble]:
-        return [WeightedEnsemble(generator, basins, k, cloud, dt, rng) for k, cloud in enumerate(clouds)]
+        return [
+            WeightedEnsemble(generator, TowardsWells.of(basins, k), [cloud], dt, rng)
+            for k, cloud in enumerate(clouds)
+        ]
 
     fine, coarse, ratio = ensembles(dt), ensembles(2 * dt), 2**order - 1
     calls, more = 0, WEIGHING.first_calls
@@ -156,7 +160,7 @@ def _basins(
 
 def _steady_law(ensembles: list[WeightedEnsemble]) -> tuple[Array, float]:
     """Return the chain's steady law, and its standard error in L1, by a jackknife over the replicas."""
-    rates = np.stack([ensemble.rates for ensemble in ensembles], 1)
+    rates = np.stack([ensemble.rates() for ensemble in ensembles], 1)
     count, out = ENSEMBLE.replicas, rates.sum(2)
     with np.errstate(all="ignore"):
         laws = np.array([_stationary((rates.sum(0) - left_out) / (count - 1)) for left_out in rates])

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from probflux.distributions.time_scales import ExponentialSum, Modes, Table, parts
+from probflux.distributions.time_scales import ExponentialSum, Modes, Table, parts, slowest_first
 from probflux.errors import ModelError, NotConverged
 from probflux.model.coefficients import DRIFT
 from probflux.model.generator import Generator
@@ -87,6 +87,7 @@ def _ghosts(generator: Generator, modes: Modes) -> Points:
     Such a place, as where a well has just vanished, has modes of its own. The rate of leaving it is judged by
     the potential μ·D⁻¹μ/4 + ∇·μ/2 of the equation's Schrödinger form, which holds if the noise is additive.
     """
+    assert isinstance(modes.table, Table)
     ends = np.array([line[[0, -1]] for line in modes.table.lines])
     diffusion = generator.diffusion_at(ends[:, :1].T)[0]
     rank = (
@@ -126,7 +127,7 @@ def correlation(problem: CorrelationProblem, context: Context) -> Solution:
             sides: Iterable[tuple[Array, Array]] = ((side, side) for side in later)
         else:
             sides = _abreast(later, (terms(fading, f) for fading in own.of(g * own.p)))
-        found = _settled((ExponentialSum(*pair, scale) for pair in sides), context.tol)
+        found = _settled((ExponentialSum(*pair, scale=scale) for pair in sides), context.tol)
         return found._replace(
             blur=sum(_blur(operator, h, own.p * wells.volumes) for h in {problem.f, problem.g})
         )
@@ -229,13 +230,6 @@ def _centred(values: Array, masses: Array) -> Array:
     return values - masses @ values
 
 
-def _in_order(rates: Array) -> Array:
-    """Return the indices of rates, slowest first. Of those that fade alike, the least frequency is first."""
-    order = np.argsort(-rates.real)
-    groups = np.r_[0, np.diff(np.log(-rates.real[order])) > TIME_SCALES.same_rate].cumsum()
-    return order[np.lexsort((-np.sign(rates.imag[order]), np.abs(rates.imag[order]), groups))]
-
-
 def _slowest(fading: Fading, wells: WellReduction, count: int) -> Modes | None:
     """Return the slowest modes that a disturbance has shown for sure, or None if they are too few."""
     operator, sure = (
@@ -245,7 +239,7 @@ def _slowest(fading: Fading, wells: WellReduction, count: int) -> Modes | None:
     assert isinstance(operator, FiniteVolumeOperator)
     if len(sure) < count:
         return None
-    chosen = sure[_in_order(fading.rates[sure])[:count]]
+    chosen = sure[slowest_first(fading.rates[sure], TIME_SCALES.same_rate)[:count]]
     modes = fading.basis.T @ fading.mixing[:, chosen]
     # A mode's size and phase are free. They are set by its absolute integral, and by its highest point.
     peaks = modes[np.abs(modes).argmax(0), np.arange(count)]
@@ -260,15 +254,16 @@ def _slowest(fading: Fading, wells: WellReduction, count: int) -> Modes | None:
 def _merged(found: list[Modes], count: int) -> Modes:
     """Return the slowest of the modes that several disturbances showed, without repeating any."""
     table = found[0].table
+    assert isinstance(table, Table)
     rates = np.concatenate([own.eigenvalues for own in found])
-    modes = np.hstack([own.table.values.reshape(-1, count, 2) @ [1, 1j] for own in found])
+    modes = np.hstack([cast(Table, own.table).values.reshape(-1, count, 2) @ [1, 1j] for own in found])
     kept: list[int] = []
     for k in range(len(rates)):
         alike = modes[:, [j for j in kept if abs(rates[j] / rates[k] - 1) < TIME_SCALES.same_rate]]
         rest = modes[:, k] - alike @ np.linalg.lstsq(alike, modes[:, k])[0]
         if k < count or np.linalg.norm(rest) > TIME_SCALES.distinct * np.linalg.norm(modes[:, k]):
             kept.append(k)
-    chosen = np.array(kept)[_in_order(rates[kept])[:count]]
+    chosen = np.array(kept)[slowest_first(rates[kept], TIME_SCALES.same_rate)[:count]]
     return Modes(
         parts(rates[chosen]), replace(table, values=parts(modes[:, chosen]).reshape(table.values.shape))
     )

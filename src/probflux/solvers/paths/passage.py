@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import ModelError, NotConverged
@@ -17,6 +16,8 @@ from probflux.numerics.refinement import Round, refine
 from probflux.problems import ExitProblem
 from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.traps import find_traps, slowest_exit_time
+from probflux.solvers.paths.exit_curves import curves_of
+from probflux.solvers.paths.long_passage import is_long, solve_long
 from probflux.solvers.solver import Context, Solution
 
 Ends = tuple[Array, Array]  # each path's time of exit, and the index of its exit
@@ -35,8 +36,6 @@ class PassageSettings:
     bias_noises: float = 3
     bias_share: float = 0.4  # of `tol`
     fewest_exits: int = 100  # that a distribution of exit times can be made from
-    knots: int = 25  # of the curves, at quantiles that are evenly spaced in their logit
-    logit_reach: float = 7  # the outermost of those leave about a thousandth of the exits beyond them
     least_spread: float = 0.7  # a floor under one path's noise, which covers that of any probability
 
 
@@ -55,8 +54,10 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
             "make that wall absorbing"
         )
     budget.stage("looking for wells")
-    traps = find_traps(generator, law, problem.region, rng).traps
-    outside = share_outside(problem.law, generator.domain)
+    attractors = find_traps(generator, law, problem.region, rng)
+    traps, outside = attractors.traps, share_outside(problem.law, generator.domain)
+    if len(attractors.points) and not generator.time_dependent and is_long(generator, law, context):
+        return solve_long(generator, law, attractors.points, context).with_errors(start=outside)
 
     def rounds() -> Iterator[Round[Solution]]:
         coarse, fine = list[Ends](), list[Ends]()
@@ -105,14 +106,6 @@ def _summarised(runs: list[Ends], ways: int) -> tuple[ExitSolution, float]:
     ended = np.isfinite(times)
     if ended.sum() < PASSAGE.fewest_exits:
         raise NotConverged("almost no path ends: the boundaries are out of their reach")
-    # Knots follow the quantiles, so that each piece of the density rests on many paths.
-    logits = np.linspace(-PASSAGE.logit_reach, PASSAGE.logit_reach, PASSAGE.knots)
-    levels = np.r_[0, 1 / (1 + np.exp(-logits)), 1]
-    knots = np.unique(np.r_[0, np.quantile(times[ended], levels)])
-    counts = [np.searchsorted(np.sort(times[way == k]), knots, "right") for k in range(ways)]
-    shares = np.stack(counts, 1) / len(times)
-    rates = np.maximum(CubicSpline(np.log(knots[1:]), shares[1:])(np.log(knots[1:]), 1) / knots[1:, None], 0)
-    rates[[0, -1]] = 0
     spread = times.std() / times.mean() if ended.all() else 0
-    exits = ExitSolution(knots, shares, np.pad(rates, ((1, 0), (0, 0))), float(times.mean()))
+    exits = ExitSolution(*curves_of(times, way, ways), float(times.mean()))
     return exits, max(spread, PASSAGE.least_spread) / np.sqrt(len(times))

@@ -4,7 +4,16 @@ from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.terms.mean_field import Interaction
 from probflux.model.terms.target import Target
 from probflux.numerics.codec import Codec
-from probflux.problems import DensityProblem, ExitProblem, InitialValueProblem, SteadyProblem
+from probflux.problems import (
+    CorrelationProblem,
+    DensityProblem,
+    ExitProblem,
+    InitialValueProblem,
+    Problem,
+    RelaxationProblem,
+    SteadyProblem,
+    TransitionProblem,
+)
 from probflux.solvers.solver import PATHS_REACH, WITH_WALLS, Context, Method, Solution, Solver
 
 # If another method has come within these errors, sampling noise leaves little hope of doing better.
@@ -40,6 +49,28 @@ def _steady(problem: SteadyProblem, context: Context) -> Solution:
     return steady.solve(problem, context)
 
 
+def _relaxation(problem: RelaxationProblem, context: Context) -> Solution:
+    from probflux.solvers.paths import relaxation
+
+    return relaxation.solve(problem, context)
+
+
+def _correlation(problem: CorrelationProblem, context: Context) -> Solution:
+    from probflux.solvers.paths import correlation
+
+    return correlation.solve(problem, context)
+
+
+def _transition(problem: TransitionProblem, context: Context) -> Solution:
+    from probflux.solvers.paths import transition
+
+    return transition.solve(problem, context)
+
+
+def _is_beyond_the_grid(problem: Problem) -> bool:
+    return problem.generator.dim > MOST_GRID_VARIABLES
+
+
 def _codecs() -> tuple[Codec, ...]:
     from probflux.solvers.paths.codecs import CODECS
 
@@ -57,6 +88,21 @@ PATHS = Solver(
             terms=WITH_WALLS | {Target},
             requirement=_has_distances,
             good_enough=lambda _: FINEST_EXIT,
+            unit="paths",
+        ),
+        RelaxationProblem: Method(
+            _relaxation, terms=WITH_WALLS, automatic=_is_beyond_the_grid, unit="points"
+        ),
+        CorrelationProblem: Method(
+            _correlation, terms=WITH_WALLS, automatic=_is_beyond_the_grid, unit="points"
+        ),
+        TransitionProblem: Method(
+            _transition,
+            terms=WITH_WALLS,
+            requirement=lambda problem: (
+                None if problem.terms else 'needs both regions as text, such as "x < -1"'
+            ),
+            automatic=_is_beyond_the_grid,
             unit="paths",
         ),
     },

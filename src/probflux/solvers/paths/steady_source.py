@@ -12,11 +12,11 @@ from probflux.model.generator import Generator
 from probflux.numerics.arrays import Points
 from probflux.numerics.budget import Budget
 from probflux.simulation.ensemble import Ensemble
+from probflux.simulation.first_swarm import first_swarm
 from probflux.simulation.splitting import BLOCK, LEGS
 from probflux.simulation.stationary_paths import Rebalancing, Swarm, mix
 from probflux.simulation.weak_order import weak_order
 from probflux.simulation.well_weights import weigh_wells
-from probflux.simulation.wells import fastest_rate
 from probflux.solvers.meshfree.charting import chart_for
 from probflux.solvers.paths.coordinates import MovingFrame
 from probflux.solvers.paths.source import (
@@ -40,10 +40,7 @@ class SwarmSettings:
     # the mixing time over the square of the aim, within a limit.
     slow_gap: float = 3.5e-7
     most_steps: int = 96
-    well_share: float = 0.25  # of the paths start in the wells that the search found, so that each is tested
-    well_courant: float = 1.0  # the most for the step times a well's rate. A longer one might throw paths out
-    trial_snapshots: int = 8  # in which a step must lose no path, or else it is halved
-    halvings: int = 8  # at most
+    trial_snapshots: int = 8  # that are timed
     # A model is too dear to simulate if the time won't buy about this many points, for this error.
     usual_points: float = 5e6
     usual_aim: float = 0.01
@@ -76,14 +73,10 @@ class SteadySource(PathSource):
         self.generator, self.axes = generator, axes
         self._aim, self._mixing_time = aim, 0.0
         self._gap = SWARMS.gap * float(ensemble.shared_step)
-        start = rng.choice(ensemble.x, 2 * GROUPS * BLOCK)
         dt = float(ensemble.shared_step)
         dt /= first_divisor(aim, weak_order(generator, ensemble.x, dt))
-        if len(wells):
-            chosen = rng.random(len(start)) < SWARMS.well_share
-            start[chosen] = rng.choice(wells, chosen.sum())
-            dt = min(dt, SWARMS.well_courant / fastest_rate(generator, wells, ensemble.x.std(0)))
-        swarm = self._stable_swarm(start, dt, rng)
+        swarm = first_swarm(generator, self._swarm, ensemble.x, wells, 2 * GROUPS, dt, rng)
+        start = swarm.x
         began = budget.elapsed
         swarm.advance(SWARMS.trial_snapshots, rng)
         seconds = (
@@ -157,11 +150,3 @@ class SteadySource(PathSource):
             round(max(min(self._gap / dt, SWARMS.usual_steps), slow, 1)),
             self._rebalanced,
         )
-
-    def _stable_swarm(self, x: Points, dt: float, rng: np.random.Generator) -> Swarm:
-        """Return a swarm from `x` whose step is at most `dt`, and short enough to lose no path at once."""
-        for step in dt / 2.0 ** np.arange(SWARMS.halvings):
-            (trial := self._swarm(x, step)).advance(SWARMS.trial_snapshots, rng)
-            if not trial.lost_share:
-                return trial
-        raise NotConverged("the model is too stiff in places for paths that share one step")
