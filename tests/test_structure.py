@@ -7,7 +7,8 @@ import probflux
 from probflux.solvers.table import SOLVERS
 
 ORDER = """
-    errors numerics arguments language model simulation sde distributions problems solvers io results api
+    errors numerics arguments language model simulation sde distributions problems solvers io results
+    inference api
     __init__ cli __main__
 """.split()
 ROOT = Path(probflux.__file__).parent

@@ -15,14 +15,16 @@ from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.model.boundaries import with_sticky_walls
 from probflux.model.domain import SIDES
 from probflux.model.generator import Generator
-from probflux.model.initial import Gaussian, InitialLaw
+from probflux.model.initial import Gaussian, InitialLaw, Uniform
 from probflux.model.observable import observable, target_of
 from probflux.model.population import seeing_law
-from probflux.model.short_time import short_time_gaussian
+from probflux.model.short_time import blurred, short_time_gaussian
 from probflux.model.start import MOST_OUTSIDE, share_outside, truncated
+from probflux.model.terms.moving_walls import MovingWalls
 from probflux.model.terms.target import Target
 from probflux.model.terms.term import Exit
 from probflux.model.terms.walls import AbsorbingWall
+from probflux.model.wall_frame import in_wall_frame
 from probflux.numerics.arrays import Array, Mask, Points
 
 
@@ -122,14 +124,21 @@ class InitialValueProblem(DensityProblem):
     ) -> Self:
         """Pose the problem for a user's start, which may be a point, or reach a little beyond the walls.
 
-        A point is replaced by the Gaussian that it has become a moment later, and what lies beyond the walls
-        is cut off. Both count in `start_error`, as does any share in `region`, where paths end.
+        A point is replaced by the Gaussian that it has become a moment later, sharp edges are blurred, and
+        what lies beyond the walls is cut off. All count in `start_error`, as does any share in `region`, where
+        paths end. If walls move, the problem is posed in their frame.
         """
         begin = first = error = 0.0
-        cut, generator = share_outside(law, generator.domain, region), seeing_law(generator, law)
+        cut, generator = (
+            share_outside(law, generator.domain, region),
+            seeing_law(in_wall_frame(generator), law),
+        )
         if isinstance(law, Gaussian) and law.singular:
             first = end / START.first_divisor
             begin, law, error = short_time_gaussian(generator, law, first, tol / START.tol_divisor, region)
+        elif isinstance(law, Uniform):
+            first = end / START.first_divisor
+            law, error = blurred(generator, law, first, tol / START.tol_divisor)
         law = truncated(law, generator.domain)
         generator = with_sticky_walls(generator, law.draw(START.wall_probes, np.random.default_rng(0)), end)
         return cls(generator, law, begin, first, end, error + 2 * cut)
@@ -167,7 +176,11 @@ class ExitProblem(Problem):
                     "nothing ends a path: make a wall absorbing, "
                     f"or give an until such as {generator.names[0]} > 1"
                 )
-            return cls(generator, law, None)
+            return cls(in_wall_frame(generator), law, None)
+        for walls in generator.terms(MovingWalls):
+            moving = {generator.names[axis] for axis in walls.axes}
+            if not isinstance(until, str) or target_of(until, generator).margin.names & moving:
+                raise ModelError(f"until must be text that leaves out {', '.join(moving)}, whose walls move")
         x = truncated(law, generator.domain).draw(START.region_probes, np.random.default_rng(0))
         inside = observable(until, generator.names, generator, True, x[0])
 
@@ -177,7 +190,7 @@ class ExitProblem(Problem):
         if (share := region(x).mean()) > MOST_OUTSIDE:
             raise ModelError(f"{share:.1%} of the start lies in the region already. Move it outside")
         if isinstance(until, str):
-            return cls(generator.plus(target_of(until, generator)), law, region)
+            return cls(in_wall_frame(generator).plus(target_of(until, generator)), law, region)
         return cls(generator, law, region)
 
     @property

@@ -24,6 +24,7 @@ from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
 from probflux.model.terms.fields import ConstantField, TextField
 from probflux.model.terms.mean_field import Interaction, PairInteraction
+from probflux.model.terms.moving_walls import MovingWalls
 from probflux.model.terms.traced_field import TracedField, require_range
 from probflux.model.terms.walls import AbsorbingWall
 from probflux.numerics.arrays import AnyArray, Array
@@ -144,7 +145,7 @@ class SDE(Picklable):
         path = as_path(path)
         try:
             entries, first_line = read_model(path)
-            text = entries.pop("equations")
+            text, described = entries.pop("equations"), entries.pop("data", None)
             changes = numbers_in(parameters)
             # The file may leave a parameter for the caller to give.
             stated = numbers_in(entries.pop("parameters", {}))
@@ -152,7 +153,7 @@ class SDE(Picklable):
             assert self.equations is not None
             used = {
                 *self.equations.used,
-                *tokens(plain(str([entries.get("domain"), entries.get("initial")]))),
+                *tokens(plain(str([entries.get("domain"), entries.get("initial"), described]))),
             }
             for name in changes.keys() - stated.keys() - used:
                 raise ModelError(unknown("parameter", name, stated))
@@ -242,7 +243,12 @@ class SDE(Picklable):
         """Set the generator, with the domain and the start, which may name its parameters."""
         names, parameters = generator.names, generator.parameters
         domain = {} if domain is None else domain
-        self.generator = replace(generator, domain=Domain.read(domain, names, parameters))
+        others = tuple(term for term in generator.others if not isinstance(term, MovingWalls))
+        self.generator = replace(generator, domain=Domain.read(domain, names, parameters), others=others)
+        if walls := MovingWalls.read(domain, names, parameters, self.domain):
+            if generator.interacts:
+                raise ModelError("a model with a mean over the population can't have walls that move")
+            self.generator = replace(self.generator.plus(walls), time_dependent=True)
         for wall in self.generator.terms(AbsorbingWall) if generator.interacts else ():
             raise ModelError(
                 f"a model with a mean over the population can't lose paths, as it would at {wall}"

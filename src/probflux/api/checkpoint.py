@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from probflux.api.load import load
 from probflux.arguments import as_path
 from probflux.errors import ModelError
 from probflux.io.files import require_writable
 from probflux.io.user_code import AnotherModel
-from probflux.model.initial import Gaussian, parts_of
+from probflux.model.initial import Gaussian, Uniform, parts_of
 from probflux.numerics.budget import Budget
 from probflux.results.base import Result, SolvedResult
 from probflux.results.evolution import Evolution
@@ -96,6 +98,8 @@ def _start(sde: SDE) -> list[Any]:
     """Return the numbers in a model's start, if it is of a kind that files hold."""
     if not sde.initial:
         return []
+    if isinstance(law := sde.initial, Uniform):
+        return np.r_[law.lower, law.upper, law.sds].tolist()
     weights, parts = parts_of(sde.initial)
     gaussians = [(part.mean.tolist(), part.cov.tolist()) for part in parts if isinstance(part, Gaussian)]
     return [*weights, *gaussians] if len(gaussians) == len(parts) else []

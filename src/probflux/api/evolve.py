@@ -6,10 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from probflux.api.checkpoint import Checkpoint
+from probflux.api.first_passage import first_passage
 from probflux.api.request import DEFAULT_SECONDS, DEFAULT_TOL, Request
 from probflux.arguments import require_time
+from probflux.distributions.between_walls import BetweenWalls
 from probflux.distributions.transient import WholeOfMarginal
 from probflux.errors import ModelError
+from probflux.model.terms.moving_walls import MovingWalls
+from probflux.model.terms.walls import AbsorbingWall
+from probflux.model.wall_frame import narrowest_share
 from probflux.numerics.adam import Adam
 from probflux.numerics.calls import float64
 from probflux.problems import InitialValueProblem
@@ -18,6 +23,9 @@ from probflux.sde import SDE
 from probflux.solvers.flow.options import FlowOptions
 from probflux.solvers.report import Report
 from probflux.solvers.solver import Solution
+
+CLOSED_IN = 0.3  # of the walls' first distance, from which the mass may soon be too small to follow
+DRAINED_DIVISOR = 30  # a mass under `tol` over this then counts as none
 
 
 @float64
@@ -69,20 +77,35 @@ def evolve(
             raise ModelError('order and optimizer are options of method="flow"')
         request = replace(request, method="flow")
     names, axes = request.wanted(variables)
-    problem = replace(InitialValueProblem.of(sde.generator, sde.start(initial), float(t_end), tol), axes=axes)
+    end, walls = _last_living_time(request, initial, float(t_end)), sde.generator.terms(MovingWalls)
+    problem = InitialValueProblem.of(sde.generator, sde.start(initial), end, tol)
+    problem = replace(
+        problem, axes=axes, start_error=problem.start_error + (end < t_end) * tol / DRAINED_DIVISOR
+    )
     saved = None if checkpoint is None else Checkpoint(checkpoint, Evolution, sde, names)
     earlier = saved.earlier if saved and saved.earlier else start
 
     def evolution(solution: Solution, report: Report) -> Evolution:
-        own = (
-            solution.value
-            if solution.axes or names == sde.names
-            else WholeOfMarginal(solution.value, sde.names)
-        )
+        own = solution.value
+        if walls:
+            own = BetweenWalls(own, walls[0], solution.axes or tuple(range(sde.dim)), sde.dim, float(t_end))
+        if not (solution.axes or names == sde.names):
+            own = WholeOfMarginal(own, sde.names)
         return Evolution(names, report, problem.first, own, sde)
 
     guess = earlier and earlier.solution
-    options = FlowOptions(order or 0, optimizer)
-    return request.run(
-        problem, evolution, saved, guess.whole if isinstance(guess, WholeOfMarginal) else guess, options
+    guess = guess.whole if isinstance(guess, WholeOfMarginal) else guess
+    guess = guess.inner if isinstance(guess, BetweenWalls) else guess
+    return request.run(problem, evolution, saved, guess, FlowOptions(order or 0, optimizer))
+
+
+def _last_living_time(request: Request, initial: Any, t_end: float) -> float:
+    """Return `t_end`, or the earlier time by which walls that close in have ended all but every path."""
+    sde, tol = request.sde, request.tol
+    if narrowest_share(sde.generator, t_end) > CLOSED_IN or not sde.generator.terms(AbsorbingWall):
+        return t_end
+    passage = first_passage(
+        sde, initial, tol=tol, seed=request.seed, max_seconds=request.max_seconds, progress=False
     )
+    ended = passage.probability()
+    return t_end if ended < 1 - tol else min(t_end, float(passage.ppf(ended * (1 - tol / DRAINED_DIVISOR))))

@@ -5,6 +5,7 @@ from typing import Any
 
 from probflux.arguments import as_path
 from probflux.errors import ModelError
+from probflux.inference.fit import Fit
 from probflux.io import storage
 from probflux.io.user_code import UserCode
 from probflux.numerics.calls import float64
@@ -15,7 +16,7 @@ from probflux.results.sweep import Sweep
 from probflux.results.time_scales import Correlation, Relaxation, Transition
 from probflux.sde import SDE
 
-RESULTS = (Density, Evolution, Passage, Sweep, Relaxation, Correlation, Transition)
+RESULTS = (Density, Evolution, Passage, Sweep, Relaxation, Correlation, Transition, Fit)
 
 
 @float64

@@ -146,7 +146,7 @@ class Request:
             steps=int(solution.steps),
             seconds=budget.elapsed,
             seed=int(self.seed),
-            versions=dict(_versions()),
+            versions=dict(versions()),
             potential=solution.potential,
             check=solution.check,
             failure=failure,
@@ -154,5 +154,5 @@ class Request:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {"python": sys.version.split()[0], **{name: version(name) for name in ("probflux", "jax")}}

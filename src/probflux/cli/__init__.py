@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from probflux.cli import models, saved, solving, time_scales
+from probflux.cli import fitting, models, saved, solving, time_scales
 from probflux.cli.cache import use_compilation_cache
 from probflux.numerics.lazy_jax import once_imported
 
@@ -27,7 +27,7 @@ def main() -> None:
 
 for command in (
     *(solving.steady, solving.evolve, solving.passage, solving.sweep),
-    *(time_scales.relaxation, time_scales.correlation, time_scales.transition),
+    *(time_scales.relaxation, time_scales.correlation, time_scales.transition, fitting.fit),
     *(saved.show, saved.plot, saved.sample, saved.export),
     *(models.check, models.example),
 ):

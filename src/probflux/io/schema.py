@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 
+from probflux.distributions.between_walls import BetweenWalls, Stretched
 from probflux.distributions.conditional import Conditional
 from probflux.distributions.exit_times import ExitSolution
 from probflux.distributions.gaussians import MixtureDensity
@@ -21,8 +22,9 @@ from probflux.distributions.time_scales import (
 )
 from probflux.distributions.transient import WholeOfMarginal
 from probflux.model.domain import Domain
-from probflux.model.initial import Gaussian, Mixture
+from probflux.model.initial import Gaussian, Mixture, Uniform
 from probflux.model.start import TruncatedLaw
+from probflux.model.terms.moving_walls import MovingWalls
 from probflux.numerics.codec import Codec
 from probflux.numerics.mixture import GaussianMixture
 from probflux.solvers.mesh.atoms import DensityWithAtoms
@@ -40,6 +42,7 @@ _SHARED = (
     Codec("domain", Domain, "bounds", "ends"),
     # Starts
     Codec("gaussian", Gaussian, "mean", covariance="cov"),
+    Codec("uniform", Uniform, "lower", "upper", "sds", "mirrored"),
     Codec("mixture", Mixture, "weights", "components"),
     Codec("truncated_law", TruncatedLaw, "law", "domain", "shifts", "log_mass"),
     # Distributions
@@ -52,6 +55,9 @@ _SHARED = (
     Codec("density_with_atoms", DensityWithAtoms, "sides", "shares", "coarse",
           domain="space", parts="tables"),
     Codec("whole_of_marginal", WholeOfMarginal, "whole", "variables"),
+    Codec("moving_walls", MovingWalls, "axes", "bounds", "names", "parameters"),
+    Codec("between_walls", BetweenWalls, "inner", "walls", "axes", "dim", "last"),
+    Codec("stretched", Stretched, "inner", "shift", "scale"),
     # Time scales
     Codec("table", Table, "domain", "lines", "values"),
     Codec("modes", Modes, "rates", "table"),

@@ -22,7 +22,7 @@ class Summary:
     table: list[list[str]]  # its first row is the header
     numbers: dict[str, Any]  # for JSON, unrounded
     versions: Mapping[str, str]  # of the libraries that solved it
-    varied: str | None = None  # a sweep's parameter, which has no one value
+    varied: tuple[str, ...] = ()  # parameters that have no one value, as that of a sweep
 
     @classmethod
     def of(cls, sde: SDE | None, report: Report, kind: str, table: list[list[str]], **numbers: Any) -> Self:
@@ -40,9 +40,7 @@ class Summary:
         return _plain({"title": self._title, "model_parameters": self._parameters, **self.numbers})
 
     def __str__(self) -> str:
-        widths = [max(map(len, column)) + 2 for column in zip(*self.table, strict=True)]
-        rows = [row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) for row in self.table]
-        return "\n".join(map(printable, [*self.heading, *self.report_lines, "", *rows]))
+        return "\n".join([*map(printable, [*self.heading, *self.report_lines]), "", aligned(self.table)])
 
     @property
     def _title(self) -> str:
@@ -50,7 +48,14 @@ class Summary:
 
     @property
     def _parameters(self) -> dict[str, float]:
-        return {k: v for k, v in self.sde.parameters.items() if k != self.varied} if self.sde else {}
+        return {k: v for k, v in self.sde.parameters.items() if k not in self.varied} if self.sde else {}
+
+
+def aligned(table: list[list[str]]) -> str:
+    """Return a table as lines of text, with the first column to the left and the others to the right."""
+    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
+    rows = (row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) for row in table)
+    return "\n".join(map(printable, rows))
 
 
 def moment_cells(mean: float, sd: float) -> list[str]:

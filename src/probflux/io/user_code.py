@@ -14,6 +14,7 @@ from probflux.model.coefficients import NOISE
 from probflux.model.domain import Domain
 from probflux.model.initial import Law, Mixture, is_of_gaussians
 from probflux.model.terms.diffusion import CALCULI
+from probflux.model.wall_frame import in_wall_frame
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.lazy_jax import eqx, jax
 from probflux.numerics.pytrees import Pytree
@@ -148,7 +149,7 @@ def _extent(domain: Domain, axis: int) -> str:
 def _fingerprint(sde: SDE) -> Array:
     """Return the drift and noise at three fixed points: enough to notice that another model was passed."""
     x = sde.domain.fold(np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1))
-    generator = sde.generator
+    generator = in_wall_frame(sde.generator)
     return np.concatenate(
         [generator.values(own, x, FINGERPRINT_TIME).ravel() for own in (generator.stated_drift, NOISE)]
     )

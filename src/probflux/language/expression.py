@@ -36,6 +36,7 @@ FUNCTIONS = {
     **dict.fromkeys(["atan2", "min", "max"], 2),
 }
 ROUGH = {"abs", "sign", "min", "max", "sqrt", "cbrt", "log", "ln", "atan2"}  # may have a kink or worse
+JUMPING = {"sign"}  # may jump
 COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
@@ -109,6 +110,13 @@ def parts_of(expression: Expression) -> Iterator[tuple[Any, ...]]:
         yield expression
         for operand in expression[1:]:
             yield from parts_of(operand)
+
+
+def substituted(expression: Expression, values: Mapping[str, Expression]) -> Expression:
+    """Return an expression with others in place of some of its names."""
+    if isinstance(expression, tuple):
+        return expression[0], *(substituted(operand, values) for operand in expression[1:])
+    return values.get(expression, expression) if isinstance(expression, str) else expression
 
 
 def is_condition(expression: Expression) -> bool:

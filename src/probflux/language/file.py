@@ -9,7 +9,7 @@ from probflux.errors import ModelError, unknown
 
 MOST_CHARACTERS = 1_000_000  # so that a large file of another kind is refused before it is read whole
 TEXTS = ("title", "calculus", "equations")
-TABLES = ("parameters", "domain", "initial", "labels")
+TABLES = ("parameters", "domain", "initial", "labels", "data")
 KEYS = dict.fromkeys(TEXTS, str) | dict.fromkeys(TABLES, dict)
 
 

@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -25,8 +26,7 @@ from probflux.language.expression import (
     Expression,
     is_condition,
 )
-from probflux.language.program import evaluate
-from probflux.numerics.calls import float64
+from probflux.language.program import Program
 
 # The nesting of brackets, signs, powers and divisions. It keeps the parser, and all that walks its trees,
 # within Python's limit on recursion.
@@ -100,14 +100,18 @@ def parse(text: str, scope: Scope) -> Expression:
     return expression
 
 
-@float64
 @np.errstate(all="ignore")
 def constant(text: str, parameters: Mapping[str, float]) -> float:
     """Return the value of text such as "2*pi*L", in which only `parameters` may be named."""
     with suppress(ValueError):  # Python's own spellings, such as 1_000. But inf and nan may be names
         if math.isfinite(number := float(text)):
             return number
-    return float(evaluate(as_number(parse(text, Scope(parameters))), parameters, NUMPY))
+    return float(_program_of(text, tuple(parameters)).run(parameters, NUMPY)[0])
+
+
+@lru_cache(256)  # a fit reads the same bounds again for each value of the parameters
+def _program_of(text: str, names: tuple[str, ...]) -> Program:
+    return Program([as_number(parse(text, Scope(names)))])
 
 
 class _Parser:

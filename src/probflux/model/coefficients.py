@@ -38,7 +38,7 @@ class TextCoefficients:
     def values(self, x: Points, t: Numbers) -> Array:
         return self._evaluated(self._formulas, x, t).T
 
-    def linearised(self, x: Points, t: float) -> tuple[Array, Array]:
+    def linearised(self, x: Points, t: Numbers) -> tuple[Array, Array]:
         table = self._evaluated(self._jacobian, x, t)
         table = table.reshape(x.shape[1] + 1, len(self._formulas.expressions), len(x)).T
         return table[..., 1:], table[..., 0]

@@ -5,12 +5,13 @@ import re
 from probflux.language.printing import to_text
 from probflux.model.domain import OPEN, PERIODIC
 from probflux.model.generator import Generator
-from probflux.model.initial import Gaussian, InitialLaw
+from probflux.model.initial import Gaussian, InitialLaw, Uniform
 from probflux.model.terms.diffusion import CALCULI
+from probflux.model.terms.moving_walls import MovingWalls
 
 
 def describe(generator: Generator, start: InitialLaw | None) -> str:
-    """Return lines that state a model's calculus, equations, parameters and domain, and a Gaussian start."""
+    """Return lines that state a model's calculus, equations, parameters and domain, and a simple start."""
     calculus = CALCULI["stratonovich" if generator.diffusion.stratonovich else "ito"]
     lines = [f"{calculus} calculus, with D = σσᵀ/2"]
     if (equations := generator.equations) is None:
@@ -30,9 +31,20 @@ def describe(generator: Generator, start: InitialLaw | None) -> str:
             lines.append(f"{name} is periodic, from {lower:.6g} to {upper:.6g}")
         elif ends != (OPEN, OPEN):
             lines.append(f"{name} runs from {lower:.6g} ({ends[0]}) to {upper:.6g} ({ends[1]})")
+    for walls in generator.terms(MovingWalls):
+        for axis, bounds in zip(walls.axes, walls.bounds, strict=True):
+            lines.append(
+                f"at the time t, {generator.names[axis]} runs from {' to '.join(map(printable, bounds))}"
+            )
     if isinstance(start, Gaussian):
         places = zip(generator.names, start.mean, start.cov.diagonal() ** 0.5, strict=True)
         values = (f"{name} = {mean:.6g}" + (f" with sd {sd:.6g}" if sd else "") for name, mean, sd in places)
+        lines.append("start: " + ", ".join(values))
+    if isinstance(start, Uniform):
+        values = (
+            f"{name} = {a:.6g}" + f" to {b:.6g}, evenly" * bool(a < b) + f" with sd {sd:.6g}" * bool(sd)
+            for name, a, b, sd in zip(generator.names, start.lower, start.upper, start.sds, strict=True)
+        )
         lines.append("start: " + ", ".join(values))
     return "\n".join(lines)
 

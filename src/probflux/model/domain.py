@@ -35,7 +35,10 @@ class Domain(Pytree):
 
     @classmethod
     def read(cls, entries: Any, names: Sequence[str], parameters: Mapping[str, float]) -> Self:
-        """Return the domain that a user's mapping states. Variables that it leaves out are unbounded."""
+        """Return the domain that a user's mapping states. Variables that it leaves out are unbounded.
+
+        A bound that moves has its place at t = 0.
+        """
         if not isinstance(entries, Mapping):
             raise ModelError("the domain is a mapping such as {'x': {'lower': 0}}")
         entries = by_variable(entries, names)
@@ -122,10 +125,16 @@ class Domain(Pytree):
         return xp.where(inside, x, lower + xp.clip(offset - period * xp.floor(offset / period), 0, period))
 
 
+def as_mapping(entry: Any) -> Any:
+    """Return a user's entry for one variable, with a pair of bounds written as a mapping."""
+    return (
+        dict(zip(SIDES, entry, strict=True)) if isinstance(entry, tuple | list) and len(entry) == 2 else entry
+    )
+
+
 def _axis(entry: Any, parameters: Mapping[str, float]) -> tuple[list[float], tuple[str, str]]:
     """Return one variable's bounds and the kinds of its ends, from a user's mapping or pair of bounds."""
-    if isinstance(entry, tuple | list) and len(entry) == 2:
-        entry = dict(zip(SIDES, entry, strict=True))
+    entry = as_mapping(entry)
     if not isinstance(entry, Mapping):
         raise ModelError(f"expected {{ lower = ..., upper = ... }}, not {entry!r:.80}")
     for key in entry.keys() - set(KEYS):
@@ -158,7 +167,7 @@ def _bound(value: Any, sign: int, parameters: Mapping[str, float]) -> float:
     if value is None:
         return sign * math.inf
     if isinstance(value, str):
-        value = constant(value, {"inf": math.inf, **parameters})
+        value = constant(value, {"inf": math.inf, "t": 0.0, **parameters})
     require_real(value, "a bound")
     try:
         bound = math.nan if isinstance(value, bool) else float(value)

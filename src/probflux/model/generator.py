@@ -20,10 +20,9 @@ from probflux.model.coefficients import (
 from probflux.model.domain import Domain
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
-from probflux.model.terms.fields import CHUNKS, ConstantField, TextField
+from probflux.model.terms.fields import CHUNKS, TextField
 from probflux.model.terms.mean_field import Interaction, MeanField
 from probflux.model.terms.term import Exit, Term
-from probflux.model.terms.traced_field import TracedField
 from probflux.model.terms.walls import WALLS
 from probflux.numerics.arrays import AnyArray, Array, Numbers, Points, apply, namespace
 from probflux.numerics.chunks import in_chunks
@@ -65,9 +64,7 @@ class Generator(Pytree):
         """The number of independent noises, which is that of σ's columns. Compiled code may ask for it."""
         if self.equations:
             return len(self.equations.sources)
-        noise = self.diffusion.noise
-        assert isinstance(noise, ConstantField | TracedField)
-        return noise.shape[1]
+        return self.diffusion.noise.shape[1]  # type: ignore[attr-defined]
 
     @property
     def runs_in_numpy(self) -> bool:
@@ -209,14 +206,14 @@ class Generator(Pytree):
         jacobian, value = self.slopes(quantity, x, t)
         return jacobian * scale / scale[:, None], value / scale
 
-    def slopes(self, quantity: str, x: Points, t: float = 0.0) -> tuple[Array, Array]:
+    def slopes(self, quantity: str, x: Points, t: Numbers = 0.0) -> tuple[Array, Array]:
         """Return a quantity's derivatives, with a last axis for the variables, and its values."""
         # A large noise has too many entries to differentiate one by one.
         if (text := self._text(quantity)) and (quantity != NOISE or self.runs_in_numpy):
             return text.linearised(x, t)
         few = self.dim <= CHUNKS.many_variables and quantity != NOISE
-        kernel = partial(_linearised, self._bare, quantity, np.asarray(t, float))
-        return in_chunks(kernel, x, size=CHUNKS.medium if few else CHUNKS.small)
+        kernel, times = partial(_linearised, self._bare, quantity), np.broadcast_to(t, len(x)).astype(float)
+        return in_chunks(kernel, x, times, size=CHUNKS.medium if few else CHUNKS.small)
 
     def bounds(self, quantity: str, lower: Array, upper: Array, along: int | None = None) -> Interval:
         """Return bounds on a text model's quantity over boxes, or on its derivative `along` one axis.
@@ -262,9 +259,9 @@ def _values(generator: Generator, quantity: str, x: AnyArray, t: AnyArray) -> An
 
 
 @compiled
-def _linearised(generator: Generator, quantity: str, t: AnyArray, x: AnyArray) -> tuple[AnyArray, AnyArray]:
+def _linearised(generator: Generator, quantity: str, x: AnyArray, t: AnyArray) -> tuple[AnyArray, AnyArray]:
     # The second copy comes back undifferentiated, so one pass gives the Jacobian and the value.
-    def twice(point: AnyArray) -> tuple[AnyArray, ...]:
+    def twice(point: AnyArray, t: AnyArray) -> tuple[AnyArray, ...]:
         return (_at_point(generator, quantity, t, point),) * 2
 
-    return jax.vmap(jax.jacfwd(twice, has_aux=True))(x)
+    return jax.vmap(jax.jacfwd(twice, has_aux=True))(x, t)

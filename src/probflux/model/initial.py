@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy.constants import golden
-from scipy.special import ndtri
+from scipy.special import log_ndtr, ndtri
 
 from probflux.arguments import as_numbers
 from probflux.errors import ModelError, unknown
@@ -124,6 +124,10 @@ class Gaussian(InitialLaw):
         z = ndtri(sobol(len(values), count, rng)) * np.sqrt(np.abs(values)) @ vectors.T
         return self.mean + np.sqrt(np.diag(self.cov)) * z
 
+    def check(self, names: Sequence[str]) -> None:
+        if len(self.mean) != len(names):
+            super().check(names)
+
     @property
     def singular(self) -> bool:
         return bool(np.linalg.eigvalsh(self._correlation())[0] < SINGULAR_EIGENVALUE)
@@ -140,6 +144,44 @@ class Point(Gaussian):
 
     def __init__(self, x: Any) -> None:
         super().__init__(x, 0)
+
+
+class Uniform(InitialLaw):
+    """Independent variables, each uniform from `lower` to `upper`, plus a normal noise with the given `sds`.
+
+    A variable whose two ends are the same is Gaussian, or exact. At the ends that are `mirrored`, in shape
+    (d, 2), the noise is reflected, so that the density stays level up to a wall there.
+    """
+
+    lower: Array
+    upper: Array
+    sds: Array
+    mirrored: Array
+
+    def log_density(self, x: AnyArray) -> AnyArray:
+        return self._logs(x, jax.scipy.special.log_ndtr)
+
+    def log_densities(self, x: Points) -> Array:
+        return np.asarray(self._logs(x, log_ndtr))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
+        x = rng.uniform(self.lower, self.upper, (count, len(self.sds)))
+        x += self.sds * rng.standard_normal(x.shape)
+        x = np.where(self.mirrored[:, 0] & (x < self.lower), 2 * self.lower - x, x)
+        return np.where(self.mirrored[:, 1] & (x > self.upper), 2 * self.upper - x, x)
+
+    @property
+    def singular(self) -> bool:
+        return bool(((self.lower == self.upper) & (self.sds == 0)).any())
+
+    def _logs(self, x: AnyArray, log_cdf: Callable[[AnyArray], AnyArray]) -> AnyArray:
+        xp, widths, sds = namespace(x), self.upper - self.lower, self.sds + 1e-100
+        depths = xp.stack([x - self.lower, self.upper - x], -1) / sds[:, None]
+        # The noise is far narrower than the range, so each end fades by itself.
+        level = xp.where(self.mirrored, 0, log_cdf(depths)).sum(-1) - xp.log(xp.where(widths > 0, widths, 1))
+        return xp.where(widths > 0, level, -(depths[..., 0] ** 2) / 2 - xp.log(np.sqrt(2 * np.pi) * sds)).sum(
+            -1
+        )
 
 
 class Mixture(InitialLaw):
@@ -266,25 +308,31 @@ def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, flo
 
 def _from_mapping(
     entries: Mapping[str, Any], names: Sequence[str], parameters: Mapping[str, float]
-) -> Gaussian:
-    """Return the start that gives each variable a number, or a mapping with a `mean` and an `sd`."""
+) -> Gaussian | Uniform:
+    """Return the start that gives each variable a number, a `mean` and an `sd`, or a `lower` and an `upper`."""
     for name in entries.keys() - set(names):
         raise ModelError("in the start: " + unknown("variable", name, names))
     if missing := [name for name in names if name not in entries]:
         raise ModelError(f"the start gives no value for {', '.join(missing)}")
-    pairs = []
+    rows = []
     for name in names:
         entry = entries[name] if isinstance(entries[name], Mapping) else {"mean": entries[name], "sd": 0}
         try:
             entry = {key: constant(v, parameters) if isinstance(v, str) else v for key, v in entry.items()}
         except ModelError as error:
             raise ModelError(f"in the start of {name}: {error}") from None
-        mean, sd = (_numbers(entry.get(key), f"{key} of {name} at the start") for key in ("mean", "sd"))
-        if len(entry) != 2 or mean.ndim or sd.ndim or sd < 0:
-            raise ModelError(f"{name} must start at a number, or at {{ mean = ..., sd = ... }} with sd ≥ 0")
-        pairs.append([mean, sd])
-    means, sds = np.transpose(pairs)
-    return Gaussian(means, sds**2)
+        keys = ("lower", "upper") if entry.keys() & {"lower", "upper"} else ("mean", "sd")
+        first, second = (_numbers(entry.get(key), f"{key} of {name} at the start") for key in keys)
+        if len(entry) != 2 or first.ndim or second.ndim or second < (0 if "sd" in keys else first):
+            raise ModelError(
+                f"{name} must start at a number, at {{ mean = ..., sd = ... }} with sd ≥ 0, or evenly over "
+                "{ lower = ..., upper = ... } with lower ≤ upper"
+            )
+        rows.append([first, first, second] if "sd" in keys else [first, second, 0])
+    lower, upper, sds = np.transpose(rows)
+    if (lower < upper).any():
+        return Uniform(lower, upper, sds, np.zeros((len(names), 2), bool))
+    return Gaussian(lower, sds**2)
 
 
 def _numbers(value: Any, what: str) -> Array:

@@ -1,6 +1,7 @@
 """The short-time Gaussian approximation, which replaces a start at a point.
 
-Such a start has no density. A moment later it is nearly Gaussian, and the solve begins there.
+Such a start has no density. A moment later it is nearly Gaussian, and the solve begins there. A uniform start
+has its edges blurred instead.
 """
 
 from collections.abc import Callable
@@ -13,8 +14,8 @@ import numpy as np
 from probflux.errors import ModelError
 from probflux.model.checks import require_finite
 from probflux.model.generator import Generator
-from probflux.model.initial import Gaussian
-from probflux.numerics.arrays import Array, Mask, Points
+from probflux.model.initial import Gaussian, Uniform
+from probflux.numerics.arrays import TINY, Array, Mask, Points
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class ShortTimeSettings:
     clearance: float = 2.5  # it must keep off the walls even when it is this many times wider
     most_in_region: float = 0.01  # the share that may lie in the region, if the start has a width of its own
     nodes: int = 8  # of Gauss's rule for its mean and covariance, whose integrands are nearly polynomials
+    edge_divisor: float = 10  # a blur is under the start's width over this, and its distance from a wall
+    bare_edge: float = (
+        5  # times the precision may go to an edge that no noise blurs, which is dear to resolve
+    )
     series_terms: int = 10  # of the matrix exponential, which `relaxation` keeps small
 
 
@@ -113,6 +118,48 @@ def short_time_gaussian(
         if error <= precision:
             return t, later, error
     raise ModelError("the model changes too fast near this point start: give each variable an sd")
+
+
+def blurred(generator: Generator, law: Uniform, first: float, precision: float) -> tuple[Uniform, float]:
+    """Return a uniform start with its sharp edges and exact values blurred, and the L1 error of that.
+
+    A blur keeps the mean. So once the noise has spread the density by w, one of sd s costs about (s/w)²/2.
+    The error is for the time `first`, which may be infinite.
+    """
+    domain, middle, widths = generator.domain, (law.lower + law.upper) / 2, law.upper - law.lower
+    require_finite(generator, middle[None])
+    [noise], [jacobian] = (
+        generator.noise_at(middle[None]),
+        generator.linearised(middle[None], np.ones(len(middle)))[0],
+    )
+    jacobian = np.nan_to_num(jacobian, posinf=0, neginf=0)
+    gaps = np.abs(np.column_stack([law.lower, law.upper]) - domain.bounds)
+    mirrored = (gaps == 0) & ((widths > 0) & ~domain.periodic)[:, None]
+    room = np.where((gaps == 0) | domain.periodic[:, None], np.inf, gaps).min(1)
+    if np.isinf(first):  # an exit's density is settled long after the noise has crossed the start
+        first = (np.minimum(widths, room) ** 2 / ((noise**2).sum(1) + TINY))[
+            widths > 0
+        ].min() / SHORT_TIME.open_lead
+    t = min(first, 1 / (np.abs(np.linalg.eigvals(jacobian)).max() + 1e-40))
+    kicks = np.array([_expm(jacobian * t * share) @ noise for share in (0.2, 0.8)])
+    spread = np.sqrt(t * (kicks**2).sum(2).mean(0))
+    sds = np.minimum(
+        np.sqrt(precision) * spread, np.where(widths > 0, widths, np.inf) / SHORT_TIME.edge_divisor
+    )
+    sds = np.where(
+        law.sds > 0,
+        0,
+        np.minimum(
+            np.maximum(sds, SHORT_TIME.bare_edge * precision * widths), room / SHORT_TIME.edge_divisor
+        ),
+    )
+    if not (sds + law.sds > 0).all():
+        raise ModelError(
+            "from this start the noise does not reach every variable at once. Give each one a spread"
+        )
+    with np.errstate(all="ignore"):
+        errors = np.fmin((sds / np.hypot(spread, law.sds)) ** 2 / 2, sds / widths)
+    return Uniform(law.lower, law.upper, sds + law.sds, mirrored), float(np.hypot.reduce(errors))
 
 
 def _expm(a: Array) -> Array:

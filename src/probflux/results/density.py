@@ -139,7 +139,9 @@ class Density(SolvedResult, Start):
     def logpdf(self, x: ArrayLike) -> Array:
         """Return the logarithm of the density at the points `x`."""
         points, shape = as_points(x, self.names)
-        return self._marginal.logpdf(points).reshape(shape)[()] + np.log(self.mass)
+        return self._marginal.logpdf(points).reshape(shape)[()] + (
+            np.log(self.mass) if self.mass else -np.inf
+        )
 
     @float64
     def score(self, x: ArrayLike) -> Array:

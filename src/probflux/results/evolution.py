@@ -38,7 +38,7 @@ ERROR_RATIO = 4  # a time is normalised to `tol`, or to the error over this if m
 class Evolution(SolvedResult):
     """The density of the variables `names` at every time from `t_start` to `t_end`.
 
-    `t_start` is 0, or `t_end`/100 after a start at a point, which has no density.
+    `t_start` is 0, or `t_end`/100 after a start at a point or with sharp edges.
     """
 
     names: tuple[str, ...]
@@ -124,7 +124,7 @@ class Evolution(SolvedResult):
             raise ModelError(f"this takes one time, not {len(times)}")
         t = float(times[0])
         if not self.t_start * (1 - TIME_SLACK) <= t <= self.t_end * (1 + TIME_SLACK):
-            why = ": a point has no density, so the first hundredth is left out" * (0 <= t < self.t_start)
+            why = ": after a sharp start, the first hundredth is left out" * (0 <= t < self.t_start)
             raise ModelError(
                 f"t = {t:g} lies outside the evolution, from {self.t_start:g} to {self.t_end:g}{why}"
             )

@@ -109,7 +109,7 @@ class Sweep(Result):
         numbers |= {"error": self.errors, "converged": self.trusted, "failures": self.failures}
         kind = f"{self._kind} over {self.parameter}"
         versions = reports[0].versions if reports else {}
-        return Summary(self.sde, kind, lines + missed, table, numbers, versions, self.parameter)
+        return Summary(self.sde, kind, lines + missed, table, numbers, versions, (self.parameter,))
 
     def tables(self, points: int, names: Sequence[str] = ()) -> Tables:
         return Marginals.of(self.densities, names, points, self._notes, {self.parameter: self.values})

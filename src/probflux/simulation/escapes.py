@@ -23,7 +23,7 @@ class EscapeSettings:
 
     pilot_strides: int = 24  # in which a plain ensemble finds the model's step
     step_divisor: float = 2  # on that step, since a rate's bias grows with the barrier
-    first_runs: int = 8  # before the error is first estimated
+    first_runs: int = 6  # before the error is first estimated
     growth: float = 1.3  # of the runs, between two estimates
     dropped_divisor: int = 5  # the runs over this, from the first on, are left out as not yet settled
     standard_errors: float = 2.5  # in the error
@@ -82,9 +82,9 @@ def escapes(
     fine, coarse = ensembles(dt), ensembles(2 * dt)
     while True:
         wanted = max(ESCAPE.first_runs, ESCAPE.growth * coarse[0].runs)
-        while fine[0].runs < ESCAPE.first_runs or (coarse[0].runs < wanted and budget.on_time()):
-            run_cycle(fine)
-            run_cycle(coarse)
+        while coarse[0].runs < ESCAPE.first_runs or (coarse[0].runs < wanted and budget.on_time()):
+            for own in (fine, fine, coarse):  # the finer has the greater weight in the rate
+                run_cycle(own)
         each = [_extrapolated(*pair) for pair in zip(fine, coarse, strict=True)]
         _, errors, sure_bias = max(each, key=lambda found: found[1].total)
         hopeless = errors.total >= WORST and fine[0].runs > ESCAPE.most_runs_apart

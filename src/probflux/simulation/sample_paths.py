@@ -14,6 +14,8 @@ from probflux.model.initial import InitialLaw
 from probflux.model.population import seeing_law
 from probflux.model.start import truncated
 from probflux.model.stop_times import StopTimes
+from probflux.model.terms.moving_walls import MovingWalls
+from probflux.model.wall_frame import in_wall_frame, narrowest_share
 from probflux.numerics.arrays import Array
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
@@ -35,6 +37,7 @@ def sample_paths(
 ) -> Paths:
     """Check the user's arguments, and return paths from `law` at `times` times from 0 to `t_end`."""
     require_time(t_end)
+    narrowest_share(generator, t_end)
     if not (isinstance(paths, Integral) and isinstance(times, Integral) and paths > 0 and times > 1):
         raise ModelError("paths must be a whole number from 1 up, and times one from 2 up")
     if paths * times * generator.dim > MOST_NUMBERS:
@@ -42,7 +45,11 @@ def sample_paths(
     rng = np.random.default_rng(require_seed(seed))
     t = np.linspace(0, t_end, times)
     # The step is found from the cloud's spread, which takes a full ensemble.
-    law = truncated(law, generator.domain)
+    law, walls, generator = (
+        truncated(law, generator.domain),
+        generator.terms(MovingWalls),
+        in_wall_frame(generator),
+    )
     x, generator = law.draw(max(paths, PATHS), rng), seeing_law(generator, law)
     require_finite(generator, x)
     stops = StopTimes(generator, t_end)
@@ -52,7 +59,7 @@ def sample_paths(
     rows = [x[:paths]]
     strides = 0
     for until in t[1:]:
-        while ensemble.clock.min() < until - 1e-9 * t[1]:
+        while ensemble.clock.min() < until - 1e-9 * t[1] and (ensemble.survival[:paths] > cutoffs).any():
             longest = min(float(ensemble.shared_step), t[1] / STRIDE)
             ensemble = ensemble._replace(
                 own_step=np.minimum(ensemble.own_step, longest), shared_step=np.asarray(longest)
@@ -63,4 +70,5 @@ def sample_paths(
             if strides > MOST_STRIDES or ensemble.own_step.min() < 1e-14 * ensemble.clock.min():
                 raise NotConverged(f"paths escape to infinity, or need too many steps, near t = {until:.3g}")
         rows.append(np.where((ensemble.survival[:paths] > cutoffs)[:, None], ensemble.x[:paths], np.nan))
-    return Paths(t, np.stack(rows, 1))
+    shift, scale = walls[0].frame(t, generator.dim)[:2] if walls else (0, 1)
+    return Paths(t, shift + scale * np.stack(rows, 1))

@@ -99,17 +99,36 @@ def take_leg(
         span = jnp.where((i == 0) | (i == steps), dt / 2, dt)
         y = _runge_kutta(lambda s, y: drift(begin + s * (end - begin), _mirrored(generator, y)), x, span)
         variance = jnp.where(i == steps, 0, dt)
-        noise = tuple(jnp.sqrt(variance) * row for row in normals.astype(float))
-        if generator.diffusion.additive:
-            kicked = _moved(y, kick(end, y, noise), 1.0)
-        else:
-            kicked = _runge_kutta(lambda _, y: kick(end, _mirrored(generator, y), noise), y, 1.0)
+        kicked = _kicked(generator, kick, end, y, jnp.sqrt(variance) * normals.astype(float))
         kicked, survival = _after_terms(generator, (end, variance, x), kicked, survival)
         # Drawn a step ahead, the normals are stored. Otherwise the compiler would draw them for each use.
         return kicked, survival, normals_at(i + 1)
 
     first = x, survival, normals_at(jnp.zeros((), int))
     return jax.lax.fori_loop(0, steps + (steps > 0), step, first)[:2]
+
+
+def take_step(generator: Generator, x: Rows, dt: AnyArray, normals: JaxArray) -> tuple[Rows, JaxArray]:
+    """Return the paths and their chances of survival after one step of a model that does not depend on t.
+
+    It costs no more than a step within a leg, since the drift takes the midpoint rule. Exits are sought
+    between its true ends, and not between kicks, which would bias a rare escape at first order.
+    """
+    (drift, kick), t = _vector_fields(generator), jnp.zeros(())
+
+    def half(i: JaxArray, y: Rows) -> Rows:
+        middle = _moved(y, drift(t, _mirrored(generator, y)), dt / 4)
+        y = _moved(y, drift(t, _mirrored(generator, middle)), dt / 2)
+        return _kicked(generator, kick, t, y, jnp.sqrt(dt * (1 - i)) * normals.astype(float))
+
+    # Outside a loop, the compiler would work the step out again for each use of it.
+    return _after_terms(generator, (t, dt, x), jax.lax.fori_loop(0, 2, half, x), jnp.ones(BLOCK))
+
+
+def _kicked(generator: Generator, kick: Callable[..., Rows], t: AnyArray, x: Rows, noise: AnyArray) -> Rows:
+    if generator.diffusion.additive:
+        return _moved(x, kick(t, x, tuple(noise)), 1.0)
+    return _runge_kutta(lambda _, y: kick(t, _mirrored(generator, y), tuple(noise)), x, 1.0)
 
 
 def _runge_kutta(field: Callable[[float, Rows], Rows], x: Rows, dt: float | AnyArray) -> Rows:

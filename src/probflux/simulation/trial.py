@@ -13,6 +13,7 @@ from probflux.model.checks import (
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
+from probflux.model.wall_frame import in_wall_frame
 from probflux.numerics.calls import float64
 from probflux.simulation.burn_in import starting_point
 from probflux.simulation.degeneracy import FIRST_SCALE
@@ -26,7 +27,7 @@ BOXES = 16  # along each variable, in which jumps of the noise are sought
 @float64
 def try_out(generator: Generator, law: InitialLaw | None) -> None:
     """Raise what a solve would raise about the model itself, on paths from `law` or the `starting_point`."""
-    rng = np.random.default_rng(0)
+    rng, generator = np.random.default_rng(0), in_wall_frame(generator)
     x = law.draw(PATHS, rng) if law else starting_point(generator)[0]
     x = generator.domain.fold(x + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim)))
     require_finite(generator.seeing(x), x)

@@ -20,7 +20,7 @@ from probflux.numerics.arrays import TINY, AnyArray, Array, Points
 from probflux.numerics.chunks import on_all_cores
 from probflux.numerics.compilation import compiled_for_rows
 from probflux.simulation.reaction_coordinates import ReactionCoordinate
-from probflux.simulation.splitting import BLOCK, Legs, hashed_normals, take_leg
+from probflux.simulation.splitting import BLOCK, hashed_normals, take_step
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class EnsembleSettings:
 
     replicas: int = 8  # independent blocks of paths, whose scatter gives the error
     levels: int = 48  # on the way to each goal: about one for each kT, on the flank of a barrier of 15
+    last_levels: int = 4  # rise no higher. An exit empties them, but paths there are no more likely to count
     push: float = 0.6  # the share of the ideal push on a kick. The levels are rough, so all of it does harm
     splittings: int = 128  # steps, each with a splitting, in one call of compiled code
     most_learning_calls: int = 40  # in which the levels' weights are found: enough for about 50 kT
@@ -125,6 +126,7 @@ def _importance_for(occupations: Array) -> Array:
     """Return the importance that gives each level as many paths, from their weights. At home it is 1."""
     at_home = np.cumsum(occupations.sum(0)) - occupations.sum(0) < ENSEMBLE.home_weight
     wanted = np.maximum(1 / ENSEMBLE.home_levels / (occupations + TINY), 1 + 1e-9)
+    wanted[:, -ENSEMBLE.last_levels :] = 1
     # It never falls on the way, and does not rise where no path has been.
     return np.maximum.accumulate(np.where(at_home | (occupations == 0), 1, wanted), 1)
 
@@ -159,10 +161,7 @@ def _splittings(
         push = ENSEMBLE.push * jnp.sqrt(dt) * (noise * gradient[:, None]).sum(0)
         normals = hashed_normals(generator, key[:2], jnp.zeros((), int))
         weights *= jnp.exp(-(push * (normals + push / 2)).sum(0))
-        leg = Legs(*map(jnp.asarray, (0.0, dt, 1)))
-        rows, survival = take_leg(
-            generator, tuple(jnp.asarray(x)), jnp.ones(BLOCK), leg, lambda _: normals + push
-        )
+        rows, survival = take_step(generator, tuple(jnp.asarray(x)), dt, normals + push)
         cutoffs = jax.scipy.special.ndtr(hashed_normals(generator, key[:2], jnp.ones((), int))[0])
         x = end = jnp.stack(rows)
         places, gradient, arrived = located(x, survival < cutoffs)

@@ -13,6 +13,7 @@ from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import ModelError
 from probflux.model.checks import require_precision
 from probflux.model.domain import ABSORBING
+from probflux.model.initial import Uniform
 from probflux.model.start import share_outside
 from probflux.numerics.arrays import Array
 from probflux.numerics.error_budget import ErrorBudget
@@ -73,13 +74,16 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
         raise NotApplicable(str(fault)) from None
     count = 1 if problem.law.singular else ELEMENTS.start_points
     x = np.sort(problem.start.cover(count, np.random.default_rng(0))[:, 0])
+    jumps = features.jumps[0]
+    if isinstance(law := problem.law, Uniform):
+        jumps = np.r_[jumps, law.lower, law.upper]
     require_precision(generator, x[:, None])
     cut = 2 * share_outside(problem.law, generator.domain)
 
     def rounds() -> Iterator[Round[Solution]]:
         coarse = None
         for steps, degree in enumerate(ELEMENTS.degrees, 1):
-            edges, marks = _elements(potential, x, features.jumps[0], ELEMENTS.depth_per_degree * degree)
+            edges, marks = _elements(potential, x, jumps, ELEMENTS.depth_per_degree * degree)
             if (size := degree * (len(edges) - 1)) > ELEMENTS.most_unknowns:
                 raise NotApplicable(UNSUITED)
             fine, missed = _exits(problem, Modes.of(potential, edges, marks, degree), x)

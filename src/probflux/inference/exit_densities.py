@@ -1,0 +1,252 @@
+"""The densities of the exit times of many like models, smoothly in their parameters."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+from scipy.linalg import expm
+
+from probflux.errors import ModelError
+from probflux.inference.galerkin import Galerkin
+from probflux.model.generator import Generator
+from probflux.model.initial import Gaussian, InitialLaw, Uniform
+from probflux.model.stop_times import StopTimes
+from probflux.model.terms.walls import AbsorbingWall
+from probflux.model.wall_frame import in_wall_frame
+from probflux.numerics.arrays import TINY, Array, Points, lattice
+from probflux.numerics.deadline import check_deadline
+from probflux.numerics.radau import STAGES, radau_step
+from probflux.sde import SDE
+
+
+@dataclass(frozen=True)
+class ExitSettings:
+    """The nodes and steps at each level, and what is done with a density that they can't resolve."""
+
+    sizes: tuple[tuple[int, ...], ...] = (
+        (20, 26, 32, 44, 62, 88, 124, 170),
+        (12, 16, 21, 27, 34, 42),
+    )  # by dimension
+    steps: tuple[int, ...] = (4, 7, 9, 13, 18, 24, 32, 42)  # in each doubling of the time
+    reaches: tuple[float, ...] = (4.5, 5, 5.5, 6, 6.5, 7, 7.5, 8)  # of the box, in standard deviations
+    first_divisor: float = 25  # the steps first double at the earliest arrival's time over this
+    most_doublings: int = 24
+    turn: float = (
+        7  # times that time, at which the steps of a model that changes turn from one rule to the other
+    )
+    ticks: int = 7  # times `steps`, in a unit of their clock
+    overhang: int = 2  # steps past the last time, which keep the spline's end away from it
+    after_jump: float = 0.05  # the first step after a jump in the model, as a share of the usual one
+    start_nodes: int = 24  # of Gauss's rule for a start with a spread
+    start_points: int = 1024  # that stand for a start of any other kind
+    straight: float = 0.1  # of its peak: a density is interpolated as it is below this, and by its log above
+    floors: tuple[float, ...] = (
+        1e-5,
+        1e-6,
+        1e-6,
+        1e-7,
+        1e-7,
+        1e-8,
+        1e-9,
+        1e-9,
+    )  # of the peak, where ripples rule
+    most_numbers: int = 2**23  # in the matrices that are held at once
+
+
+EXITS = ExitSettings()
+BEFORE_END = 1 - 1e-9  # a step may end on a jump, and must see the side that it came from
+
+# Gives the log-density at some times, and its error where that is not the basis's: both (times, walls).
+Curves = Callable[[Array], tuple[Array, Array]]
+
+
+class Start(NamedTuple):
+    """A model in the frame of its walls, and points with weights that stand for its start."""
+
+    generator: Generator
+    x: Points
+    weights: Array
+
+
+def exit_densities(models: list[SDE], end: float, level: int) -> list[Curves]:
+    """Return each model's curves, up to the time `end`."""
+    size = EXITS.sizes[models[0].dim - 1][level]
+    batch = max(EXITS.most_numbers // (size ** (2 * models[0].dim) * 24 * EXITS.steps[level]), 1)
+    return [own for k in range(0, len(models), batch) for own in _solved(models[k : k + batch], end, level)]
+
+
+@np.errstate(all="ignore")
+def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
+    starts = [Start(in_wall_frame(sde.generator), *_nodes_of(sde.start(), sde)) for sde in models]
+    size, changes = EXITS.sizes[models[0].dim - 1][level], models[0].time_dependent
+    forms = [
+        Galerkin.around(own, x, np.array([0, end]), EXITS.reaches[level], size, True) for own, x, _ in starts
+    ]
+    walds = [Wald.of(start) for start in starts]
+    earliest = max(min(end, *(wald.earliest for wald in walds)), end / 2**EXITS.most_doublings)
+    first, steps = earliest / EXITS.first_divisor, EXITS.steps[level]
+
+    def clock(t: Array) -> Array:
+        """Return a time in which early steps are even in √t, and late ones in log t."""
+        return np.arcsinh(np.sqrt(t / (EXITS.turn * earliest)))
+
+    smooth, t = True, _doubling_times(first, end, steps)
+    if changes:
+        ticks = np.arange(clock(np.array(end)) * EXITS.ticks * steps + EXITS.overhang) / (EXITS.ticks * steps)
+        t = EXITS.turn * earliest * np.sinh(ticks) ** 2
+    if changes and (equations := models[0].equations) and "t" in equations.used:
+        t, smooth = _with_features(t, starts)
+    rows = np.array([start.weights @ form.masses(start.x) for start, form in zip(starts, forms, strict=True)])
+    rates = np.array(list((_marched if changes else _squared)(forms, rows, t)))
+    t = np.r_[0, (t[:-1, None] + np.diff(t)[:, None] * STAGES).ravel()] if changes else t
+
+    def curves(rates: Array, wald: Wald) -> Curves:
+        peak = np.abs(rates[t[1:] >= first]).max(initial=1 / max(end, wald.earliest))
+        if not np.isfinite(peak):
+            raise ModelError("the model is not finite everywhere between its walls")
+        knee, floor = EXITS.straight * peak, EXITS.floors[level] * peak
+        spline = make_interp_spline(clock(t[1:]), np.arcsinh(rates / knee), 5 if smooth else 2)
+
+        @np.errstate(all="ignore")
+        def at(times: Array) -> tuple[Array, Array]:
+            guess, doubt = wald.logs(times)
+            own = knee * np.sinh(spline(clock(np.maximum(times, first))))
+            # Ripples rule a density that has not yet risen, though not one that has faded again.
+            rising = (
+                (times[:, None] < wald.modes)
+                * np.clip(2 - np.fmax(guess, np.log(own)) + np.log(floor), 0, 2)
+                / 2
+            )
+            guessed = np.where((own > 0) & (times[:, None] > first), rising * (3 - 2 * rising), 1)
+            logs = np.where(guessed < 1, (1 - guessed) * np.log(own), 0) + np.where(
+                guessed > 0,
+                guessed * np.minimum(guess, np.log(floor) + 2 - 6 * (times[:, None] > wald.modes)),
+                0,
+            )
+            gap = np.abs(np.log(np.abs(own) + floor * np.e**2) - logs)
+            return logs, guessed * np.where(times[:, None] < wald.modes, np.minimum(doubt, gap), gap)
+
+        return at
+
+    return [curves(rates[:, k], wald) for k, wald in enumerate(walds)]
+
+
+class Wald(NamedTuple):
+    """The exit times as they would be if the coefficients stayed as they are between the start and each wall.
+
+    That holds early on, while the true density is too small to be resolved. The arrays are (points, walls).
+    """
+
+    weights: Array
+    distances: Array  # in the noise of a unit of time
+    speeds: Array  # towards the wall, in the same unit
+    changes: Array  # of that speed on the way
+
+    @classmethod
+    def of(cls, start: Start) -> "Wald":
+        generator, x, columns = start.generator, start.x, []
+        for wall in generator.terms(AbsorbingWall):
+            way = np.vstack(
+                [
+                    wall.placed(x, (wall.place - wall.outward * share * wall.depth(x))[:, None])
+                    for share in (0.2, 0.8)
+                ]
+            )
+            noise = np.linalg.norm(generator.noise_at(way)[:, wall.axis], axis=1).reshape(2, -1) + TINY**0.25
+            speeds = wall.outward * generator.drift_at(way)[:, wall.axis].reshape(2, -1) / noise
+            distance = (wall.depth(x) / noise).mean(0)
+            columns.append(
+                [distance, speeds.mean(0), np.ptp(speeds, axis=0) + np.ptp(np.log(noise), axis=0) / distance]
+            )
+        return cls(start.weights[:, None], *np.moveaxis(columns, 0, -1))
+
+    @property
+    def modes(self) -> Array:
+        """The time at which each wall's density peaks, from the nearest point of the start."""
+        return (self.distances**2 / (1.5 + np.hypot(1.5, self.distances * self.speeds))).min(0)
+
+    @property
+    def earliest(self) -> float:
+        return float(3 * self.modes.min())
+
+    def logs(self, times: Array) -> tuple[Array, Array]:
+        """Return the log-density, and roughly its error."""
+        t = np.maximum(times, TINY**0.25)[:, None, None]
+        lag = self.distances - self.speeds * t
+        logs = np.log(self.weights * self.distances / np.sqrt(2 * np.pi * t**3)) - lag**2 / (2 * t)
+        doubts = self.changes * (np.abs(self.speeds) * t + self.distances / 4) + t / self.modes / 10
+        return np.logaddexp.reduce(logs, 1), doubts.max(1)
+
+
+def _nodes_of(law: InitialLaw, sde: SDE) -> tuple[Points, Array]:
+    """Return points within the walls, and weights, that give a law's smooth means."""
+    if isinstance(law, Gaussian) and not law.cov.any():
+        return law.mean[None], np.ones(1)
+    if isinstance(law, Gaussian) and np.count_nonzero(law.cov) == np.count_nonzero(law.cov.diagonal()):
+        law = Uniform(law.mean, law.mean, np.sqrt(law.cov.diagonal()), np.zeros((sde.dim, 2), bool))
+    if isinstance(law, Uniform):
+        nodes, weights = np.polynomial.legendre.leggauss(EXITS.start_nodes)
+        lines, shares = [], []
+        for lower, upper, sd, bounds, periodic in zip(
+            law.lower, law.upper, law.sds, sde.domain.bounds, sde.domain.periodic, strict=True
+        ):
+            ends = np.clip([lower - 6 * sd, upper + 6 * sd], *((-np.inf, np.inf) if periodic else bounds))
+            line = ends.mean() + np.ptp(ends) / 2 * (nodes if np.ptp(ends) else np.zeros(1))
+            lines.append(line)
+            shares.append(weights[: len(line)] * np.exp(-(((line - lower) / (sd or np.inf)) ** 2) / 2))
+        own = lattice(shares).prod(1)
+        return lattice(lines), own / own.sum()
+    x = law.spread(EXITS.start_points, np.random.default_rng(0))
+    x = x[sde.domain.contains(sde.domain.wrap(x))]
+    return x, np.full(len(x), 1 / len(x))
+
+
+def _doubling_times(first: float, end: float, steps: int) -> Array:
+    """Return the ends of the steps, which double in length after every so many."""
+    doublings = np.maximum(np.arange(-1, np.log2(end / first) + 2), 0)
+    t = np.r_[0, np.cumsum(np.repeat(first / steps * 2**doublings, steps))]
+    return t[: np.searchsorted(t, end) + EXITS.overhang]
+
+
+def _with_features(t: Array, starts: list[Start]) -> tuple[Array, bool]:
+    """Return the times with more at the models' pulses and jumps, and whether there is no jump."""
+    searches = [(StopTimes(start.generator, np.inf, len(t) / 32), start.x) for start in starts]
+    for stops, x in searches:
+        stops.next(0.0, t[-1] / 2, x)
+    times, jumped = [0.0], -np.inf
+    while (now := times[-1]) < t[-1]:
+        usual = np.interp(now, t[:-1], np.diff(t))
+        wanted = now + min(usual, EXITS.after_jump * usual + now - jumped)
+        times.append(min(stops.next(now, wanted, x) for stops, x in searches))
+        jumped = times[-1] if any(stops.is_jump(times[-1]) for stops, _ in searches) else jumped
+    return np.array(times), np.isinf(jumped)
+
+
+def _marched(forms: list[Galerkin], rows: Array, t: Array) -> Iterator[Array]:
+    """Yield the rates of exit at each stage of each step, for models that change in time."""
+    steps, size = np.diff(t), rows.shape[1]
+    count = max(EXITS.most_numbers // (3 * size**2 * len(forms)), 1)
+    for first in range(0, len(steps), count):
+        check_deadline()
+        own = steps[first : first + count]
+        times = t[first : first + len(own), None] + own[:, None] * np.minimum(STAGES, BEFORE_END)
+        matrices, exits = map(np.array, zip(*(form.matrices(times.ravel()) for form in forms), strict=True))
+        for k, step in enumerate(own):
+            stages = radau_step(rows, step * matrices[:, 3 * k : 3 * k + 3])
+            rows = stages[:, -1]
+            yield from (stages[:, :, None] @ exits[:, 3 * k : 3 * k + 3])[:, :, 0].swapaxes(0, 1)
+
+
+def _squared(forms: list[Galerkin], rows: Array, t: Array) -> Iterator[Array]:
+    """Yield the rates of exit after each step, for models that don't change. The steps are exact."""
+    matrices, exits = map(np.concatenate, zip(*(form.matrices(t[:1]) for form in forms), strict=True))
+    length, rows = t[1], rows[:, None]
+    propagator = expm(np.nan_to_num(length * matrices)) + 0 * matrices
+    for step in np.diff(t):
+        if step > 1.5 * length:
+            check_deadline()
+            length, propagator = 2 * length, propagator @ propagator
+        rows = rows @ propagator
+        yield (rows @ exits)[:, 0]

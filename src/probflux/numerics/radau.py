@@ -1,0 +1,23 @@
+"""Steps of the three-stage Radau IIA scheme, of order 5, for many small linear systems at once."""
+
+import numpy as np
+
+from probflux.numerics.arrays import Array
+
+STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1])
+# The integral of each stage's Lagrange polynomial, up to each stage.
+_POWERS = np.arange(1, 4)
+_TABLEAU = STAGES[:, None] ** _POWERS / _POWERS @ np.linalg.inv(STAGES[:, None] ** (_POWERS - 1))
+_INVERSE = np.linalg.inv(_TABLEAU)
+
+
+def radau_step(rows: Array, matrices: Array) -> Array:
+    """Return the `rows` (n, size) of dm/dt = m A at the STAGES of a step. `matrices` is A there, times the step."""
+    count, size = rows.shape
+    system = np.tile(
+        (_INVERSE[:, None, :, None] * np.eye(size)[:, None]).reshape(3 * size, -1), (count, 1, 1)
+    )
+    for k in range(3):
+        system[:, k * size : (k + 1) * size, k * size : (k + 1) * size] -= matrices[:, k].mT
+    right = (_INVERSE.sum(1)[:, None] * rows[:, None]).reshape(count, -1, 1)
+    return np.linalg.solve(system, right).reshape(count, 3, size)
