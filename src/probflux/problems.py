@@ -14,12 +14,14 @@ import numpy as np
 from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.model.boundaries import with_sticky_walls
 from probflux.model.domain import SIDES
+from probflux.model.events import require_sound
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian, InitialLaw, Uniform
 from probflux.model.observable import observable, target_of
 from probflux.model.population import seeing_law
 from probflux.model.short_time import blurred, short_time_gaussian
 from probflux.model.start import MOST_OUTSIDE, share_outside, truncated
+from probflux.model.terms.events import Killing
 from probflux.model.terms.moving_walls import MovingWalls
 from probflux.model.terms.target import Target
 from probflux.model.terms.term import Exit
@@ -64,6 +66,10 @@ class StationaryProblem(Problem):
     def __post_init__(self) -> None:
         if self.generator.time_dependent:
             raise ModelError("the model depends on t, so it has no steady state. Remove t, or use evolve")
+        for event in self.generator.terms(Killing):
+            raise NoSteadyState(
+                f"there is no steady state: event {event.number} ends paths. Use evolve or first_passage"
+            )
         for wall in self.generator.terms(AbsorbingWall):
             raise NoSteadyState(
                 f"there is no steady state: {wall} absorbs paths. "
@@ -140,7 +146,8 @@ class InitialValueProblem(DensityProblem):
             first = end / START.first_divisor
             law, error = blurred(generator, law, first, tol / START.tol_divisor)
         law = truncated(law, generator.domain)
-        generator = with_sticky_walls(generator, law.draw(START.wall_probes, np.random.default_rng(0)), end)
+        require_sound(generator, x := law.draw(START.wall_probes, np.random.default_rng(0)))
+        generator = with_sticky_walls(generator, x, end)
         return cls(generator, law, begin, first, end, error + 2 * cut)
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
@@ -197,7 +204,11 @@ class ExitProblem(Problem):
     def exits(self) -> tuple[str, ...]:
         """The names of the ways out, in the order in which solutions count them."""
         walls = (f"{wall.variable}.{SIDES[wall.side]}" for wall in self.generator.terms(AbsorbingWall))
-        return *walls, *["until"] * (self.region is not None)
+        return (
+            *walls,
+            *(f"event{own.number}" for own in self.generator.terms(Killing)),
+            *["until"] * (self.region is not None),
+        )
 
     @property
     def can_be_simulated(self) -> bool:

@@ -13,15 +13,19 @@ import numpy as np
 from probflux.arguments import as_path, require_real
 from probflux.errors import ModelError, unknown
 from probflux.language.equations import Equations, checked_dimension
+from probflux.language.expression import NUMPY
 from probflux.language.file import read_model
 from probflux.language.parser import constant, is_differential, plain, tokens
 from probflux.model.description import describe, printable
 from probflux.model.domain import Domain
+from probflux.model.events import with_events
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, as_law
+from probflux.model.species import amounts_in, with_species_walls, without_removed
 from probflux.model.start import require_inside
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
+from probflux.model.terms.events import Event
 from probflux.model.terms.fields import ConstantField, TextField
 from probflux.model.terms.mean_field import Interaction, PairInteraction
 from probflux.model.terms.moving_walls import MovingWalls
@@ -45,8 +49,8 @@ class SDE(Picklable):
     `names`, which default to x1, x2, …
 
     `domain` bounds variables, as in `{"x": {"lower": 0}}`. `initial` is the distribution at t = 0: a mapping
-    such as `{"x": 0.6}`, or a `Point`, `Gaussian`, `Mixture`, `Law` or `Density`. `title` and `labels` are
-    for summaries and pictures.
+    such as `{"x": 0.6}`, or a `Point`, `Gaussian`, `Mixture`, `Law` or `Density`. `events` make paths jump
+    or end, as in `[{"rate": 1, "set": {"x": 0}}]`. `title` and `labels` are for summaries and pictures.
     """
 
     generator: Generator
@@ -57,6 +61,8 @@ class SDE(Picklable):
     # As the user gave them, so that they follow the parameters which they name.
     stated_domain: Mapping[str, Any]
     stated_initial: Any
+    stated_events: tuple[Any, ...] = ()
+    amounts: Mapping[str, str] = {}  # of the species, which fix the totals that reactions conserve
 
     @float64
     def __init__(
@@ -71,6 +77,7 @@ class SDE(Picklable):
         *,
         title: str = "",
         labels: Mapping[str, str] | None = None,
+        events: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         matrix = None if callable(noise) else _noise_matrix(noise)
         if dim is None and names is None and matrix is not None and matrix.ndim == 2:
@@ -96,7 +103,7 @@ class SDE(Picklable):
             )
         terms = Drift(mu), Diffusion(sigma, _is_stratonovich(calculus), additive)
         generator = Generator(names, *terms, Domain.unbounded(dim), time_dependent or mu.depends_on(0))
-        self._finish(generator, domain, initial)
+        self._finish(generator, domain, initial, events)
         self._set_captions(title, labels)
 
     @classmethod
@@ -105,17 +112,20 @@ class SDE(Picklable):
         text: str,
         parameters: Mapping[str, float] | None = None,
         domain: Mapping[str, Any] | None = None,
-        calculus: str = "ito",
+        calculus: str | None = None,
         initial: Any = None,
         *,
         title: str = "",
         labels: Mapping[str, str] | None = None,
+        events: Sequence[Mapping[str, Any]] | None = None,
+        amounts: Mapping[str, Any] | None = None,
         first_line: int = 1,
     ) -> Self:
         """Return the model that equations such as `dx = -k*x dt + s dW` state. Text is never run as Python.
 
-        `parameters` gives values to the names that the equations leave open. Messages count lines from
-        `first_line`. The other arguments are as for `SDE`.
+        `parameters` gives values to the names that the equations leave open. `amounts` of species fix the totals
+        that reactions conserve; left out, `initial` does. Messages count lines from `first_line`.
+        The other arguments are as for `SDE`.
         """
         if not isinstance(text, str):
             raise ModelError(f"the equations must be text, not {type(text).__name__}")
@@ -124,24 +134,29 @@ class SDE(Picklable):
         self = cls.__new__(cls)
         self.text = text
         parameters = numbers_in(parameters)
-        equations = Equations.parse(text, parameters, first_line)
+        self.amounts = amounts_in(amounts or initial)
+        equations = Equations.parse(text, parameters, first_line, self.amounts)
+        stratonovich = equations.stratonovich if calculus is None else _is_stratonovich(calculus)
+        if (equations.stratonovich and not stratonovich) or (stratonovich and equations.rates):
+            raise ModelError(f"the calculus is given as {calculus}, but the equations are in the other")
+        self.amounts = {name: own for name, own in self.amounts.items() if name in equations.species}
         names = _names(None, equations.variables)
         in_noise = equations.needs(*equations.noise_entries)
         time_dependent = "t" in equations.used - set(parameters)
         values = np.array(list(parameters.values()))
         drift = Drift(TextField(equations, False, values))
         additive = in_noise.isdisjoint(names)
-        diffusion = Diffusion(TextField(equations, True, values), _is_stratonovich(calculus), additive)
+        diffusion = Diffusion(TextField(equations, True, values), stratonovich, additive)
         generator = Generator(names, drift, diffusion, Domain.unbounded(len(names)), time_dependent)
         if equations.integrands or equations.pairs:
             generator = generator.plus(PairInteraction() if equations.pairs else Interaction())
-        self._finish(generator, domain, initial)
+        self._finish(generator, domain, initial, events)
         self._set_captions(title, labels)
         return self
 
     @classmethod
     def from_file(cls, path: str | Path, parameters: Mapping[str, float] | None = None) -> Self:
-        """Return the model in a TOML file. `parameters` replace its values, or give those that it lacks."""
+        """Return the model in a TOML or SBML file. `parameters` replace its values, or give missing ones."""
         path = as_path(path)
         try:
             entries, first_line = read_model(path)
@@ -153,7 +168,11 @@ class SDE(Picklable):
             assert self.equations is not None
             used = {
                 *self.equations.used,
-                *tokens(plain(str([entries.get("domain"), entries.get("initial"), described]))),
+                *tokens(
+                    plain(
+                        str([entries.get("domain"), entries.get("initial"), entries.get("events"), described])
+                    )
+                ),
             }
             for name in changes.keys() - stated.keys() - used:
                 raise ModelError(unknown("parameter", name, stated))
@@ -169,20 +188,24 @@ class SDE(Picklable):
             raise ModelError(unknown("parameter", name, self.parameters))
         if changes:
             generator = self.generator.with_text_fields(parameters=np.array(list(parameters.values())))
-            changed._finish(generator, self.stated_domain, self.stated_initial)
+            changed._finish(generator, self.stated_domain, self.stated_initial, self.stated_events)
         return changed
 
     def starting_from(self, initial: Any) -> Self:
         """Return a copy whose distribution at t = 0 is `initial`."""
         changed = copy.copy(self)
-        changed._finish(self.generator, self.stated_domain, initial)
+        changed._finish(self.generator, self.stated_domain, initial, self.stated_events)
         return changed
 
     def start(self, initial: Any = None) -> InitialLaw:
         """Return the law that a solve over time begins from: `initial`, or else the model's own."""
         if initial is None and self.initial is None:
             raise ModelError("this needs a start: pass initial=, or add [initial] to the model file")
-        law = as_law(self.initial if initial is None else initial, self.names, self.parameters)
+        law = as_law(
+            self.initial if initial is None else without_removed(initial, self.generator),
+            self.names,
+            self.parameters,
+        )
         require_inside(self.generator, law)
         return law
 
@@ -239,21 +262,37 @@ class SDE(Picklable):
         return sample_paths(self.generator, self.start(initial), t_end, paths, times, seed)
 
     @float64
-    def _finish(self, generator: Generator, domain: Mapping[str, Any] | None, initial: Any) -> None:
-        """Set the generator, with the domain and the start, which may name its parameters."""
+    def _finish(
+        self, generator: Generator, domain: Mapping[str, Any] | None, initial: Any, events: Any
+    ) -> None:
+        """Set the generator, with the domain, the start and the events, which may name its parameters."""
         names, parameters = generator.names, generator.parameters
         domain = {} if domain is None else domain
-        others = tuple(term for term in generator.others if not isinstance(term, MovingWalls))
-        self.generator = replace(generator, domain=Domain.read(domain, names, parameters), others=others)
+        others = tuple(term for term in generator.others if not isinstance(term, MovingWalls | Event))
+        self.generator = replace(
+            generator,
+            domain=Domain.read(with_species_walls(domain, generator.equations), names, parameters),
+            others=others,
+        )
         if walls := MovingWalls.read(domain, names, parameters, self.domain):
             if generator.interacts:
                 raise ModelError("a model with a mean over the population can't have walls that move")
             self.generator = replace(self.generator.plus(walls), time_dependent=True)
+        if events:
+            if walls or generator.interacts:
+                raise ModelError(
+                    "events are not served together with walls that move, or a mean over the population"
+                )
+            self.generator = with_events(self.generator, events)
+        _require_correlations(generator)
         for wall in self.generator.terms(AbsorbingWall) if generator.interacts else ():
             raise ModelError(
                 f"a model with a mean over the population can't lose paths, as it would at {wall}"
             )
-        self.initial = None if initial is None else as_law(initial, names, parameters)
+        self.initial = (
+            None if initial is None else as_law(without_removed(initial, generator), names, parameters)
+        )
+        self.stated_events = _copied(events or ())
         self.stated_domain = _copied(domain)
         self.stated_initial = _copied(initial) if isinstance(initial, Mapping) else initial
 
@@ -268,8 +307,20 @@ class SDE(Picklable):
             raise ModelError("in the labels: " + unknown("name", name, known))
 
 
+def _require_correlations(generator: Generator) -> None:
+    """Refuse correlations between noises that no noises can have, if the parameters alone decide that."""
+    equations, parameters = generator.equations, generator.parameters
+    for name, _ in equations.definitions if equations else ():
+        if equations and name.startswith("own share") and not equations.needs(name) & {"t", *generator.names}:
+            with np.errstate(all="ignore"):
+                if not equations.formulas(name).evaluate(parameters, NUMPY)[0] > -1e-9:
+                    raise ModelError(
+                        f"no noise can have the correlations of {name.split()[-1]}. Each is from −1 to 1"
+                    )
+
+
 def _copied(entry: Any) -> Any:
-    """Copy a domain or a start that has been checked, in the plain types that a saved file holds."""
+    """Copy a domain, a start or events that has been checked, in the plain types that a saved file holds."""
     if isinstance(entry, Mapping):
         return {str(key): _copied(value) for key, value in entry.items()}
     if isinstance(entry, tuple | list):

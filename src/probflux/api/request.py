@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from numbers import Real
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from probflux.api.caution import caution_on
 from probflux.api.checkpoint import Checkpoint
 from probflux.arguments import axes_of, require_seed
 from probflux.errors import ModelError, NotConverged
@@ -85,7 +86,8 @@ class Request:
 
         def result_of(answer: Answer, failure: str) -> R:
             """Wrap an answer as a result, and save that to the checkpoint."""
-            result = wrap(answer.solution, self._report(type(problem), answer, budget, failure))
+            report = self._report(type(problem), answer, budget, failure)
+            result = wrap(answer.solution, replace(report, caution=caution_on(problem, answer.solution)))
             if checkpoint:
                 checkpoint.save(result)
             return result

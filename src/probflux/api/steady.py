@@ -79,7 +79,9 @@ def steady(
 
     def density(solution: Solution, report: Report) -> Density:
         solved = names if solution.axes else sde.names
-        whole = Density(solved, report, solved, solution.value, sde)
+        whole = Density(
+            solved, report, solved, solution.value, sde, mass=solution.mass, wall_rates=solution.wall_rates
+        )
         return whole if solved == names else whole.marginal(*names)
 
     return request.run(problem, density, saved, earlier and earlier.distribution, recipe)

@@ -83,7 +83,15 @@ def solved_near(request: Request, found: FoundState | None) -> Density:
     )
 
     def density(solution: Solution, report: Report) -> Density:
-        return Density(sde.names, replace(report, stability=stability), sde.names, solution.value, sde)
+        return Density(
+            sde.names,
+            replace(report, stability=stability),
+            sde.names,
+            solution.value,
+            sde,
+            mass=solution.mass,
+            wall_rates=solution.wall_rates,
+        )
 
     return request.run(SteadyProblem(sde.generator), density, earlier=found and found.density)
 

@@ -19,6 +19,7 @@ class TimeSlice(NamedTuple):
     distribution: Distribution  # normalised over the paths that are left
     mass: float  # the share of the paths that has not been absorbed
     error_parts: dict[str, float]  # what this time adds to the evolution's error
+    wall_rates: Array | None = None  # at which the events at walls fire, if the solver knows
 
 
 class TransientSolution(Pytree):

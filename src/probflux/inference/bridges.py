@@ -38,7 +38,16 @@ class BridgeSettings:
     series_terms: int = 18
     most_pace: float = 1.6  # the drift's fastest rate times the gap
     clearance: float = 3.5  # of the way from the walls, in the step's standard deviations
-    changes: tuple[float, ...] = (0.6, 0.5, 0.43, 0.37, 0.32, 0.27, 0.23, 0.2)  # the most, of log D over that distance
+    changes: tuple[float, ...] = (
+        0.6,
+        0.5,
+        0.43,
+        0.37,
+        0.32,
+        0.27,
+        0.23,
+        0.2,
+    )  # the most, of log D over that distance
     remainder: float = 0.06  # times the sixth power of that change is what the series leaves out, as measured
     most_bend: float = 0.6  # the move by the drift's curvature there, in the same unit
     chunk: int = 2**15  # nodes that are stepped together, so that they stay in a CPU's cache

@@ -108,7 +108,7 @@ class Data(ABC):
             )
         if sde.generator.interacts:
             raise ModelError("a likelihood does not serve a model with a mean over the population")
-        key = sde.names, tuple(sde.parameters), sde.domain.ends
+        key = sde.names, tuple(sde.parameters), sde.domain.ends, len(sde.stated_events)
         if vars(self).get("_read_for") != key:
             self._observations, self._read_for = self._read(sde), key
         return self._observations

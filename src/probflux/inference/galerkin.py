@@ -10,12 +10,15 @@ from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 from scipy.linalg import toeplitz
-from scipy.special import eval_jacobi, roots_jacobi
+from scipy.special import eval_jacobi, roots_jacobi, softmax
 
 from probflux.model.coefficients import TRANSPORT
 from probflux.model.domain import ABSORBING, OPEN, PERIODIC, REFLECTING
+from probflux.model.events import landings
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.numerics.arrays import TINY, Array, Numbers, Points, lattice
 
 
@@ -29,6 +32,9 @@ class BoxSettings:
         0.4  # of the reach in sds: the margin of a variable without noise, in its longest runs
     )
     near_wall: float = 0.15  # of the box. It reaches to a wall so near, where the density may be singular
+    draws: int = 2  # of a random jump for each node on an axis, so that the basis's ripples average out
+    most_draws: int = 600
+    draws_reach: float = 5.5  # in standard normals
     inset: float = 1e-9  # of the box: where the density's power at a wall is read
     powers: tuple[float, float] = (-0.98, 12)  # outside these, Jacobi's weights would be too uneven
     least_power: float = 1e-5  # a smaller one is a regular wall's
@@ -53,11 +59,11 @@ class Basis(NamedTuple):
         if self.ends[0] == PERIODIC:
             gaps = (s[..., None] - self.nodes + 1) % 2 - 1
             return np.sinc(size * gaps / 2) / np.sinc(gaps / 2)
-        return (
-            eval_jacobi(np.arange(size), *self.powers[::-1], s[..., None])
-            @ self.series
-            * _fading(self.ends, s)[..., None]
-        )
+        if any(self.powers):
+            table = eval_jacobi(np.arange(size), *self.powers[::-1], s[..., None])
+        else:  # Legendre's recurrence is far quicker
+            table = legvander(s, size - 1).reshape(*s.shape, size)
+        return table @ self.series * _fading(self.ends, s)[..., None]
 
     def weight(self, s: Array) -> Array:
         return (1 + s) ** self.powers[0] * (1 - s) ** self.powers[1]
@@ -108,7 +114,9 @@ class Galerkin:
         `times` are the first and the last. With `whole`, the box runs to every absorbing wall.
         """
         domain = generator.domain
-        box = np.column_stack([x.min(0), x.max(0)])
+        # A path may jump away and back within one gap, but seldom by the farthest jump.
+        thrown = np.vstack([x, *(np.quantile(y, [0.2, 0.8], 0) for y in landings(generator, x, times[0]))])
+        box = np.column_stack([thrown.min(0), thrown.max(0)])
         fixed = np.isin(domain.ends, [PERIODIC, ABSORBING] if whole else [PERIODIC])
         box = np.where(fixed, domain.bounds, box)
         if not fixed.all():
@@ -182,7 +190,27 @@ class Galerkin:
                     whole -= speeds * self._along(
                         i, np.outer(edge * own.weight(np.array(float(sign))) / own.weights, edge)
                     )
+        whole += np.array([self._events(time) for time in t]) if generator.terms(Event) else 0
         return whole, np.stack(exits, -1) if exits else np.zeros((len(t), size, 0))
+
+    def _events(self, t: float) -> Array:
+        """Return what the events at a rate add to A. A path that jumps out of the box is lost."""
+        size = len(self.nodes)
+        whole = np.zeros((size, size))
+        for event in self.generator.terms(Event):
+            count = min(BOX.draws * max(self._shape), int(BOX.most_draws ** (1 / max(len(event.draws), 1))))
+            line = np.linspace(-BOX.draws_reach, BOX.draws_reach, count)
+            normals = lattice([line] * len(event.draws)) if event.draws else np.zeros((1, 0))
+            landed = np.zeros((size, size))
+            for z, chance in (
+                zip(normals, softmax(-(normals**2).sum(1) / 2), strict=True) if event.axes else ()
+            ):
+                y = self.generator.domain.wrap(np.asarray(event.landing(t, self.nodes, z)))
+                landed += (chance * ((self.box[:, 0] <= y) & (y <= self.box[:, 1])).all(1))[
+                    :, None
+                ] * self.masses(y)
+            whole += np.maximum(event.rate_at(t, self.nodes), 0)[:, None] * (landed - np.eye(size))
+        return whole
 
     @property
     def _halves(self) -> Array:

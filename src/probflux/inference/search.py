@@ -32,7 +32,7 @@ class SearchSettings:
     )  # an eigenvalue of the scores' correlations, for a direction that the data can't see
     involved: float = 0.03  # the part of such a direction from which a parameter has no standard error
     widest: float = 0.5  # of its range: a larger standard error says less than that does
-    curvature_steps: tuple[float, float] = (0.15, 0.8)  # in standard errors
+    curvature_steps: tuple[float, float] = (0.02, 0.8)  # in standard errors
     profile_rounds: int = 12
     profile_precision: float = 0.01  # in standard errors
 
@@ -66,7 +66,8 @@ def search(
             break
         budget.stage(f"start {k} of {starts}")
         floor = max((found.value for _, found in peaks), default=-np.inf) - SEARCH.rival_gap
-        if (peak := surface.climb(u, 0, floor=floor)).height > -np.inf:
+        peak = surface.climb(u, 0, floor=floor, known=[peak for peak, _ in peaks])
+        if peak.height > -np.inf and peak.settled:
             same = [found for other, found in peaks if np.abs(other.u - peak.u).max() < SEARCH.same_place]
             far_below = Value(peak.height, np.inf, 0) if peak.height < floor - abs(floor) else None
             peaks.append((peak, same[0] if same else far_below or surface.exactly(peak.u, SEARCH.rough_tol)))

@@ -1,6 +1,6 @@
 """The log-likelihood as a function of the free parameters: climbing it, and measuring its peak."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class ClimbSettings:
     iterations: int = 25  # before the scales are measured anew
     restarts: int = 8
     longest: float = 0.3  # of the ranges: the most that counts as one standard error, when steps are scaled
+    near: float = 0.1  # of the ranges: a climb so near to a peak, and almost as high, is on its way there
     penalty: float = 1e6  # below the start, for parameters that the model refuses
 
 
@@ -38,6 +39,7 @@ class Peak(NamedTuple):
 
     u: Array
     height: float
+    settled: bool = True  # or else the climb to it was given up
 
 
 class Surface:
@@ -118,19 +120,29 @@ class Surface:
         scores = self.scores(u, level, CLIMB.first_steps[self.noisy] * free, here)
         return scores.T * np.abs(here.weights) @ scores
 
-    def climb(self, u: Array, level: int, free: Mask | None = None, floor: float = -np.inf) -> Peak:
+    def climb(
+        self,
+        u: Array,
+        level: int,
+        free: Mask | None = None,
+        floor: float = -np.inf,
+        known: Sequence[Peak] = (),
+    ) -> Peak:
         """Return the peak above a place, by sequential quadratic programming in units of the standard errors.
 
-        Only the `free` places change. A climb that slows down while it is under `floor` is given up.
+        Only the `free` places change. A climb that slows down while it is under `floor` is given up, and one that
+        comes near a `known` peak ends there.
         """
         free = np.ones(len(u), bool) if free is None else free
         peak = Peak(u, -np.inf)
         for _ in range(CLIMB.restarts):
             if (information := self.information(peak.u, level, free)) is None:
                 break
-            peak, gain, settled = self._climbed(peak.u, level, free, information)
-            if (settled and gain < 1) or gain < CLIMB.gains[self.noisy] or peak.height + 3 * gain < floor:
+            peak, gain, settled = self._climbed(peak.u, level, free, information, known)
+            if (settled and gain < 1) or gain < CLIMB.gains[self.noisy] or any(peak is own for own in known):
                 break
+            if peak.height + 3 * gain < floor:
+                return peak._replace(settled=False)
         return peak
 
     def curvature(self, u: Array, level: int, directions: Array) -> Array:
@@ -149,7 +161,9 @@ class Surface:
             ) / 2
         return found
 
-    def _climbed(self, u: Array, level: int, free: Mask, information: Array) -> tuple[Peak, float, bool]:
+    def _climbed(
+        self, u: Array, level: int, free: Mask, information: Array, known: Sequence[Peak]
+    ) -> tuple[Peak, float, bool]:
         """Take some steps. Return the highest place, what it gained, and whether the steps had settled."""
         information = information + np.eye(len(u)) / CLIMB.longest**2
         basis = np.zeros((len(u), free.sum()))
@@ -174,6 +188,19 @@ class Surface:
             place, terms = at(z)
             return -terms.weights @ self.scores(place, level, steps, terms) @ basis if terms else 0 * z
 
+        def reached() -> Peak | None:
+            here = peaks[-1]
+            near = (
+                own
+                for own in known
+                if np.abs(own.u - here.u).max() < CLIMB.near and 0 < own.height - here.height < 1
+            )
+            return next(near, None)
+
+        def stop_if_known(_: Array) -> None:
+            if reached():
+                raise StopIteration
+
         limits = {
             "type": "ineq",
             "fun": lambda z: np.r_[u + basis @ z, 1 - u - basis @ z],
@@ -181,9 +208,15 @@ class Surface:
         }
         options = {"maxiter": CLIMB.iterations, "ftol": CLIMB.gains[self.noisy]}
         found = minimize(
-            loss, np.zeros(free.sum()), jac=gradient, method="SLSQP", constraints=limits, options=options
+            loss,
+            np.zeros(free.sum()),
+            jac=gradient,
+            method="SLSQP",
+            constraints=limits,
+            options=options,
+            callback=stop_if_known,
         )
-        best = max(peaks, key=lambda peak: peak.height)
+        best = reached() or max(peaks, key=lambda peak: peak.height)
         return best, best.height - peaks[0].height, found.success
 
     def _warped(self, values: Array) -> Array:

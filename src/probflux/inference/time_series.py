@@ -12,6 +12,7 @@ from probflux.inference.data import Data, Observations, Panel, Terms, conditions
 from probflux.inference.snapshots import panel_of
 from probflux.inference.table import Table
 from probflux.inference.transitions import TRANSITIONS, transitions
+from probflux.model.terms.events import Reset
 from probflux.model.wall_frame import in_wall_frame, into_frame
 from probflux.numerics.arrays import Array, Points
 from probflux.sde import SDE
@@ -42,6 +43,8 @@ class TimeSeries(Data):
         return np.column_stack([self.table.numbers(self.table.column(name, sde.names)) for name in sde.names])
 
     def _read(self, sde: SDE) -> "Steps":
+        if sde.generator.terms(Reset):
+            raise ModelError(f"the likelihood of a series does not serve {Reset.name}")
         x, t = self._points(sde), self.table.times(self.time, self.unit)
         paths = self.table.labels(self.path)[0] if self.path else np.zeros(len(t), int)
         order = np.argsort(paths, kind="stable")

@@ -54,6 +54,13 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "Exits": {"mean_square": None},
     "equations": {"labels": {"kind": "mapping", "entries": []}},
 }
+# The same, by kind, for the fields that came after format 3.
+_LATER_FIELDS: dict[str, dict[str, Any]] = {
+    "report": {"stability": "", "caution": ""},
+    "text_model": {"events": [], "amounts": None},
+    "density": {"wall_rates": None},
+    "grid_evolution": {"wall_rates": None},
+}
 
 
 def migrated(tree: Any, version: int) -> Any:
@@ -61,18 +68,17 @@ def migrated(tree: Any, version: int) -> Any:
     tree = _from_format_2(tree) if version < 3 else tree
     if version < 4 and tree["kind"] == "sweep":
         tree["results"] = tree.pop("densities")
-    if version < 4:
-        _add_stability(tree)
+    if version < 5:
+        _add_fields(tree)
     return tree
 
 
-def _add_stability(node: Any) -> None:
-    """Give each report under a node the empty `stability` of a model without means."""
-    if isinstance(node, dict) and node["kind"] == "report":
-        node["stability"] = ""
-    elif isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            _add_stability(child)
+def _add_fields(node: Any) -> None:
+    """Give each record under a node those of the `_LATER_FIELDS` that it lacks."""
+    if isinstance(node, dict):
+        node |= _LATER_FIELDS.get(node["kind"], {}) | node
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _add_fields(child)
 
 
 def _from_format_2(node: Any) -> Any:

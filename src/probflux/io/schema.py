@@ -36,7 +36,7 @@ from probflux.solvers.table import SOLVERS
 _SHARED = (
     # Reports and domains
     Codec("report", Report, "method", "calculus", "converged", "error", "tol", "error_parts", "size", "unit",
-          "steps", "seconds", "seed", "versions", "potential", "check", "failure", "stability"),
+          "steps", "seconds", "seed", "versions", "potential", "check", "failure", "stability", "caution"),
     Codec("check", Check, "variable", "marginals", "means", "spreads", "allowed"),
     Codec("balance", Balance, "imbalance", "allowed"),
     Codec("domain", Domain, "bounds", "ends"),

@@ -14,6 +14,7 @@ from probflux.model.coefficients import NOISE
 from probflux.model.domain import Domain
 from probflux.model.initial import Law, Mixture, is_of_gaussians
 from probflux.model.terms.diffusion import CALCULI
+from probflux.model.terms.events import Event
 from probflux.model.wall_frame import in_wall_frame
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.lazy_jax import eqx, jax
@@ -81,7 +82,7 @@ class UserCode:
                 return f"in the file {name} runs {old}, not {new}"
         one, other = stored["fingerprint"], given["fingerprint"]
         if one.shape != other.shape or not np.allclose(other, one, FINGERPRINT_TOLERANCE, 0, equal_nan=True):
-            return "the drift or the noise differs"
+            return "the drift, the noise or an event differs"
         return None
 
     def _read_functions(self, **traits: Any) -> SDE | None:
@@ -110,7 +111,13 @@ def _statement(sde: SDE) -> dict[str, Any]:
     if sde.initial and not isinstance(start, dict):
         start = sde.initial if is_of_gaussians(sde.initial) else None
     stated = {"text": sde.text, "parameters": sde.parameters, "domain": sde.stated_domain, "initial": start}
-    return stated | {"calculus": sde.calculus, "title": sde.title, "labels": sde.labels}
+    return stated | {
+        "calculus": sde.calculus,
+        "title": sde.title,
+        "labels": sde.labels,
+        "events": sde.stated_events,
+        "amounts": sde.amounts,
+    }
 
 
 def _traits(sde: SDE) -> dict[str, Any]:
@@ -150,6 +157,11 @@ def _fingerprint(sde: SDE) -> Array:
     """Return the drift and noise at three fixed points: enough to notice that another model was passed."""
     x = sde.domain.fold(np.sin(np.arange(1, 3 * sde.dim + 1)).reshape(3, -1))
     generator = in_wall_frame(sde.generator)
-    return np.concatenate(
-        [generator.values(own, x, FINGERPRINT_TIME).ravel() for own in (generator.stated_drift, NOISE)]
-    )
+    parts = [generator.values(own, x, FINGERPRINT_TIME) for own in (generator.stated_drift, NOISE)]
+    for event in generator.terms(Event):
+        normals = np.ones((len(x), len(event.draws)))
+        parts += [
+            np.asarray(own)
+            for own in (event.rate_at(FINGERPRINT_TIME, x), event.landing(FINGERPRINT_TIME, x, normals))
+        ]
+    return np.concatenate([part.ravel() for part in parts])

@@ -22,6 +22,9 @@ Operations = Mapping[str, Callable[..., Any]]
 # the other members of the population.
 MEAN, PRIME, WEIGHTS = "mean", "'", "the weights"
 
+GATE = "gate"  # a product that is 0 where its first factor is, even if the second has no value there
+DERIVATIVE = "derivative"  # (DERIVATIVE, definition, variable), until the equations are read whole
+
 CONSTANTS = {"pi": math.pi, "π": math.pi}
 LARGEST_WHOLE_POWER = 64  # that is done by multiplying. A larger one goes to the general power function
 
@@ -32,11 +35,11 @@ SYNONYMS = {"ln": "log", **{"arc" + name[1:]: name for name in _INVERSE}}
 
 # Each function that users may call, with the number of its arguments.
 FUNCTIONS = {
-    **dict.fromkeys([*_UNARY, *_INVERSE, *RECIPROCALS, *SYNONYMS, "erf"], 1),
+    **dict.fromkeys([*_UNARY, *_INVERSE, *RECIPROCALS, *SYNONYMS, "erf", "heaviside"], 1),
     **dict.fromkeys(["atan2", "min", "max"], 2),
 }
-ROUGH = {"abs", "sign", "min", "max", "sqrt", "cbrt", "log", "ln", "atan2"}  # may have a kink or worse
-JUMPING = {"sign"}  # may jump
+JUMPING = {"sign", "heaviside"}
+ROUGH = JUMPING | {"abs", "min", "max", "sqrt", "cbrt", "log", "ln", "atan2"}  # may have a kink or worse
 COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
@@ -67,6 +70,10 @@ def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operatio
     return completed(
         {name: getattr(xp, own) for name, own in names.items()}
         | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}  # Dirac's, the slope of a jump
+        | {
+            "heaviside": lambda u: 1.0 * xp.greater_equal(u, 0),
+            GATE: lambda on, u: xp.where(on == 0, 0.0, on * u),
+        }
         | {MEAN: lambda *factors: xp.einsum("i...,i...->...", *xp.broadcast_arrays(*factors))}
     )
 
@@ -122,6 +129,22 @@ def substituted(expression: Expression, values: Mapping[str, Expression]) -> Exp
 def is_condition(expression: Expression) -> bool:
     """Return whether an expression is true or false, and not a number."""
     return isinstance(expression, tuple) and expression[0] in (*COMPARISONS, "and", "or", "not")
+
+
+def indicator_of(condition: Expression) -> Expression:
+    """Return the number that is 1 where a condition holds, and 0 elsewhere."""
+    operation, *operands = condition
+    if operation in COMPARISONS:
+        margin = margin_of(condition)
+        return ("heaviside", margin) if "=" in operation else complement(("heaviside", ("neg", margin)))
+    parts = list(map(indicator_of, operands))
+    if operation == "or":
+        return complement(("*", *map(complement, parts)))
+    return ("*", *parts) if operation == "and" else complement(*parts)
+
+
+def complement(share: Expression) -> Expression:
+    return "+", 1.0, ("neg", share)
 
 
 def margin_of(condition: Expression) -> Expression:

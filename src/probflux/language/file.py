@@ -1,4 +1,7 @@
-"""The reader of model files, which hold a model's equations, parameters, domain and start in TOML."""
+"""The reader of model files, which hold a model's equations, parameters, domain and start in TOML.
+
+A file that ends in .xml or .sbml is read as SBML.
+"""
 
 import re
 import tomllib
@@ -6,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from probflux.errors import ModelError, unknown
+from probflux.language.sbml import read_sbml
 
 MOST_CHARACTERS = 1_000_000  # so that a large file of another kind is refused before it is read whole
 TEXTS = ("title", "calculus", "equations")
 TABLES = ("parameters", "domain", "initial", "labels", "data")
-KEYS = dict.fromkeys(TEXTS, str) | dict.fromkeys(TABLES, dict)
+KEYS = dict.fromkeys(TEXTS, str) | dict.fromkeys(TABLES, dict) | {"events": list}
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], int]:
@@ -20,6 +24,8 @@ def read_model(path: Path) -> tuple[dict[str, Any], int]:
     """
     if path.suffix == ".pflux":
         raise ModelError("is a saved result, and this needs a model file")
+    if path.suffix.lower() in (".xml", ".sbml"):
+        return read_sbml(path), 1
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MOST_CHARACTERS + 1)
@@ -48,7 +54,13 @@ def _check_entries(entries: dict[str, Any]) -> None:
         if key not in KEYS:
             raise ModelError(unknown("key", key, KEYS))
         if not isinstance(value, KEYS[key]):
-            wanted = "text in quotes" if KEYS[key] is str else f"a table: [{key}]"
+            wanted = (
+                "text in quotes"
+                if KEYS[key] is str
+                else f"a table: [{key}]"
+                if key in TABLES
+                else "tables: [[events]]"
+            )
             raise ModelError(f"{key} must be {wanted}")
     for table in TABLES:
         for key, value in entries.get(table, {}).items():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from probflux.language.expression import MEAN, RECIPROCALS, SYNONYMS, Expression, Operations, names_in
+from probflux.language.expression import GATE, MEAN, RECIPROCALS, SYNONYMS, Expression, Operations, names_in
 from probflux.language.program import Program
 
 
@@ -97,6 +97,7 @@ _SLOPES: dict[str, Callable[[Expression], Expression]] = {
     "cbrt": lambda u: ("/", 1 / 3, _power(("cbrt", u), 2.0)),
     "abs": lambda u: ("sign", u),
     "sign": lambda u: ("delta", u),
+    "heaviside": lambda u: ("delta", u),
     "delta": lambda u: ("delta", u),
     "erf": lambda u: ("*", 2 / math.sqrt(math.pi), ("exp", ("neg", _power(u, 2.0)))),
     "asin": lambda u: _power(_one_less_square(u), -0.5),
@@ -116,6 +117,9 @@ def _derivative(expression: Expression, slopes: Mapping[str, Expression]) -> Exp
     if operation in RECIPROCALS:
         return _derivative(("/", 1.0, (RECIPROCALS[operation], *operands)), slopes)
     inner = [_derivative(operand, slopes) for operand in operands]
+    if operation == GATE:
+        pairs = (inner[0], operands[1]), (operands[0], inner[1])
+        return total(*((GATE, *pair) for pair in pairs if 0 not in pair))
     if operation == MEAN:
         return 0.0 if inner[0] == 0 else (MEAN, inner[0], operands[1])
     return total(

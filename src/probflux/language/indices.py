@@ -8,6 +8,7 @@ from probflux.errors import ModelError
 from probflux.language.parser import is_differential, plain, require_clear_numbers, tokens
 
 LONGEST_RANGE = 100  # values of an index, which is as many as a model may have variables
+MOST_CHARACTERS = 200_000  # in the equations, also with their ranges written out. It bounds the time to parse
 _NO_EXPONENT = r"(?!(?<=[0-9.][eE])[-+−–][0-9])"  # the e of 1e-3 is not an index
 _CLAUSE = re.compile(r",?\s+for\s+([^\W\d]\w*)\s+in\s+(ring\s+)?([0-9]{1,9})\s*\.\.\s*([0-9]{1,9})$")
 
@@ -18,6 +19,7 @@ def expanded(statement: str, taken: Collection[str]) -> list[str]:
     On a `ring`, subscripts such as [i + 1] wrap round. The index may not be one of the names that are
     `taken`.
     """
+    statement = with_sums(statement, taken)
     if not (clause := _CLAUSE.search(" ".join(statement.split()))):
         if re.search(r"\sfor\s", statement):
             raise ModelError("a range is written 'for i in 1..10' or 'for i in ring 1..10', in whole numbers")
@@ -49,6 +51,26 @@ def expanded(statement: str, taken: Collection[str]) -> list[str]:
         return re.sub(rf"(?<![\w.])([0-9.]*){index}(?!\w){_NO_EXPONENT}", rf"\1({value})", text)
 
     return [at(value) for value in range(first, last + 1)]
+
+
+def with_sums(text: str, taken: Collection[str]) -> str:
+    """Return text with each sum over an index, such as sum(x[j] for j in 1..10), written out."""
+    while "sum" not in taken and (found := list(re.finditer(r"(?<![^\W\d])sum\s*\(", text))):
+        last, depth = found[-1], 0  # the last has no other inside it
+        for end in range(last.end() - 1, len(text)):
+            if not (depth := depth + (text[end] == "(") - (text[end] == ")")):
+                break
+        if depth or not _CLAUSE.search(" ".join(text[last.end() : end].split())):
+            raise ModelError("a sum is written sum(x[j] for j in 1..10)")
+        terms = " + ".join(f"({term})" for term in expanded(text[last.end() : end], taken))
+        before = re.search(r"(\w+)\s*$", text[max(last.start() - 200, 0) : last.start()])
+        follows_name = bool(before and before[1] not in ("and", "or", "not"))  # lest it look like a call
+        text = f"{text[: last.start()]}{'*' * follows_name}({terms}){text[end + 1 :]}"
+        if len(text) > MOST_CHARACTERS:
+            raise ModelError(
+                f"with its sums written out, this passes the limit of {MOST_CHARACTERS:,} characters"
+            )
+    return text
 
 
 def _require_clear_noises(body: str, index: str, values: range) -> None:

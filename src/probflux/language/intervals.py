@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from probflux.language.expression import LARGEST_WHOLE_POWER, MEAN, NUMPY, Operations, completed
+from probflux.language.expression import GATE, LARGEST_WHOLE_POWER, MEAN, NUMPY, Operations, completed
 from probflux.numerics.arrays import Array, Mask
 
 Interval = tuple[Array, Array]
 
 # The functions that only rise, each with the range of arguments that it takes.
 _RISING = {
-    **dict.fromkeys("sinh tanh exp expm1 cbrt sign erf atan asinh".split(), (-np.inf, np.inf)),
+    **dict.fromkeys("sinh tanh exp expm1 cbrt sign heaviside erf atan asinh".split(), (-np.inf, np.inf)),
     **dict.fromkeys("log log2 log10 sqrt".split(), (0.0, np.inf)),
     **{"log1p": (-1.0, np.inf), "asin": (-1.0, 1.0), "atanh": (-1.0, 1.0), "acosh": (1.0, np.inf)},
 }
@@ -104,6 +104,7 @@ _BASIC: Operations = {
     "+": lambda u, v: (u[0] + v[0], u[1] + v[1]),
     "neg": lambda u: (-u[1], -u[0]),
     "*": _multiply,
+    GATE: lambda on, u: tuple(np.where((on[0] == 0) & (on[1] == 0), 0.0, end) for end in _multiply(on, u)),
     "/": _divide,
     "^": _power,
     "abs": _abs,

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -19,22 +19,30 @@ from probflux.errors import ModelError, unknown
 from probflux.language.expression import (
     COMPARISONS,
     CONSTANTS,
+    DERIVATIVE,
     FUNCTIONS,
+    GATE,
     MEAN,
     NUMPY,
     PRIME,
     Expression,
+    complement,
+    indicator_of,
     is_condition,
+    parts_of,
 )
 from probflux.language.program import Program
 
 # The nesting of brackets, signs, powers and divisions. It keeps the parser, and all that walks its trees,
 # within Python's limit on recursion.
 DEEPEST = 40
+MOST_REPEATED = 500  # operations in a part of a condition that is used twice
+
+DRAWS = {"exponential": 1, "normal": 2, "uniform": 2}  # the random numbers, with the count of their arguments
 
 _TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|[<>=]=|\S")
 _SCIENTIFIC = re.compile(r"([0-9.]+)([eE])([-+]?[0-9]+)")
-_TYPESET = str.maketrans("−–·⋅×∗′’", "--****''") | str.maketrans({"≤": "<=", "≥": ">="})
+_TYPESET = str.maketrans("−–·⋅×∗′’∂", "--****''d") | str.maketrans({"≤": "<=", "≥": ">="})
 
 
 def plain(text: str) -> str:
@@ -85,6 +93,7 @@ class Scope:
     variables: Collection[str] = ()  # may also be written X_t
     definitions: Collection[str] = ()  # are refused before a bracket, where they look like functions
     differentials: bool = False  # whether dt and dW may appear, and means over the population
+    draws: list[str] | None = None  # if random numbers may appear, the names that stand for them are put here
 
 
 def parse(text: str, scope: Scope) -> Expression:
@@ -145,6 +154,8 @@ class _Parser:
         result, links = self.sum(), []
         while sign := self.accept(*COMPARISONS):
             left, result = as_number(result), as_number(self.sum())
+            if links:
+                self.require_short(left)
             links.append((sign, left, result))
         result = ("and", *links) if links else result
         return ("not", _condition(result)) if negated else result
@@ -190,9 +201,15 @@ class _Parser:
         else:
             result = self.atom()
             if self.accept("^", "**"):
-                result = ("^", as_number(result), as_number(self.signed()))
+                power = as_number(self.signed())
+                result = ("exp", power) if result is math.e else ("^", as_number(result), power)
         self.depth -= 1
         return result
+
+    def require_short(self, repeated: Expression) -> None:
+        """Refuse a long part that stands twice in the tree, since a nest of those would double at each level."""
+        if sum(1 for _ in islice(parts_of(repeated), MOST_REPEATED + 1)) > MOST_REPEATED:
+            raise ModelError("this condition is too long; name its parts on earlier lines")
 
     def descend(self) -> None:
         """Count one more level of nesting, and refuse too many."""
@@ -248,6 +265,22 @@ class _Parser:
                     f"Equations with delays can't be solved. For a product, write {word}*{shifted}"
                 )
             return word
+        if scope.differentials and word[0] == "d" and word[1:] in scope.definitions and self.ahead == "/":
+            if (by := "".join(self.words[-2:-1]))[:1] != "d" or by[1:] not in scope.variables:
+                raise ModelError(
+                    f"a derivative is by a variable, as in {word}/d{next(iter(scope.variables))}"
+                )
+            del self.words[-2:]
+            return DERIVATIVE, word[1:], by[1:]
+        if word == "e" and self.ahead in ("^", "**"):
+            return math.e
+        if word == "if" and self.ahead == "(":
+            condition, one, other = self.arguments(word, 3)
+            on = indicator_of(_condition(condition))
+            self.require_short(on)
+            return "+", (GATE, on, as_number(one)), (GATE, complement(on), as_number(other))
+        if word in DRAWS and self.ahead == "(":
+            return self.draw(word)
         if scope.differentials and word == MEAN and self.accept("("):
             self.means += 1
             inside = self.closed(as_number(self.sum()))
@@ -258,25 +291,37 @@ class _Parser:
                 raise ModelError(f"{word} can't stand inside a mean")
             if self.words[-3:] == [")", "t", "("] and word != "dt":  # dW(t)
                 del self.words[-3:]
-            return "dW" if word == "dWt" else word.removesuffix("_t").replace("dW_", "dW")
+            return source_name(word)
         if word in CONSTANTS:
             return CONSTANTS[word]
         if word in FUNCTIONS:
-            return self.call(word)
+            return word, *map(as_number, self.arguments(word, FUNCTIONS[word]))
         if self.ahead == "(":
             raise ModelError(unknown("function", word, [*FUNCTIONS, *scope.names]))
         raise ModelError(unknown("name", word, scope.names))
 
-    def call(self, word: str) -> Expression:
-        """Read the bracketed arguments of the function `word`."""
+    def draw(self, word: str) -> Expression:
+        """Read a random number, as an expression in a standard one of its kind."""
+        if (draws := self.scope.draws) is None:
+            raise ModelError(
+                f"{word}(...) is a random number, which only an event's set may have. Noise is dW"
+            )
+        first, *rest = map(as_number, self.arguments(word, DRAWS[word]))
+        draws.append(name := f"{word} {len(draws)}")  # no user can type this name
+        if word == "exponential":
+            return "*", first, name
+        return "+", first, ("*", name, rest[0] if word == "normal" else ("+", rest[0], ("neg", first)))
+
+    def arguments(self, word: str, count: int) -> list[Expression]:
+        """Read the `count` bracketed arguments of the function `word`."""
         if not self.accept("("):
             raise ModelError(f"{word} is a function: write {word}(...)")
-        arguments = [self.sum()]
+        arguments = [self.joined("or", "|")]
         while self.accept(","):
-            arguments.append(self.sum())
-        if len(arguments) != FUNCTIONS[word]:
-            raise ModelError(f"{word} takes {FUNCTIONS[word]} argument(s), not {len(arguments)}")
-        return self.closed((word, *map(as_number, arguments)))
+            arguments.append(self.joined("or", "|"))
+        if len(arguments) != count:
+            raise ModelError(f"{word} takes {count} argument(s), not {len(arguments)}")
+        return self.closed(arguments)
 
     def closed(self, inside: Expression) -> Expression:
         """Consume the bracket that closes `inside`, and return `inside`."""
@@ -286,14 +331,17 @@ class _Parser:
 
 
 def as_number(expression: Expression) -> Expression:
-    """Return the expression, or refuse it if it is a condition."""
-    if is_condition(expression):
-        raise ModelError("a comparison can't be used as a number")
-    return expression
+    """Return the expression as a number. A condition counts as 0 or 1."""
+    return indicator_of(expression) if is_condition(expression) else expression
 
 
 def _condition(expression: Expression) -> Expression:
     """Return the expression, or refuse it unless it is a condition."""
     if not is_condition(expression):
-        raise ModelError("'and', 'or' and 'not' need comparisons, such as x > 0")
+        raise ModelError("'and', 'or', 'not' and 'if' need comparisons, such as x > 0")
     return expression
+
+
+def source_name(word: str) -> str:
+    """Return the one name of a noise that may be written dW_1, dW1 or dW1_t."""
+    return "dW" if word == "dWt" else word.removesuffix("_t").replace("dW_", "dW")

@@ -1,6 +1,8 @@
 """The printer, which writes an expression back as text so that users can see how theirs was read."""
 
-from probflux.language.expression import FUNCTIONS, MEAN, Expression
+from collections.abc import Mapping
+
+from probflux.language.expression import FUNCTIONS, GATE, MEAN, Expression
 
 _BINDING = {"+": 1, "neg": 2, "*": 2, "/": 2, "^": 4}  # the precedence of each operator
 
@@ -12,7 +14,9 @@ def to_text(expression: Expression, binding: int = 0) -> str:
     operation, *operands = expression
     if operation == MEAN:
         return f"{MEAN}({to_text(operands[0])})"
-    if operation in FUNCTIONS:
+    if operation == GATE:
+        return f"if({to_text(operands[0])} > 0, {to_text(operands[1])}, 0)"
+    if operation in FUNCTIONS or operation == "delta":
         return f"{operation}({', '.join(map(to_text, operands))})"
     if operation == "*":
         operands = [factor for factor in operands if factor != 1] or [1.0]
@@ -25,3 +29,13 @@ def to_text(expression: Expression, binding: int = 0) -> str:
     ]
     text = "-" + parts[0] if operation == "neg" else str(operation).replace("+", " + ").join(parts)
     return f"({text.replace('+ -', '- ')})" if own < binding else text.replace("+ -", "- ")
+
+
+def equation_text(variable: str, factors: Mapping[str, Expression]) -> str:
+    """Return a variable's equation, from the factor of dt and of each dW."""
+    terms = [
+        f"{to_text(factor, 2)} {source}".removeprefix("1 ")
+        for source, factor in factors.items()
+        if factor != 0
+    ]
+    return f"d{variable} = {' + '.join(terms) or '0 dt'}".replace("+ -", "- ")

@@ -17,6 +17,7 @@ from probflux.model.coefficients import TRANSPORT
 from probflux.model.domain import ABSORBING
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.numerics.arrays import TINY, Array, Mask, Points
 
 
@@ -141,6 +142,8 @@ def find_attractors(
 
     The flow ends at absorbing walls and in `region`, so no attractor is reported there.
     """
+    if generator.terms(Event):  # which carry paths where the flow would not
+        return Attractors(*[np.zeros((0, generator.dim))] * 5)
     flow, wrap = _Flow(generator, centre, scale, region), generator.domain.wrap
     seeds = flow.seeds(rng)
     if generator.dim <= SEARCH.most_flow_variables:

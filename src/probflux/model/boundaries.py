@@ -11,6 +11,7 @@ from probflux.errors import ModelError, NoSteadyState, NotConverged
 from probflux.model.domain import STICKY
 from probflux.model.generator import Generator
 from probflux.model.tails import TAILS, along_axis, collapse
+from probflux.model.terms.events import Event
 from probflux.model.terms.walls import AbsorbingWall, ReflectingWall, Wall
 from probflux.numerics.arrays import Array, Points
 
@@ -139,7 +140,9 @@ def _sticky_walls(generator: Generator, x: Points, times: Array | list[float]) -
         reached = PROBING.fading_order < noise_order(generator, wall, x, t) < PROBING.unreachable_order
         return reached and np.abs(repulsion(generator, wall, x, t)).max() < PROBING.sticky_repulsion
 
-    return [wall for wall in generator.terms(ReflectingWall) if all(is_sticky(wall, t) for t in times)]
+    moved = {axis for event in generator.terms(Event) for axis in event.axes}
+    walls = (wall for wall in generator.terms(ReflectingWall) if wall.axis not in moved)
+    return [wall for wall in walls if all(is_sticky(wall, t) for t in times)]
 
 
 def _near(wall: Wall, x: Points, depth: float) -> Points:

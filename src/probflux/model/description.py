@@ -2,11 +2,13 @@
 
 import re
 
-from probflux.language.printing import to_text
-from probflux.model.domain import OPEN, PERIODIC
+from probflux.language.expression import substituted
+from probflux.language.printing import equation_text, to_text
+from probflux.model.domain import OPEN, PERIODIC, SIDES
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian, InitialLaw, Uniform
 from probflux.model.terms.diffusion import CALCULI
+from probflux.model.terms.events import DelayedReset, Event, Reset
 from probflux.model.terms.moving_walls import MovingWalls
 
 
@@ -19,11 +21,9 @@ def describe(generator: Generator, start: InitialLaw | None) -> str:
     else:
         lines += [f"{name} = {to_text(expression)}" for name, expression in equations.definitions]
         for name, drift, row in zip(generator.names, equations.drift, equations.noise, strict=True):
-            pairs = zip((drift, *row), ("dt", *equations.sources), strict=True)
-            terms = [
-                f"{to_text(factor, 2)} {source}".removeprefix("1 ") for factor, source in pairs if factor != 0
-            ]
-            lines.append(f"d{name} = {' + '.join(terms) or '0'}".replace("+ -", "- "))
+            lines.append(
+                equation_text(name, dict(zip(("dt", *equations.sources), (drift, *row), strict=True)))
+            )
     lines += [f"{name} = {value:.12g}" for name, value in generator.parameters.items()]
     domain = generator.domain
     for name, (lower, upper), ends in zip(generator.names, domain.bounds, domain.ends, strict=True):
@@ -36,6 +36,17 @@ def describe(generator: Generator, start: InitialLaw | None) -> str:
             lines.append(
                 f"at the time t, {generator.names[axis]} runs from {' to '.join(map(printable, bounds))}"
             )
+    for event in generator.terms(Event):
+        draws = {name: f"(a standard {name.split()[0]})" for name in event.draws}
+        values = (to_text(substituted(own, draws)) for own in event.values.expressions)
+        what = ", ".join(
+            f"{generator.names[i]} becomes {own}" for i, own in zip(event.axes, values, strict=True)
+        )
+        when = f"at the rate {to_text(*event.rate.expressions)}"
+        if isinstance(event, Reset):
+            when = f"at {generator.names[event.face[0]]}.{SIDES[event.face[1]]}"
+        wait = f", and waits for {event.delay:g}" if isinstance(event, DelayedReset) else ""
+        lines.append(f"event {event.number}: {when}, {what or 'the path ends'}{wait}")
     if isinstance(start, Gaussian):
         places = zip(generator.names, start.mean, start.cov.diagonal() ** 0.5, strict=True)
         values = (f"{name} = {mean:.6g}" + (f" with sd {sd:.6g}" if sd else "") for name, mean, sd in places)

@@ -12,11 +12,12 @@ from probflux.arguments import require_real
 from probflux.errors import ModelError, unknown
 from probflux.language.indices import by_variable
 from probflux.language.parser import constant
-from probflux.numerics.arrays import Array, ArrayT, Mask, Points, namespace
+from probflux.numerics.arrays import AnyArray, Array, ArrayT, Points, namespace
 from probflux.numerics.pytrees import STATIC, Pytree
 
 OPEN, REFLECTING, ABSORBING, PERIODIC = "open", "reflecting", "absorbing", "periodic"
 STICKY = "sticky"  # what a solver makes of a reflecting wall at which paths die out, and then stay
+RESETTING = "resetting"  # a wall at which an event fires. It takes paths as an absorbing one does
 SIDES = ("lower", "upper")
 KEYS = (*SIDES, "lower_wall", "upper_wall", "periodic")
 
@@ -95,9 +96,9 @@ class Domain(Pytree):
         )
         return type(self)(self.bounds, tuple((lower, upper) for lower, upper in ends))
 
-    def contains(self, x: Points) -> Mask:
+    def contains(self, x: AnyArray) -> Any:
         """Say which points are not beyond a bound. Periodic variables must have been wrapped."""
-        return ~np.any((x < self.bounds[:, 0]) | (x > self.bounds[:, 1]), axis=-1)
+        return ~((x < self.bounds[:, 0]) | (x > self.bounds[:, 1])).any(-1)
 
     def wrap(self, x: ArrayT) -> ArrayT:
         """Return the points with each periodic variable brought within its bounds."""

@@ -10,6 +10,7 @@ import numpy as np
 from probflux.errors import ModelError
 from probflux.language.expression import NUMPY, is_condition, margin_of
 from probflux.language.formulas import Formulas
+from probflux.language.indices import with_sums
 from probflux.language.parser import Scope, parse
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import field_at
@@ -79,7 +80,9 @@ def _read(text: str, names: Sequence[str], generator: Generator | None) -> Formu
     every = [name for name, _ in equations.definitions] if equations else []
     definitions = [name for name in every if equations and equations.needs(name) <= {*known, *every}]
     try:
-        expression = parse(text, Scope([*known, *definitions], names, definitions))
+        expression = parse(
+            with_sums(text, {*known, *every}), Scope([*known, *definitions], names, definitions)
+        )
     except ModelError as error:
         raise ModelError(f"in {text[:200]!r}: {error}") from None
     return Formulas(equations.definitions if equations else (), (expression,))

@@ -13,6 +13,7 @@ import numpy as np
 
 from probflux.errors import ModelError
 from probflux.model.checks import require_finite
+from probflux.model.events import total_rate
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian, Uniform
 from probflux.numerics.arrays import TINY, Array, Mask, Points
@@ -115,6 +116,11 @@ def short_time_gaussian(
         first = SHORT_TIME.open_lead * t if np.isinf(first) else first
         # An L1 error is at most 2, and diffusion smooths it away as the density widens.
         error = float(np.fmin(t * error_rate(t, later), 2) * np.sqrt(t / first))
+        error += (
+            2
+            * t
+            * float(np.mean(total_rate(generator, t, later.mean + normals * np.sqrt(np.diag(later.cov)))))
+        )
         if error <= precision:
             return t, later, error
     raise ModelError("the model changes too fast near this point start: give each variable an sd")

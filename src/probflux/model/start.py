@@ -8,7 +8,7 @@ from probflux.errors import ModelError
 from probflux.model.domain import SIDES, Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import Gaussian, InitialLaw, is_of_gaussians
-from probflux.model.terms.walls import AbsorbingWall
+from probflux.model.terms.walls import AbsorbingWall, ResettingWall
 from probflux.numerics.arrays import AnyArray, Array, Mask, Points
 from probflux.numerics.lazy_jax import jax, jnp
 
@@ -56,7 +56,7 @@ def require_inside(generator: Generator, law: InitialLaw) -> None:
         return
     x = domain.wrap(_samples(law))
     beyond = np.stack([x < domain.bounds[:, 0], x > domain.bounds[:, 1]], -1)
-    for wall in generator.terms(AbsorbingWall):
+    for wall in (*generator.terms(AbsorbingWall), *generator.terms(ResettingWall)):
         beyond[:, wall.axis, wall.side] |= wall.depth(x) == 0
     if (share := beyond.any((1, 2)).mean()) > MOST_OUTSIDE:
         axis, side = np.unravel_index(beyond.sum(0).argmax(), (generator.dim, 2))

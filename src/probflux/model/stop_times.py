@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probflux.model.events import rates_as_drift
 from probflux.model.features import Features, find_features
 from probflux.model.generator import Generator
 from probflux.model.roughness import ROUNDING
@@ -69,4 +70,6 @@ class StopTimes:
         upper = np.column_stack([places, np.tile(times[1:], STOPS.places)])
         scale = np.maximum(x.std(0), STOPS.least_width * np.abs(x).max(0) + 1e-100)
         self.add(find_features(self._generator.seeing(x, t=t), lower, upper, scale), t)
+        if rates := rates_as_drift(self._generator):
+            self.add(find_features(rates, lower, upper, np.ones(len(scale))), t)
         self._searched = until

@@ -12,6 +12,7 @@ from probflux.errors import NoSteadyState
 from probflux.model.coefficients import DRIFT_AND_DIFFUSION
 from probflux.model.domain import OPEN, Face
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.numerics.arrays import Array, Points
 
 
@@ -75,6 +76,8 @@ def along_axis(generator: Generator, axis: int, x: Points, t: float = 0.0) -> tu
 
 def is_heavy(generator: Generator, face: Face, x: Points, width: float, t: float = 0.0) -> bool:
     """Say whether the density falls as a power law at an open end. `width` is its width along that axis."""
+    if generator.terms(Event):  # which the drift and the noise tell nothing of
+        return False
     distances = width * np.array(TAILS.heavy_distances)
     near, far = np.median(_far_powers(generator, face, x[: TAILS.probes], distances, t)[0], 1)
     # Along a lighter tail, the power grows with the distance.
@@ -84,10 +87,11 @@ def is_heavy(generator: Generator, face: Face, x: Points, width: float, t: float
 def unnormalisable_sides(generator: Generator, centre: float, width: float) -> list[int]:
     """Return the sides (0 or 1) on which the far tail can't be normalised, however high the barrier to it.
 
-    There, the steady density exp(∫μ/D dx)/D falls no faster than 1/x. Only models of one variable are tested.
+    There, the steady density exp(∫μ/D dx)/D falls no faster than 1/x. Only models of one variable, without
+    events, are tested.
     """
     sides, distances = [], width * np.geomspace(*TAILS.unheld_distances)
-    for face in generator.domain.faces(OPEN) if generator.dim == 1 else ():
+    for face in generator.domain.faces(OPEN) if generator.dim == 1 and not generator.terms(Event) else ():
         powers, diffusion = _far_powers(generator, face, np.array([[centre]]), distances)
         with np.errstate(all="ignore"):
             powers = powers[:, 0] + np.gradient(np.log(diffusion[:, 0]), np.log(distances))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -26,6 +27,7 @@ from probflux.model.domain import SIDES, Domain
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, Start
 from probflux.model.observable import observable
+from probflux.model.terms.events import DelayedReset, Event, Reset
 from probflux.numerics.arrays import TINY, Array, Points, apply, dot
 from probflux.numerics.calls import float64
 from probflux.numerics.codec import Codec
@@ -101,10 +103,21 @@ class Density(SolvedResult, Start):
     time: float | None = None  # None for a steady state
     mass: float = 1.0
     given: tuple[tuple[str, float], ...] = ()  # the values that a conditional fixes
+    wall_rates: Array | None = None  # at which the events at walls fire
 
     @staticmethod
     def codecs() -> tuple[Codec, ...]:
-        fields = "names", "report", "variables", "distribution", "nodes", "time", "mass", "given"
+        fields = (
+            "names",
+            "report",
+            "variables",
+            "distribution",
+            "nodes",
+            "time",
+            "mass",
+            "given",
+            "wall_rates",
+        )
         return (Codec("density", Density, *fields, model="sde"),)
 
     @property
@@ -130,6 +143,29 @@ class Density(SolvedResult, Start):
             for (i, side), share in shares
             if i in self._axes
         }
+
+    @property
+    @float64
+    def event_rates(self) -> tuple[Estimate, ...]:
+        """How often each of the model's events fires, in their order, for each path that there was at first."""
+        generator, t, rates = self.sde.generator if self.sde else self._generator, self.time or 0.0, []
+        at_walls = iter(() if self.wall_rates is None else self.wall_rates)
+        for event in generator.terms(Event):
+            if not isinstance(event, Reset):
+                if missing := event.rate.names & set(generator.names) - set(self.names):
+                    raise ModelError(
+                        f"the rate of event {event.number} needs a density that has {', '.join(missing)}"
+                    )
+                places = 1.0 * (np.array(self.names)[:, None] == generator.names)
+                own = self._average(lambda x, event=event, places=places: event.rate_at(t, x @ places), None)  # type: ignore[misc]
+                rates.append(
+                    Estimate(self.mass * own, self.mass * own.error + (self.mass < 1) * own * self.error)
+                )
+            elif (rate := next(at_walls, None)) is None:
+                raise ModelError("over time, the rate of an event at a wall is found only by the grid")
+            else:
+                rates.append(Estimate(rate, rate * self.report.believed_error))
+        return tuple(rates)
 
     def pdf(self, x: ArrayLike) -> Array:
         """Return the density at the points `x`. It is 0 outside the domain."""
@@ -345,7 +381,8 @@ class Density(SolvedResult, Start):
     def summary(self) -> Summary:
         kind = f"Density of {', '.join(self.names)}" + ("" if self.time is None else f" at t = {self.time:g}")
         kind += "".join(f", given {name} = {value:g}" for name, value in self.given)
-        kind += f"; mass {self.mass:.4g}, the rest absorbed" * (self.mass < 1)
+        waits = bool(self.sde and self.sde.generator.terms(DelayedReset))
+        kind += f"; mass {self.mass:.4g}, the rest {'waiting or ' * waits}absorbed" * (self.mass < 1)
         kind += "".join(
             f"; a share {share:.5g} lies on the wall {wall}" for wall, share in self.died_out.items() if share
         )
@@ -356,6 +393,10 @@ class Density(SolvedResult, Start):
         numbers = {"names": self.names, "mean": means, "sd": sds, "mass": self.mass}
         numbers |= {"died_out": self.died_out} if self.died_out else {}
         numbers |= {} if self.time is None else {"t": self.time}
+        with suppress(ModelError):
+            if self.sde and (rates := self.event_rates):
+                numbers |= {"event_rates": rates}
+                kind += "; events fire at " + ", ".join(f"{rate:.5g}" for rate in rates)
         return Summary.of(self.sde, self.report, kind, table, **numbers)
 
     def tables(self, points: int, names: Sequence[str] = ()) -> Marginals:

@@ -137,10 +137,12 @@ class Evolution(SolvedResult):
     @float64
     def _density(self, t: float) -> Density:
         tol = max(self.report.tol, self.error / ERROR_RATIO)
-        distribution, mass, parts = self.solution.at(t, tol, np.random.default_rng(self.report.seed))
+        distribution, mass, parts, rates = self.solution.at(t, tol, np.random.default_rng(self.report.seed))
         report = self.report.with_parts(parts)
         variables = self.solution.variables if isinstance(self.solution, WholeOfMarginal) else self.names
-        density = Density(variables, report, variables, distribution, self.sde, time=t, mass=mass)
+        density = Density(
+            variables, report, variables, distribution, self.sde, time=t, mass=mass, wall_rates=rates
+        )
         return density if variables == self.names else density.marginal(*self.names)
 
 

@@ -13,6 +13,7 @@ from probflux.errors import NoSteadyState, NotConverged
 from probflux.model.attractors import Attractors, find_attractors
 from probflux.model.boundaries import require_no_bounce, require_no_extinction
 from probflux.model.checks import is_finite, require_finite
+from probflux.model.events import moves_paths, require_sound
 from probflux.model.generator import Generator
 from probflux.model.recurrence import refuse_transient
 from probflux.numerics.arrays import TINY, Array, Points
@@ -104,7 +105,7 @@ def _attempt(
     require_no_bounce(generator, ensemble.x)
     home = Frame.whiten(ensemble.x)
     found = find_attractors(generator, home.centre, home.scale, rng)
-    if not (thorough or len(found.escapes)):
+    if not (thorough or len(found.escapes)) or moves_paths(generator):
         return ensemble, home, found
     scattered = _scatter(generator, ensemble, home, np.concatenate([found.points, found.escapes]), rng)
     try:  # a long run is worth its time only if the search saw a way to infinity
@@ -153,6 +154,7 @@ def _settle(
         ensemble = ensemble.advance(generator, rng, more)
         strides += more
         refuse_escape(generator.names, ensemble.x, room)
+        has_events = moves_paths(generator)
         if (flat := flat_axis(ensemble.x)) is not None:
             if strides * STRIDE < SETTLING.patience:
                 continue  # the noise may not have reached it yet
@@ -164,10 +166,12 @@ def _settle(
         if earlier := [x for then, x in history if then <= now / SETTLING.time_ratio]:
             axis = _moving_axis(earlier[-1], ensemble.x, leniency)
             if axis is None:
-                refuse_transient(generator, ensemble.x, now)
+                require_sound(generator, ensemble.x)
+                if not has_events:
+                    refuse_transient(generator, ensemble.x, now)
                 return ensemble
             moving = generator.names[axis]
-            if strides * STRIDE > SETTLING.patience:
+            if strides * STRIDE > SETTLING.patience and not has_events:
                 refuse_transient(generator, ensemble.x, now)
                 refuse_repeating(generator, ensemble.x, axis)
         history.append((now, ensemble.x))

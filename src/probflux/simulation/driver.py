@@ -11,9 +11,11 @@ import numpy as np
 
 from probflux.model.coefficients import DRIFT, STRATONOVICH_DRIFT
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Jump, Killing
 from probflux.model.terms.term import Exit, Step, Term
 from probflux.numerics.arrays import TINY, AnyArray, Array, apply, dot, namespace
 from probflux.numerics.lazy_jax import jax
+from probflux.simulation.firing import jumped, normals_needed, reset
 
 INSIDE = 1e-6  # the share of a step by which times stay inside it, since it may begin or end on a jump
 
@@ -49,10 +51,14 @@ def drive(
 
     def advance(state: _State, normals: AnyArray) -> tuple[_State, tuple[AnyArray, ...]]:
         t, x = state
-        step = Step(t, x, step_size(t, x), shared_noise(generator.seeing(x, t=t.max()), x, t))
-        y = _step(generator, terms, step, normals.astype(float), heat)
+        dt, (own, for_events) = step_size(t, x), xp.split(normals.astype(float), [generator.sources], -1)
+        x, before = after_jumps(generator, t + INSIDE * dt, x, dt / 2, for_events[:, 0])
+        step = Step(t, x, dt, shared_noise(generator.seeing(x, t=t.max()), x, t))
+        y = _step(generator, terms, step, own, heat)
         met = crossings(generator, step, y) if has_exits else xp.zeros((len(x), 0))
-        return (t + step.dt, generator.domain.fold(y)), (t, step.dt, met)
+        y = generator.domain.fold(reset(generator, step, y, for_events[:, 0]))
+        y, after = after_jumps(generator, t + (1 - INSIDE) * dt, y, dt / 2, for_events[:, 1])
+        return (t + dt, y), (t, dt, xp.maximum(met, before | after))
 
     if xp is not np:
         end, record = jax.lax.scan(advance, (t, x), normals)
@@ -65,8 +71,20 @@ def drive(
 
 
 def normals_for(generator: Generator, rng: np.random.Generator, steps: int, paths: int) -> Array:
-    """Draw standard normals for each step's Brownian increments and space-time Lévy areas."""
-    return rng.standard_normal((steps, paths, 2, generator.sources), np.float32)
+    """Draw standard normals for each step's Brownian increments and space-time Lévy areas, and for events."""
+    return rng.standard_normal((steps, paths, 2, generator.sources + normals_needed(generator)), np.float32)
+
+
+def after_jumps(
+    generator: Generator, t: Any, x: AnyArray, span: Any, normals: AnyArray
+) -> tuple[AnyArray, Any]:
+    """Return the paths after the events at a rate have had the time `span`, and which exits they jumped into."""
+    if not generator.terms(Jump):
+        return x, False
+    y = jumped(generator, t, x, span, normals)
+    into = generator.clearances(y) <= 0 if generator.terms(Exit) else False
+    still = Step(t, y, 0 * span, namespace(x).zeros((1, generator.dim, 1)))
+    return generator.domain.fold(reset(generator, still, y, normals)), into
 
 
 def shared_noise(generator: Generator, x: Any, t: Any) -> AnyArray:
@@ -114,8 +132,14 @@ def _step(generator: Generator, terms: list[Term], step: Step, normals: AnyArray
 
 
 def crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:
-    """Return, for each exit, the chance that a Brownian bridge from the step's start to `y` met it."""
+    """Return, for each exit, the chance that a path from the step's start to `y` met it: by a Brownian bridge."""
     xp, before, after = namespace(y), generator.clearances(step.x), generator.clearances(y)
     across = generator.normals((step.x + y) / 2) @ step.noise
     variance = dot(across, across) * xp.asarray(step.dt)[..., None]
-    return xp.where(after > 0, xp.exp(-2 * xp.abs(before * after) / (variance + TINY)), 1.0)
+    chances = xp.where(after > 0, xp.exp(-2 * xp.abs(before * after) / (variance + TINY)), 1.0)
+    for k, term in enumerate(generator.terms(Exit)):
+        if isinstance(term, Killing):
+            rates = (term.rate_at(step.t + step.dt / 2, generator.domain.fold(end)) for end in (step.x, y))
+            killed = -xp.expm1(-xp.maximum(sum(rates), 0) * step.dt / 2)
+            chances = xp.where(np.arange(chances.shape[-1]) == k, killed[..., None], chances)
+    return chances

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from probflux.model.coefficients import NOISE
+from probflux.model.events import total_rate
 from probflux.model.generator import Generator
 from probflux.model.terms.walls import StickyWall
 from probflux.numerics.arrays import AnyArray, Array, Points, dot, namespace
@@ -173,7 +174,7 @@ def _move(
         before, after = ends.reshape(2, *x.shape, -1)
         return xp.sqrt((((after - before) / spread[:, None]) ** 2).sum((1, 2))) / (run + least)
 
-    rate = secant(generator.stated_drift, 1e-150)
+    rate = secant(generator.stated_drift, 1e-150) + total_rate(generator, paths.t, x)
     if not diffusion.additive:
         rate += heat * secant(NOISE, CONTROL.least_secant if domain.bounded else 1e-150) ** 2
     if domain.bounded:  # near a wall, even constant coefficients need steps that are short beside the cloud

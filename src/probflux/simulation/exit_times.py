@@ -11,6 +11,7 @@ import numpy as np
 from probflux.errors import NotConverged
 from probflux.model.checks import require_finite
 from probflux.model.coefficients import DRIFT, NOISE
+from probflux.model.events import total_rate
 from probflux.model.generator import Generator
 from probflux.model.stop_times import StopTimes
 from probflux.model.terms.target import Target
@@ -118,7 +119,7 @@ def _time_scales(generator: Generator, t: float, x: Points) -> tuple[Array, Arra
         return np.abs(np.linalg.eigvals(np.nan_to_num(jacobians))).max(-1)
 
     jacobians, drift = generator.slopes(DRIFT, x, t)
-    rates, noise = size(jacobians), generator.noise_at(x, t)
+    rates, noise = size(jacobians) + total_rate(generator, t, x), generator.noise_at(x, t)
     if not generator.diffusion.additive:
         slopes = generator.slopes(NOISE, x, t)[0].reshape(*noise.shape, -1).swapaxes(1, 2)
         rates += (np.minimum(size(slopes), 1e100) ** 2).sum(1)

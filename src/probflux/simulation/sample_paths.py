@@ -9,6 +9,8 @@ from probflux.arguments import require_seed, require_time
 from probflux.errors import ModelError, NotConverged
 from probflux.model.boundaries import with_sticky_walls
 from probflux.model.checks import require_finite
+from probflux.model.clocks import with_clocks
+from probflux.model.events import require_sound
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.model.population import seeing_law
@@ -52,8 +54,9 @@ def sample_paths(
     )
     x, generator = law.draw(max(paths, PATHS), rng), seeing_law(generator, law)
     require_finite(generator, x)
-    stops = StopTimes(generator, t_end)
-    generator = with_sticky_walls(generator, x, t_end)
+    require_sound(generator, x)
+    dim, generator = generator.dim, with_clocks(with_sticky_walls(generator, x, t_end))
+    stops, x = StopTimes(generator, t_end), np.pad(x, [(0, 0), (0, generator.dim - dim)])
     ensemble = Ensemble.at(x, FIRST_SCALE, COURANT / REFINEMENT)
     cutoffs = rng.random(paths)  # a path is absorbed once its chance of survival falls to its cutoff
     rows = [x[:paths]]
@@ -68,7 +71,10 @@ def sample_paths(
             ensemble = ensemble.advance(generator, rng, until=stop)
             strides += 1
             if strides > MOST_STRIDES or ensemble.own_step.min() < 1e-14 * ensemble.clock.min():
-                raise NotConverged(f"paths escape to infinity, or need too many steps, near t = {until:.3g}")
+                raise NotConverged(
+                    f"paths escape to infinity, events fire without end, or steps are too many, near t = {until:.3g}"
+                )
+        require_sound(generator, ensemble.x[ensemble.survival > 0.5], until)
         rows.append(np.where((ensemble.survival[:paths] > cutoffs)[:, None], ensemble.x[:paths], np.nan))
-    shift, scale = walls[0].frame(t, generator.dim)[:2] if walls else (0, 1)
-    return Paths(t, shift + scale * np.stack(rows, 1))
+    shift, scale = walls[0].frame(t, dim)[:2] if walls else (0, 1)
+    return Paths(t, shift + scale * np.stack(rows, 1)[..., :dim])

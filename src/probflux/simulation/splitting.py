@@ -17,6 +17,7 @@ import numpy as np
 from probflux.language.expression import jax_operations, names_in
 from probflux.language.formulas import Formulas, product, total
 from probflux.model.coefficients import STRATONOVICH_DRIFT, formulas_for
+from probflux.model.events import moves_paths
 from probflux.model.generator import Generator
 from probflux.model.terms.fields import TextField
 from probflux.model.terms.term import Exit, Step, Term
@@ -24,7 +25,8 @@ from probflux.model.terms.walls import PeriodicWall, Wall
 from probflux.numerics.arrays import AnyArray, Array
 from probflux.numerics.compilation import compiled_for_rows
 from probflux.numerics.lazy_jax import JaxArray, jax, jnp
-from probflux.simulation.driver import INSIDE, crossings
+from probflux.simulation.driver import INSIDE, after_jumps, crossings
+from probflux.simulation.firing import normals_needed, reset
 
 Rows = tuple[JaxArray, ...]
 
@@ -99,8 +101,9 @@ def take_leg(
         span = jnp.where((i == 0) | (i == steps), dt / 2, dt)
         y = _runge_kutta(lambda s, y: drift(begin + s * (end - begin), _mirrored(generator, y)), x, span)
         variance = jnp.where(i == steps, 0, dt)
-        kicked = _kicked(generator, kick, end, y, jnp.sqrt(variance) * normals.astype(float))
-        kicked, survival = _after_terms(generator, (end, variance, x), kicked, survival)
+        own, for_events = jnp.split(normals.astype(float), [generator.sources])
+        kicked = _kicked(generator, kick, end, y, jnp.sqrt(variance) * own)
+        kicked, survival = _after_terms(generator, (end, variance, x), kicked, survival, for_events)
         # Drawn a step ahead, the normals are stored. Otherwise the compiler would draw them for each use.
         return kicked, survival, normals_at(i + 1)
 
@@ -159,11 +162,15 @@ def _folded(generator: Generator, x: Rows) -> Rows:
 
 
 def _after_terms(
-    generator: Generator, began: tuple[AnyArray, AnyArray, Rows], y: Rows, survival: JaxArray
+    generator: Generator,
+    began: tuple[AnyArray, AnyArray, Rows],
+    y: Rows,
+    survival: JaxArray,
+    normals: Any = None,
 ) -> tuple[Rows, JaxArray]:
     """Let the walls and other terms act on a step that would end at `y`, and lower the chances of survival.
 
-    `began` holds the step's time, the variance of its kick, and its first places.
+    `began` holds the step's time, the variance of its kick, and its first places. `normals` are for events.
     """
     # If each variable has its own noise, a wall only mirrors paths, and folding does that.
     mirrored = Wall if _has_diagonal_noise(generator) else ()
@@ -183,6 +190,12 @@ def _after_terms(
     if acting or generator.terms(Exit):
         y, chance = jax.vmap(one_path)(began[2], y)
         survival *= jnp.nan_to_num(chance, nan=1.0)
+    if moves_paths(generator):
+        t, x = jnp.full(len(survival), began[0]), jnp.stack(began[2], 1)
+        step = Step(t, x, began[1], generator.noise_at(x, t))
+        ends = generator.domain.fold(reset(generator, step, jnp.stack(y, 1), normals.T))
+        ends, into = after_jumps(generator, t, ends, began[1], normals.T)
+        y, survival = tuple(ends.T), survival * ~jnp.any(jnp.atleast_2d(into), 1)
     return _folded(generator, y), survival
 
 
@@ -224,12 +237,14 @@ def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[
 
 
 def hashed_normals(generator: Generator, key: AnyArray, step: JaxArray) -> JaxArray:
-    """Return standard normals of shape (sources, BLOCK), by hashing their places with a `key` and a step.
+    """Return a row of standard normals for each source and event, by hashing their places with a `key` and a step.
 
     The key is two 32-bit numbers. JAX's own generator would take most of the simulator's time.
     """
     inner, outer = (_hashed(part + _hashed(step.astype(np.uint32))) for part in key)
-    places = jnp.arange(generator.sources * BLOCK, dtype=np.uint32).reshape(-1, BLOCK)
+    places = jnp.arange((generator.sources + normals_needed(generator)) * BLOCK, dtype=np.uint32).reshape(
+        -1, BLOCK
+    )
     bits = _hashed(_hashed(places ^ inner) + outer).astype(np.int32)
     uniforms = ((bits >> 7) | 1).astype(np.float32) * np.float32(2**-24)  # symmetric, and inside (−1, 1)
     return np.float32(np.sqrt(2)) * jax.lax.erf_inv(uniforms)

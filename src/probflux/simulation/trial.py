@@ -10,6 +10,7 @@ from probflux.model.checks import (
     require_precision,
     require_smooth,
 )
+from probflux.model.events import require_sound
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
@@ -31,10 +32,11 @@ def try_out(generator: Generator, law: InitialLaw | None) -> None:
     x = law.draw(PATHS, rng) if law else starting_point(generator)[0]
     x = generator.domain.fold(x + FIRST_SCALE * rng.standard_normal((PATHS, generator.dim)))
     require_finite(generator.seeing(x), x)
-    x = Ensemble.at(x, FIRST_SCALE, COURANT).advance(generator, rng, STRIDES).x
+    x = settled = Ensemble.at(x, FIRST_SCALE, COURANT).advance(generator, rng, STRIDES).x
     x = generator.domain.fold(x + OVERSHOOT * (x - np.median(x, 0)))
     generator = generator.seeing(x)
     require_finite(generator, x)
+    require_sound(generator, settled)
     require_no_bounce(generator, x)
     if generator.dim > MOST_GRID_VARIABLES:
         require_smooth(generator, x)

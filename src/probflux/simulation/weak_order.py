@@ -6,6 +6,7 @@ import numpy as np
 
 from probflux.model.boundaries import noise_fades
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.model.terms.walls import PeriodicWall, Wall
 from probflux.numerics.arrays import Points
 
@@ -27,10 +28,12 @@ ORDER = OrderSettings()
 def weak_order(generator: Generator, x: Points, dt: float, t: float = 0.0) -> float:
     """Return the power of the step by which the L1 bias falls, for a density with the typical points `x`.
 
-    It is 2, or 1 if the noise does not commute or paths meet a wall. If the noise vanishes at that wall, the
+    It is 2, or 1 if the noise does not commute or paths meet a wall or an
+    event. If the noise vanishes at that wall, the
     density may be infinite there, and ½ is the cautious guess.
     """
     order = 2.0 if generator.diffusion.additive or _commutes(generator, x[: ORDER.probes], dt, t) else 1.0
+    order = 1.0 if generator.terms(Event) else order
     for wall in generator.terms(Wall):
         if not isinstance(wall, PeriodicWall):
             kicks = np.linalg.norm(generator.noise_at(x, t)[:, wall.axis], axis=1) * np.sqrt(dt)

@@ -31,6 +31,7 @@ class EnsembleSettings:
     levels: int = 48  # on the way to each goal: about one for each kT, on the flank of a barrier of 15
     last_levels: int = 4  # rise no higher. An exit empties them, but paths there are no more likely to count
     push: float = 0.6  # the share of the ideal push on a kick. The levels are rough, so all of it does harm
+    most_push: float = 1.0  # in standard deviations of the kick
     splittings: int = 128  # steps, each with a splitting, in one call of compiled code
     most_learning_calls: int = 40  # in which the levels' weights are found: enough for about 50 kT
     settling_calls: int = 6  # of those, once they are known, in which the flux becomes steady
@@ -143,7 +144,9 @@ def _splittings(
     keys: AnyArray,
 ) -> tuple[Any, ...]:
     goals = np.arange(coordinate.goals)[:, None]
-    slopes = jnp.asarray(jnp.gradient(jnp.log(importance), 1 / ENSEMBLE.levels, axis=1))
+    # The importance leaps at the edge of home. A push by that would make the weights wildly uneven.
+    rises = jnp.pad(jnp.diff(jnp.log(importance), axis=1) * ENSEMBLE.levels, ((0, 0), (1, 1)))
+    slopes = jnp.minimum(rises[:, 1:], rises[:, :-1])
 
     def located(x: AnyArray, ended: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
         """Return each path's place among the levels, the gradient of log importance, and its arrivals."""
@@ -159,6 +162,7 @@ def _splittings(
         # The kick is pushed up the importance, and Girsanov's factor on the weight makes up for that.
         noise = jax.vmap(generator.diffusion.noise, (None, 1), 2)(jnp.zeros(()), x)
         push = ENSEMBLE.push * jnp.sqrt(dt) * (noise * gradient[:, None]).sum(0)
+        push /= jnp.maximum(jnp.linalg.norm(push, axis=0) / ENSEMBLE.most_push, 1)
         normals = hashed_normals(generator, key[:2], jnp.zeros((), int))
         weights *= jnp.exp(-(push * (normals + push / 2)).sum(0))
         rows, survival = take_step(generator, tuple(jnp.asarray(x)), dt, normals + push)

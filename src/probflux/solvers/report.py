@@ -75,6 +75,7 @@ class Report:
     check: Check | Balance | None = None  # an independent one, if any was made
     failure: str = ""  # why the solve did not converge, and what to try
     stability: str = ""  # of a mean-field model's steady state: "stable" or "unstable", and perhaps " family"
+    caution: str = ""  # on the model itself, as when reactions have too few molecules
 
     @property
     def unreliable(self) -> bool:
@@ -119,4 +120,4 @@ class Report:
             lines.append(
                 f"{'agrees' if self.check.passed else 'DISAGREES'} with {self.check.against}: {self.check}"
             )
-        return "\n".join(filter(None, [*lines, self.failure]))
+        return "\n".join(filter(None, [*lines, self.caution, self.failure]))

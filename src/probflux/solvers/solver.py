@@ -14,9 +14,11 @@ from probflux.errors import NotConverged
 from probflux.language.equations import MOST_VARIABLES
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
+from probflux.model.terms.events import Jump, Killing, Reset
 from probflux.model.terms.mean_field import Interaction, PairInteraction
 from probflux.model.terms.term import Term
-from probflux.model.terms.walls import AbsorbingWall, PeriodicWall, ReflectingWall, StickyWall
+from probflux.model.terms.walls import AbsorbingWall, PeriodicWall, ReflectingWall, ResettingWall, StickyWall
+from probflux.numerics.arrays import Array
 from probflux.numerics.budget import Budget
 from probflux.numerics.codec import Codec
 from probflux.numerics.deadline import OutOfTime
@@ -29,6 +31,7 @@ PATHS_REACH = 0.002  # about the least error of a density from paths, for each o
 # The usual sets of terms for a `Method` to serve.
 OPEN_SPACE = frozenset[type[Term]]({Drift, Diffusion})
 WITH_WALLS = OPEN_SPACE | {ReflectingWall, StickyWall, AbsorbingWall, PeriodicWall}
+WITH_EVENTS = frozenset[type[Term]]({Jump, Killing, Reset, ResettingWall})
 WITH_MEANS = frozenset[type[Term]]({Interaction, PairInteraction})
 
 
@@ -47,6 +50,8 @@ class Solution:
     check: Check | Balance | None = None
     unchecked: bool = False  # time ran out before the check
     axes: tuple[int, ...] = ()  # the variables of `value`, if it has only those that the problem asked for
+    mass: float = 1.0  # of a steady state: the share of the paths that is not waiting after an event
+    wall_rates: Array | None = None  # at which a steady state's events at walls fire
 
     @property
     def error(self) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, SIDES, STICKY, Face
+from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, RESETTING, SIDES, STICKY, Face
 from probflux.model.terms.term import Exit, Step, Term
 from probflux.numerics.arrays import TINY, AnyArray, ArrayT, dot, namespace
 
@@ -86,6 +86,12 @@ class AbsorbingWall(Wall, Exit):
         return self.placed(namespace(x).zeros_like(x), -self.outward)
 
 
+class ResettingWall(Wall):
+    """A wall at which an event fires. The `Reset` among the generator's terms says what becomes of a path."""
+
+    name = "events at walls"
+
+
 class PeriodicWall(Wall):
     """An end that is joined to the opposite one. Paths pass through, and `Domain.fold` brings them round."""
 
@@ -97,5 +103,6 @@ WALLS: dict[str, type[Wall]] = {
     REFLECTING: ReflectingWall,
     STICKY: StickyWall,
     ABSORBING: AbsorbingWall,
+    RESETTING: ResettingWall,
     PERIODIC: PeriodicWall,
 }

@@ -7,6 +7,7 @@ import numpy as np
 from probflux.model.domain import OPEN, STICKY, Face
 from probflux.model.generator import Generator
 from probflux.model.tails import unnormalisable_sides
+from probflux.model.terms.events import Event
 from probflux.model.terms.walls import AbsorbingWall, StickyWall
 from probflux.numerics.arrays import Array, Points
 from probflux.solvers.grid.march import GridState
@@ -64,9 +65,9 @@ def may_never_end(generator: Generator, x: Points, region: Region | None) -> boo
     """Say whether paths from `x` can reach a sticky wall, or a side that never sends them back.
 
     However rare that is, it makes the mean time infinite. It is decided only for one variable and a model
-    that does not depend on time. Others get False.
+    that has no events and does not depend on time. Others get False.
     """
-    if generator.dim > 1 or generator.time_dependent:
+    if generator.dim > 1 or generator.time_dependent or generator.terms(Event):
         return False
     centre, width = np.median(x), x.std()
     reach = np.geomspace(NEAREST, FARTHEST, PROBES) * width

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from probflux.distributions.transient import TimeSlice, TransientSolution
-from probflux.model.domain import ABSORBING, OPEN, STICKY, Domain
+from probflux.model.domain import ABSORBING, OPEN, RESETTING, STICKY, Domain
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.numerics.arrays import Array
 from probflux.solvers.grid.march import GridState
 from probflux.solvers.mesh.atoms import DensityWithAtoms
@@ -20,6 +21,7 @@ from probflux.solvers.report import Balance
 
 TIME_NODES = 5  # steps through which a polynomial in time is drawn, to match the stepper's fourth order
 AMPLIFICATION = 6.0  # the most by which interpolating in time may magnify the errors of the steps
+LEAST_LOSS = 1e-5  # with events, less is what leaks off the range, and is not shown as a loss of mass
 
 
 class GridEvolution(TransientSolution):
@@ -33,19 +35,21 @@ class GridEvolution(TransientSolution):
     faces: tuple[tuple[Array, ...], ...]  # of each mesh
     meshes: Array  # which one each time has
     coarse: "GridEvolution | None" = None  # the solution at the resolution before, for local errors
+    wall_rates: Array | None = None  # of the events at walls, at each time. Only a model with events has them
 
     @classmethod
-    def of(cls, domain: Domain, states: Sequence[GridState]) -> Self:
+    def of(cls, generator: Generator, states: Sequence[GridState]) -> Self:
         """Build the solution from the states of a march."""
         meshes = {mesh: i for i, mesh in enumerate(dict.fromkeys(state.mesh for state in states))}
         return cls(
-            domain,
+            generator.domain,
             np.array([state.t for state in states]),
             np.array([state.mass for state in states]),
             tuple((state.p / state.p.max()).astype(np.float32) for state in states),
             np.log([state.p.max() / state.mass for state in states]),
             tuple(tuple(axis.faces for axis in mesh) for mesh in meshes),
             np.array([meshes[state.mesh] for state in states]),
+            wall_rates=np.array([state.wall_rates for state in states]) if generator.terms(Event) else None,
         )
 
     @property
@@ -55,7 +59,9 @@ class GridEvolution(TransientSolution):
     def at(self, t: float, tol: float, rng: np.random.Generator) -> TimeSlice:
         density, mass = self.density_at(t)
         coarse = self.coarse.density_at(t)[0] if self.coarse else None
-        return TimeSlice(replace(density, coarse=coarse), mass, {})
+        near, weights = self._stencil(t, min(int(np.searchsorted(self.times, t)), len(self.times) - 1))
+        rates = None if self.wall_rates is None else np.maximum(weights @ self.wall_rates[near], 0)
+        return TimeSlice(replace(density, coarse=coarse), mass, {}, rates)
 
     def density_at(self, t: float, drains: bool = False) -> tuple[SplineDensity | DensityWithAtoms, float]:
         """Return the density at one time, and the mass that is left. Pass `drains` if a region takes some."""
@@ -71,7 +77,9 @@ class GridEvolution(TransientSolution):
                 if self.meshes[k] == own
             )
             p += transfer(np.asarray(part), self._meshes[own], mesh)
-        mass = np.exp(weights @ np.log(self.masses[near])) if drains or self.domain.faces(ABSORBING) else 1.0
+        drains = drains or bool(self.domain.faces(ABSORBING)) or self.wall_rates is not None
+        mass = np.exp(weights @ np.log(self.masses[near])) if drains else 1.0
+        mass = 1.0 if self.wall_rates is not None and mass > 1 - LEAST_LOSS else mass
         kind = DensityWithAtoms if self.domain.faces(STICKY) else SplineDensity
         return kind.of(self.domain, mesh, p), float(min(mass, 1))
 
@@ -105,4 +113,7 @@ class GridEvolution(TransientSolution):
     def _axis(self, i: int, faces: Array) -> Axis:
         """Return the cells along axis `i`. An end is sticky only where the range has reached the wall."""
         ends = zip(self.domain.ends[i], faces[[0, -1]] != self.domain.bounds[i], strict=True)
-        return Axis(faces, tuple(OPEN if end == STICKY and cut else end for end, cut in ends))
+        return Axis(
+            faces,
+            tuple(OPEN if end == STICKY and cut else end.replace(RESETTING, ABSORBING) for end, cut in ends),
+        )

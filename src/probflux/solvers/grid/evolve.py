@@ -73,7 +73,7 @@ def _run(problem: InitialValueProblem, resolution: float, budget: Budget) -> Run
         if numbers > MOST_NUMBERS or (len(states) > FEWEST_STEPS and not budget.on_time()):
             cause = "time" if numbers <= MOST_NUMBERS else "memory"
             raise NotConverged(f"the grid ran out of {cause} at t = {state.t:.3g}. Ask for a shorter time")
-    return Run(GridEvolution.of(problem.generator.domain, states), state)
+    return Run(GridEvolution.of(problem.generator, states), state)
 
 
 def _compare(problem: InitialValueProblem, finer: Run, coarser: Run) -> Solution:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from probflux.model.checks import require_finite
-from probflux.model.domain import ABSORBING, PERIODIC
+from probflux.model.domain import ABSORBING, PERIODIC, Face
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import TINY, Array, Mask, Points, lattice
 from probflux.solvers.grid.discrete_generator import DiscreteGenerator
@@ -46,11 +46,11 @@ class FiniteVolumeOperator(DiscreteGenerator):
         self._fluxes.cache_clear()
 
     def apply(self, t: float, p: Array) -> tuple[Array, Array]:
-        flux = self._fluxes(t if self.time_dependent else 0.0) @ p
+        flux = self._fluxes(t if self.generator.time_dependent else 0.0) @ p
         return self._gains @ flux, self._exits @ flux
 
     def matrices(self, t: float) -> tuple[sparse.sparray, Array]:
-        fluxes = self._fluxes(t if self.time_dependent else 0.0)
+        fluxes = self._fluxes(t if self.generator.time_dependent else 0.0)
         return self._gains @ fluxes, self._exits @ fluxes
 
     def pace(self, p: Array) -> float:
@@ -73,6 +73,28 @@ class FiniteVolumeOperator(DiscreteGenerator):
         return np.concatenate([cells @ self._gains_along(i) for i in range(len(self.mesh))]) @ self._fluxes(
             0.0
         )
+
+    def line_of(self, face: Face) -> Array:
+        """Return the cells that lie along one end of an axis."""
+        return np.arange(len(self.centres)).reshape(self.shape).take([-face[1]], face[0]).ravel()
+
+    def outflow(self, t: float, face: Face) -> sparse.sparray:
+        """Return the matrix that gives the rate at which mass leaves each cell along a wall, through that."""
+        (i, side), at_wall = face, self.mesh[face[0]].faces[-face[1]] == self.generator.domain.bounds[face]
+        rows = self._fluxes(t)[self._faces_across(i).take([-side], i).ravel()] * ((2 * side - 1) * at_wall)
+        return self.mesh[1 - i].integral @ rows if len(self.mesh) > 1 else rows
+
+    def along_line(self, t: float, i: int, row: int) -> Array:
+        """Return the dense rates of change of the masses in one `row` along axis `i`, which no mass leaves."""
+        cells = np.arange(len(self.centres)).reshape(self.shape).take(row, 1 - i)
+        fluxes = self._fluxes(t)[self._faces_across(i).take(row, 1 - i)][:, cells].toarray()
+        fluxes[[0, -1]] *= self.mesh[i].ends[0] == PERIODIC
+        return -np.diff(fluxes, axis=0) @ np.linalg.inv(self.mesh[i].integral.toarray())
+
+    def _faces_across(self, i: int) -> Array:
+        """Return the rows of the fluxes through the faces across an axis, in those faces' own shape."""
+        shapes = np.add(self.shape, np.eye(len(self.mesh), dtype=int))
+        return shapes[:i].prod(1).sum() + np.arange(shapes[i].prod()).reshape(shapes[i])
 
     def nodes_at(self, x: Points) -> Array:
         cells = [axis.cells_of(own) for axis, own in zip(self.mesh, x.T, strict=True)]

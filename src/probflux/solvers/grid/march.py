@@ -9,11 +9,13 @@ import numpy as np
 from probflux.errors import NotConverged
 from probflux.model.boundaries import require_no_bounce
 from probflux.model.domain import ABSORBING
+from probflux.model.events import moves_paths, require_sound
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.model.stop_times import StopTimes
+from probflux.model.terms.events import DelayedReset, Killing, Reset
 from probflux.numerics.arrays import TINY, Array, Points
-from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
+from probflux.solvers.grid.events import EventOperator, Firing, operator_for
 from probflux.solvers.grid.guides import exit_places, first_mesh, region_box
 from probflux.solvers.grid.interaction import InteractingOperator
 from probflux.solvers.grid.mesh_plan import MeshPlan
@@ -75,12 +77,13 @@ class GridState(NamedTuple):
     mesh: Mesh
     p: Array
     mass: float
-    exits: Array  # so far, at each wall (lower, then upper, by axis) and to the region
+    exits: Array  # so far, at each wall (lower, then upper, by axis), by each killing, and to the region
     rates: Array  # of those exits, at present
     lifetime: float  # the integral of the mass so far
     leaked: float  # off the ends of the range, so far
     order: int  # the lowest that the scheme has had so far
     featureless: bool  # as in `MeshPlan`, so far, and with no heavy tail, which would outrun the range
+    wall_rates: Array  # at which the events at walls fire
 
     @property
     def lost(self) -> float:
@@ -111,8 +114,11 @@ def march(
     dt = age / STEP.first_divisor
     allowed = STEP.error / resolution**4
     longest_ever = end / STEP.fewest if generator.time_dependent else np.inf
+    # What returns after a delay must be known from steps that have been taken.
+    delay = min((event.delay for event in generator.terms(DelayedReset)), default=np.inf)
     leaking, attempts = False, 0
     while now.t < end:
+        dt = min(dt, delay)
         until = grid.next_stop(stops, now.t, end if now.t + STEP.stretch_to_end * dt > end else now.t + dt)
         if leaking or grid.is_stale():
             now = grid.remeshed(now)
@@ -174,7 +180,8 @@ class _MovingMesh:
         floor = min(MOVING.floors[generator.dim - 1], MOVING.floor_under_rarest * law.rarest_share)
         self._lowest_floor = MOVING.lowest_floor * floor
         self._draining, self._adapted_at = False, t
-        finest = FINEST_WITH_REGION if region else FINEST
+        self._history: list[list[Firing]] = []
+        finest = FINEST_WITH_REGION if region or generator.terms(Reset) else FINEST
         settings = MeshSettings(
             floor,
             MOVING.coarsenings[generator.dim - 1],
@@ -187,8 +194,10 @@ class _MovingMesh:
         self._plan: MeshPlan = plan
         p = self._move_to(mesh, p, t)
         p *= share / (self.stepper.weights @ p.ravel())
-        none = np.zeros(2 * generator.dim + 1)
-        self.start = GridState(t, mesh, p, share, none, none, t, 0.0, plan.order, plan.featureless)
+        none = np.zeros(len(self._true_exits))
+        self.start = GridState(
+            t, mesh, p, share, none, none, t, 0.0, plan.order, plan.featureless, self._fired(t, p)
+        )
 
     def next_stop(self, stops: StopTimes, t: float, wanted: float) -> float:
         """Search a step from `t` to `wanted` for sudden changes in the model, and return where it ends."""
@@ -238,6 +247,7 @@ class _MovingMesh:
             now.leaked + self._leak(step),
             min(now.order, self._plan.order),
             now.featureless and self._plan.featureless and not _has_heavy_tail(now.mesh),
+            self._fired(until, step.p),
         )
 
     def adapt(self, now: GridState) -> None:
@@ -253,10 +263,29 @@ class _MovingMesh:
         self._adapted_at = now.t
         losses = now.rates * (now.t - self.start.t) * self._draining
         plan = replace(self._plan, generator=self._operator.generator)  # which has seen the population
+        for event, rate in zip(plan.generator.terms(Reset), now.wall_rates, strict=True):
+            losses[2 * event.face[0] + event.face[1]] = rate * (now.t - self.start.t)
         plan = plan.adapted(now.mesh, [now.p], exit_places(self._operator, losses, self._plan))
+        plan = (
+            plan.catching(self._sampled(now.p.ravel(), now.t), now.t) if moves_paths(plan.generator) else plan
+        )
         if self._region and self._steps % MOVING.region_interval <= 1:
             plan = replace(plan, targets=region_box(self._region, now.mesh, plan.targets))
         self._plan = plan
+
+    def _fired(self, t: float, p: Array) -> Array:
+        """Note how the events at walls fire at the end of a step, and return their rates."""
+        if isinstance(self._operator, EventOperator):
+            self._history.append(self._operator.firings(t, p.ravel()))
+        return np.array([own.rates.sum() for own in self._history[-1]] if self._history else [])
+
+    def _sampled(self, p: Array, t: float) -> Points:
+        masses = np.abs(p) * np.abs(self.stepper.weights)
+        if not 0 < masses.sum() < np.inf:
+            raise NotConverged(f"the grid lost the density near t = {t:.3g}")
+        return np.random.default_rng(0).choice(
+            self._operator.centres, MOVING.samples, p=masses / masses.sum()
+        )
 
     def _leak(self, step: TimeStep) -> float:
         return np.abs(step.exits[~self._true_exits]).sum()
@@ -267,18 +296,15 @@ class _MovingMesh:
         self._operator = operator = (
             InteractingOperator(generator, mesh, self._plan.rough, p, t)
             if generator.interacts
-            else FiniteVolumeOperator(generator, mesh, self._region, self._plan.rough)
+            else operator_for(generator, mesh, self._region, self._plan.rough, self._history)
         )
         self.stepper = SDIRKStepper(operator, STEP.stage_share * STEP.error / self._resolution**4)
         self._steps = 0  # taken on this mesh
         # The walls and the region are true exits. The other ends only cut the range.
         at_walls = np.ravel([axis.faces[[0, -1]] for axis in mesh] == generator.domain.bounds)
-        self._true_exits = np.r_[at_walls, True]
+        self._true_exits = np.r_[at_walls, [True] * (len(generator.terms(Killing)) + 1)]
         p = np.where(operator.absorbed, 0, p.ravel())
-        masses = np.abs(p) * np.abs(self.stepper.weights)
-        if not 0 < masses.sum() < np.inf:
-            raise NotConverged(f"the grid lost the density near t = {t:.3g}")
-        rng = np.random.default_rng(0)
-        self.samples = rng.choice(operator.centres, MOVING.samples, p=masses / masses.sum())
+        self.samples = self._sampled(p, t)
+        require_sound(generator, self.samples, t)
         require_no_bounce(generator, self.samples, t)
         return p.reshape(operator.shape)

@@ -9,9 +9,11 @@ import numpy as np
 from probflux.errors import ModelError, NotConverged
 from probflux.model.boundaries import noise_order, repulsion, require_reachable
 from probflux.model.checks import require_continuous_noise, seams
+from probflux.model.events import fixed_landings, landings, moves_paths
 from probflux.model.features import Features, boxes_between, find_features
 from probflux.model.generator import Generator
-from probflux.model.terms.walls import Wall
+from probflux.model.terms.events import Event, Jump
+from probflux.model.terms.walls import ReflectingWall, Wall
 from probflux.numerics.arrays import Array, Points
 from probflux.solvers.grid.profile import AxisProfile
 from probflux.solvers.grid.spacing import MeshSettings, Spacing
@@ -47,6 +49,7 @@ class FeatureSettings:
     loosenings: tuple[int, ...] = (1, 2, 4, 8)
     affordable_cells: int = 80  # that features may add on an axis
     cells_across_target: int = 12  # so that a small region that ends paths is seen
+    cells_across_landings: int = 40  # where events will put mass, but none lies yet
     noticeable_growth: float = 1.1  # in the number of cells, from which the model counts as having features
 
 
@@ -69,6 +72,7 @@ class MeshPlan:
     targets: Points  # two corners of a box round each region that ends paths, if it has been seen
     features: Features | None = None
     searched: Array | None = None  # the corners of the box in which they were sought, with time last
+    landings: tuple[Points, ...] = ()  # of each event, which the range must hold
 
     @classmethod
     def around(cls, generator: Generator, x: Points, settings: MeshSettings, t: float = 0.0) -> Self:
@@ -78,7 +82,10 @@ class MeshPlan:
         for wall in generator.terms(Wall):
             if not generator.domain.periodic[wall.axis]:
                 powers = repulsion(generator, wall, x, t)
-                fades = NEAR_WALLS.singular_noise_order < noise_order(generator, wall, x, t) < np.inf
+                fades = (
+                    NEAR_WALLS.singular_noise_order < (order := noise_order(generator, wall, x, t)) < np.inf
+                )
+                fades |= order == np.inf and moves_paths(generator) and isinstance(wall, ReflectingWall)
                 if fades or np.abs(powers).max() > NEAR_WALLS.singular_repulsion:
                     singular[wall.face] = np.median(powers)
         delays = LATER_TIMES if generator.time_dependent else (0,)
@@ -90,7 +97,13 @@ class MeshPlan:
         spacings = (
             Spacing.around(x[:, i], generator.domain.part([i]), settings) for i in range(generator.dim)
         )
-        return cls(generator, settings, singular, jumps[:, 0], tuple(spacings), x[:0])
+        plan = cls(generator, settings, singular, jumps[:, 0], tuple(spacings), x[:0])
+        return plan.catching(x, t)
+
+    def catching(self, x: Points, t: float = 0.0) -> Self:
+        """Return the plan with a range that holds wherever events throw paths from the typical points `x`."""
+        found = tuple(np.array([y.min(0), y.max(0)]) for y in landings(self.generator, x, t))
+        return replace(self, landings=found) if found else self
 
     def adapted(self, mesh: Mesh, densities: list[Array], held: list[Array]) -> Self:
         """Return the plan fitted to all the `densities`. Between the places `held` on an axis, all counts."""
@@ -147,9 +160,11 @@ class MeshPlan:
 
     @property
     def order(self) -> int:
-        """The scheme's order: 4, but 2 at a jump, be it in a pair's force, and 1 across a slanted one."""
+        """The scheme's order: 4, but 2 at a jump in a force or at a reset, and 1 if that is slanted or paths jump."""
         paired = self.generator.equations and self.generator.equations.has_rough_pairs
-        return 1 if self.features and self.features.slanted else 2 if self.rough or paired else 4
+        if self.generator.terms(Jump) or (self.features and self.features.slanted):
+            return 1
+        return 2 if self.rough or paired or self.generator.terms(Event) else 4
 
     @cached_property
     def featureless(self) -> bool:
@@ -159,7 +174,7 @@ class MeshPlan:
             for a, b in zip(self.spacings, self.own, strict=True)
         )
         sudden = self.features and len(self.features.jumps[-1]) + len(self.features.details[-1])
-        return not (self.rough or any(finer) or sudden)
+        return not (self.rough or any(finer) or sudden or self.generator.terms(Event))
 
     def cells(self, resolution: float) -> float:
         return float(np.prod([float(spacing.count(resolution)) for spacing in self.spacings]))
@@ -178,12 +193,33 @@ class MeshPlan:
     def _resolved(self) -> list[tuple[Spacing, bool]]:
         return [self._resolving(i) for i in range(self.generator.dim)]
 
+    def _with_landings(self, i: int) -> Spacing:
+        """Return an axis's own spacing, with its range widened by growing cells to hold the `landings`."""
+        own, domain = self.own[i], self.generator.domain.part([i])
+        if not self.landings or domain.periodic[0]:
+            return own
+        places = np.r_[np.concatenate(self.landings)[:, i], own.x[[0, -1]]]
+        width = np.ptp(places) / FEATURES.cells_across_landings
+        ends = np.clip([places.min() - 4 * width, places.max() + 4 * width], *domain.bounds[0])
+        more = (
+            places[:-2].min() < own.x[1] and ends[0] < own.x[0],
+            places[:-2].max() > own.x[-2] and ends[1] > own.x[-1],
+        )
+        lines = [
+            np.linspace(end, old, FEATURES.cells_across_landings)[:-1] if wider else []
+            for end, old, wider in zip(ends, own.x[[0, -1]], more, strict=True)
+        ]
+        x = np.r_[lines[0], own.x, lines[1][::-1]]
+        return Spacing.graded(
+            x, np.interp(x, own.x, own.widths, width, width), domain, self.settings, own.outgrown
+        )
+
     def _resolving(self, i: int) -> tuple[Spacing, bool]:
         """Return an axis's spacing, and whether its features got wider cells than they ask for."""
-        own, domain = self.own[i], self.generator.domain.part([i])
+        own, domain = self._with_landings(i), self.generator.domain.part([i])
         details = self.features.details[i] if self.features else np.zeros((0, 3))
         jumps = self.features.jumps[i] if self.features else np.zeros(0)
-        jumps = np.r_[jumps, domain.bounds[0][: 2 * self.seams[i]]]
+        jumps = np.r_[jumps, domain.bounds[0][: 2 * self.seams[i]], fixed_landings(self.generator, i)]
         for wall in domain.bounds[0][np.isfinite(self.singular[i])]:
             details = details[np.abs(details[:, :2] - wall).min(1) > NEAR_WALLS.graded_reach * details[:, 2]]
         for lower, upper in self.targets[:, i].reshape(-1, 2):

@@ -8,6 +8,7 @@ import numpy as np
 
 from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import NoSteadyState, NotConverged
+from probflux.model.terms.events import Killing
 from probflux.model.terms.walls import AbsorbingWall, StickyWall
 from probflux.numerics.arrays import TINY, Array, Mask, Points
 from probflux.numerics.budget import Budget
@@ -74,7 +75,7 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
         solution = grid.with_remainder(solution)
 
     def check() -> Balance | None:
-        evolution = GridEvolution.of(grid.generator.domain, grid.latest.sample)
+        evolution = GridEvolution.of(grid.generator, grid.latest.sample)
         found = evolution.balance(grid.generator, solution.error, problem.region)
         return unless_rough(found, not grid.latest.last.featureless)
 
@@ -100,6 +101,7 @@ class PassageGrid:
         x = self._start.law.draw(PASSAGE.samples, np.random.default_rng(0))
         # The indices of the problem's exits among those of the operator.
         self._exits = [2 * wall.axis + wall.side for wall in generator.terms(AbsorbingWall)]
+        self._exits += [2 * generator.dim + k for k in range(len(generator.terms(Killing)))]
         self._exits += [-1] if region else []
         self._endless = may_never_end(generator, x, region)
         self._dead_ends = find_dead_ends(generator, x, region)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from probflux.model.domain import Domain
+from probflux.model.domain import ABSORBING, RESETTING, Domain
 from probflux.numerics.arrays import Array
 from probflux.solvers.mesh.axis import Axis
 
@@ -15,7 +15,9 @@ from probflux.solvers.mesh.axis import Axis
 STEADY_FLOORS = (1e-14, 1e-11)
 COARSENING = 20.0  # the usual `coarsening`
 FINEST = 1e-4  # the usual `finest`
-FINEST_WITH_REGION = 0.03  # at a region's edge the density has a kink, which would draw ever finer cells
+FINEST_WITH_REGION = (
+    0.03  # at a region's edge or a reset the density has a kink, which would draw ever finer cells
+)
 SLIGHT_NARROWING = 1.5  # where the tails or the model's features decide the error, and not the bulk
 
 
@@ -83,7 +85,8 @@ class Spacing:
         [bounds], [ends] = domain.bounds, domain.ends
         limited = with_slope_under(CELLS.grading, x, np.maximum(widths, CELLS.rounding * np.abs(x)), domain)
         kinds = tuple(
-            end if at else settings.cut_end for end, at in zip(ends, x[[0, -1]] == bounds, strict=True)
+            (ABSORBING if end == RESETTING else end) if at else settings.cut_end
+            for end, at in zip(ends, x[[0, -1]] == bounds, strict=True)
         )
         return cls(x, limited, kinds, outgrown)
 

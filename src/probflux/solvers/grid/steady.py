@@ -14,18 +14,26 @@ from probflux.model.domain import REFLECTING
 from probflux.model.generator import Generator
 from probflux.model.population import seeing_law
 from probflux.model.tails import require_normalisable
+from probflux.model.terms.events import DelayedReset, Reset
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.numerics.frame import Frame
 from probflux.problems import SteadyProblem
 from probflux.simulation.burn_in import Unsettled, burn_in
+from probflux.solvers.grid.events import EventOperator, operator_for
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.mesh_plan import MOST_CELLS, MeshPlan
 from probflux.solvers.grid.profile import AxisProfile
 from probflux.solvers.grid.richardson import REFINEMENT, STOPPING, error_share, refine_mesh
 from probflux.solvers.grid.self_consistency import SelfConsistency
-from probflux.solvers.grid.spacing import COARSENING, SLIGHT_NARROWING, STEADY_FLOORS, MeshSettings
+from probflux.solvers.grid.spacing import (
+    COARSENING,
+    FINEST_WITH_REGION,
+    SLIGHT_NARROWING,
+    STEADY_FLOORS,
+    MeshSettings,
+)
 from probflux.solvers.grid.truncation import truncation
 from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, MarkovChain, WellReduction
 from probflux.solvers.mesh.axis import Axis, Mesh
@@ -155,6 +163,7 @@ class SteadyGrid:
         usual = STEADY_FLOORS[generator.dim - 1]
         settings = MeshSettings(min(floor, usual), COARSENING, margin=1.0, cut_end=REFLECTING)
         settings = settings._replace(narrowing=SLIGHT_NARROWING) if generator.dim > 1 else settings
+        settings = settings._replace(finest=FINEST_WITH_REGION) if generator.terms(Reset) else settings
         self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
         self._deepest_cut = (
             ADAPTATION.easy_cut * floor if floor < usual else np.inf
@@ -263,7 +272,17 @@ class SteadyGrid:
         hopeful = link_error > LINKS.broken and fine.resolution < LINKS.patience
         errors = ErrorBudget(cells=WORST if hopeful else change, range=fine.cut, links=link_error)
         spline = replace(fine.spline, coarse=coarse.spline)
-        return Solution(spline, errors, spline.cells, self._solves)
+        if not (resets := self._generator.terms(Reset)):
+            return Solution(spline, errors, spline.cells, self._solves)
+        rates, earlier = _wall_rates(fine.wells), _wall_rates(coarse.wells)
+        change = (
+            error_share(self.plan.order, ERROR_SHARE)
+            * np.abs(earlier - rates).max()
+            / (np.abs(rates).max() + TINY)
+        )
+        mass = 1 / (1 + rates @ [own.delay if isinstance(own, DelayedReset) else 0 for own in resets])
+        errors = errors.replacing(cells=max(errors["cells"], change))
+        return Solution(spline, errors, spline.cells, self._solves, mass=mass, wall_rates=mass * rates)
 
     def _solved(self, resolution: float) -> tuple[Run, MeshPlan]:
         """Solve on the present plan, and return with the answer a plan that is fitted to it."""
@@ -287,7 +306,7 @@ class SteadyGrid:
         return found, self._fitted(mesh, wells, even, link)
 
     def _operator_on(self, mesh: Mesh) -> FiniteVolumeOperator:
-        return FiniteVolumeOperator(self._generator, mesh, rough=self.plan.rough)
+        return operator_for(self._generator, mesh, rough=self.plan.rough)
 
     def _fitted(self, mesh: Mesh, wells: WellReduction, even: Array, link: float) -> MeshPlan:
         """Return the plan fitted to `even`, the sum of the wells' densities, and to the weakest `link`."""
@@ -330,6 +349,12 @@ class SelfConsistentGrid(SteadyGrid):
             p = state.p
         system.hold(p)
         return system.operator
+
+
+def _wall_rates(wells: WellReduction) -> Array:
+    """Return how often each event at a wall fires, for each path that is not waiting."""
+    assert isinstance(wells.operator, EventOperator)
+    return np.array([own.rates.sum() for own in wells.operator.firings(0.0, wells.steady())])
 
 
 def _weakest_link(wells: WellReduction) -> float:

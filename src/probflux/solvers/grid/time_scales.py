@@ -14,6 +14,7 @@ from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array, Points, lattice
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.problems import CorrelationProblem, RelaxationProblem, StationaryProblem
+from probflux.solvers.grid.events import operator_for
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.guides import REGION_PROBES
 from probflux.solvers.grid.krylov import Disturbances, Fading
@@ -95,7 +96,7 @@ def _ghosts(generator: Generator, modes: Modes) -> Points:
         if generator.diffusion.additive
         else 0
     )
-    if rank < generator.dim:
+    if rank < generator.dim or generator.others:
         return np.zeros((0, generator.dim))
     wide = np.clip(
         ends + TIME_SCALES.ghost_reach * np.diff(ends) * [-1, 1], *generator.domain.bounds.T[..., None]
@@ -188,9 +189,7 @@ def _shortened(found: Run, level: float) -> WellReduction | None:
         mesh[i] = Axis(axis.faces[first : len(axis.faces) - last], axis.ends)
     if list(map(len, mesh)) == operator.shape:
         return None
-    return WellReduction(
-        FiniteVolumeOperator(operator.generator, tuple(mesh), rough=operator.rough), wells.places
-    )
+    return WellReduction(operator_for(operator.generator, tuple(mesh), rough=operator.rough), wells.places)
 
 
 def _settled(values: Iterable[Any], tol: float) -> Answer:

@@ -12,6 +12,7 @@ import numpy as np
 
 from probflux.model.coefficients import DRIFT_AND_DIFFUSION, entries
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.numerics.arrays import TINY, Array, lattice
 from probflux.solvers.mesh.axis import Region, along
 from probflux.solvers.mesh.spline import MeshDensity, gauss_points
@@ -35,8 +36,10 @@ def check_balance(
     """Check a density at the time `t`, in the middle of a `step`. A steady state has no step.
 
     `density_at` gives the density and its mass, and `error` is its estimated error. Return None if every bump
-    meets the `region` that ends paths.
+    meets the `region` that ends paths, or the model has events.
     """
+    if generator.terms(Event):
+        return None
     spline = density_at(t)[0].continuous
     if generator.interacts:
         sample = next(density_at(t)[0].weighted_samples(np.random.default_rng(0)))

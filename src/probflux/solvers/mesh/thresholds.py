@@ -8,6 +8,7 @@ import numpy as np
 
 from probflux.language.intervals import INTERVALS, ends
 from probflux.model.domain import ABSORBING, Domain, Face
+from probflux.model.events import moves_paths
 from probflux.model.terms.target import Target
 from probflux.numerics.arrays import Array
 from probflux.problems import ExitProblem
@@ -41,6 +42,7 @@ def with_thresholds_as_walls(solve: Solve) -> Solve:
         columns = [
             -1 if own in thresholds else old.faces(ABSORBING).index(own) for own in domain.faces(ABSORBING)
         ]
+        columns += range(len(old.faces(ABSORBING)), len(problem.exits) - 1)  # the events that end paths
         exits, merge = solution.value, np.eye(len(problem.exits))[columns]
         return replace(solution, value=replace(exits, shares=exits.shares @ merge, rates=exits.rates @ merge))
 
@@ -52,6 +54,9 @@ def _thresholds(problem: ExitProblem) -> dict[Face, float]:
     generator, targets = problem.generator, problem.generator.terms(Target)
     axes = [i for i, name in enumerate(generator.names) if targets and name in targets[0].margin.names]
     if len(axes) != 1 or generator.domain.periodic[axis := axes[0]]:
+        return {}
+    name = generator.names[axis]
+    if moves_paths(generator) and name in targets[0].margin.derivative(name).names:  # paths may jump over it
         return {}
     x = problem.start.cover(START_POINTS, np.random.default_rng(0))[:, axis]
     found = {}

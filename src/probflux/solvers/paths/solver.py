@@ -1,6 +1,7 @@
 """The paths method's entry in the table of solvers. The rest of it is imported only when it is used."""
 
 from probflux.model.checks import MOST_GRID_VARIABLES
+from probflux.model.terms.events import DelayedReset
 from probflux.model.terms.mean_field import Interaction
 from probflux.model.terms.target import Target
 from probflux.numerics.codec import Codec
@@ -14,7 +15,7 @@ from probflux.problems import (
     SteadyProblem,
     TransitionProblem,
 )
-from probflux.solvers.solver import PATHS_REACH, WITH_WALLS, Context, Method, Solution, Solver
+from probflux.solvers.solver import PATHS_REACH, WITH_EVENTS, WITH_WALLS, Context, Method, Solution, Solver
 
 # If another method has come within these errors, sampling noise leaves little hope of doing better.
 FINEST_EXIT = 2e-3
@@ -81,11 +82,15 @@ PATHS = Solver(
     "paths",
     "parameters",
     {
-        SteadyProblem: Method(_steady, terms=WITH_WALLS, good_enough=_finest_density),
-        InitialValueProblem: Method(_evolve, terms=WITH_WALLS | {Interaction}, good_enough=_finest_density),
+        SteadyProblem: Method(
+            _steady, terms=WITH_WALLS | WITH_EVENTS | {DelayedReset}, good_enough=_finest_density
+        ),
+        InitialValueProblem: Method(
+            _evolve, terms=WITH_WALLS | WITH_EVENTS | {Interaction}, good_enough=_finest_density
+        ),
         ExitProblem: Method(
             _passage,
-            terms=WITH_WALLS | {Target},
+            terms=WITH_WALLS | WITH_EVENTS | {Target},
             requirement=_has_distances,
             good_enough=lambda _: FINEST_EXIT,
             unit="paths",

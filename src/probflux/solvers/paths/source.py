@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.model.terms.term import Exit
 from probflux.numerics.arrays import Array, Points
 from probflux.solvers.meshfree.chart import Chart
@@ -35,8 +36,13 @@ class PathSource(ABC):
 
     @property
     def obeys_equation(self) -> bool:
-        """Whether the density obeys the model's equation, as a marginal or that of survivors doesn't."""
-        return self.axes == list(range(self.generator.dim)) and not self.generator.terms(Exit)
+        """Whether the density obeys the model's equation, as a marginal or that of survivors doesn't.
+
+        With events it obeys another, which the residual does not hold.
+        """
+        return self.axes == list(range(self.generator.dim)) and not (
+            self.generator.terms(Exit) or self.generator.terms(Event)
+        )
 
     @property
     def coarsening(self) -> int:

@@ -9,7 +9,8 @@ import numpy as np
 from probflux.distributions import averages
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
-from probflux.numerics.arrays import Points
+from probflux.model.terms.events import DelayedReset
+from probflux.numerics.arrays import Array, Points
 from probflux.numerics.budget import Budget
 from probflux.simulation.ensemble import Ensemble
 from probflux.simulation.first_swarm import first_swarm
@@ -110,12 +111,17 @@ class SteadySource(PathSource):
     def lost_share(self) -> float:
         return self._validation.lost_share
 
+    @property
+    def swarm(self) -> Swarm:
+        """Paths that have mixed."""
+        return self._validation
+
     def for_training(self, turn: int, seed: int) -> Snapshots:
-        return np.zeros(SNAPSHOTS), self._training.snapshots(turn % GROUPS, SNAPSHOTS, seed)[:, self.axes]
+        return np.zeros(SNAPSHOTS), self._seen(self._training.snapshots(turn % GROUPS, SNAPSHOTS, seed))
 
     def for_validation(self, group: int, seed: int, coarse: bool) -> Snapshots:
         swarm = self._coarse if coarse else self._validation
-        return np.zeros(LEGS), swarm.snapshots(group, LEGS, seed)[:, self.axes]
+        return np.zeros(LEGS), self._seen(swarm.snapshots(group, LEGS, seed))
 
     def sample(self, rng: np.random.Generator) -> Points:
         """Return points for means and quantiles, in BLOCKS runs that are independent of each other."""
@@ -124,12 +130,18 @@ class SteadySource(PathSource):
             count //= 2
         runs = []
         for swarm, block in product((self._training, self._validation), range(GROUPS)):
-            x = np.concatenate(swarm.snapshots(block, count, int(rng.integers(2**62)))[:, self.axes], 1).T
+            x = np.concatenate(self._seen(swarm.snapshots(block, count, int(rng.integers(2**62)))), 1).T
             runs.append(np.resize(x[np.isfinite(x).all(1)], x.shape))
         return np.concatenate(runs)
 
     def shorten_step(self, divisor: float, rng: np.random.Generator) -> None:
         self._deal(np.concatenate([self._training.x, self._validation.x]), self._training.dt / divisor, rng)
+
+    def _seen(self, x: Array) -> Array:
+        """Return snapshots of the `axes`, in which a path that is waiting after an event is NaN."""
+        if not (clocks := len(self.generator.terms(DelayedReset))):
+            return x[:, self.axes]
+        return np.where((x[:, -clocks:] > 0).any(1, keepdims=True), np.nan, x[:, self.axes])
 
     def _deal(self, x: Points, dt: float, rng: np.random.Generator) -> None:
         """Share out mixed paths between training and validation, and let each settle to its step."""

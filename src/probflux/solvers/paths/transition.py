@@ -7,6 +7,7 @@ import numpy as np
 from probflux.distributions.time_scales import FittedCommittor, MixtureField
 from probflux.errors import ModelError, NotConverged
 from probflux.numerics.arrays import Array, Points
+from probflux.numerics.error_budget import ErrorBudget
 from probflux.numerics.refinement import Round, refine
 from probflux.problems import TransitionProblem
 from probflux.simulation.burn_in import burn_in
@@ -14,16 +15,15 @@ from probflux.simulation.escapes import Route, escapes, run_cycle
 from probflux.simulation.splitting import BLOCK
 from probflux.simulation.weighted_ensemble import ENSEMBLE, Trail, WeightedEnsemble
 from probflux.solvers.paths.committor import fit_committor
-from probflux.solvers.paths.rounds import AIM, room_left
+from probflux.solvers.paths.rounds import AIM
 from probflux.solvers.solver import Context, Solution
 
 
 @dataclass(frozen=True)
 class TransitionSettings:
-    """How the work is shared between the rate and the committor, and how many transitions are traced."""
+    """How the time is shared between the rate and the committor, and how many transitions are traced."""
 
-    rate_share: float = 0.8  # of the aim
-    rate_time: float = 0.6  # of the time
+    rate_time: float = 0.6  # the most of it that the rate may take
     copies: int = 256  # of each well's lowest point, from which its paths spread
     filling_strides: int = 16  # in which they do
     traced_runs: int = 8  # paths that arrive in the later half of these are traced back
@@ -40,23 +40,20 @@ def solve(problem: TransitionProblem, context: Context) -> Solution:
     budget.stage("simulating")
     routes = _routes(problem, context)
     with budget.limited(TRANSITION.rate_time):
-        each = escapes(routes, TRANSITION.rate_share * aim, rng, budget)
+        each = escapes(routes, aim, rng, budget)
         found = refine((Round(own, own.errors.total, own.final, supersedes=True) for own in each), budget)
     [there], [back] = found.rates
     share = back / (there + back)
     x, velocities, on_the_way = _reactive_points(problem, found.ensembles, rng)
     both = generator.plus(problem.terms[0]).plus(problem.terms[1])
-    rounds = fit_committor(
-        both, x, 2 * found.ensembles[0].dt, room_left(aim, found.errors.total), rng, budget
-    )
+    rounds = fit_committor(both, x, 2 * found.ensembles[0].dt, aim, rng, budget)
     network, error = refine(rounds, budget)
     columns = np.nan_to_num(network(generator.domain, x)), np.ones(len(x)), share * on_the_way * velocities
     value = FittedCommittor(
         there, share, MixtureField.fit(generator.domain, x, np.column_stack(columns), rng), network
     )
-    return Solution(
-        value, found.errors.plus(committor=error), ENSEMBLE.replicas * BLOCK, found.ensembles[0].runs
-    )
+    errors = found.errors if found.errors.total > error else ErrorBudget(committor=error)  # `tol` bounds each
+    return Solution(value, errors, ENSEMBLE.replicas * BLOCK, found.ensembles[0].runs)
 
 
 def _routes(problem: TransitionProblem, context: Context) -> list[Route]:
