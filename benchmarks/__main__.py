@@ -9,6 +9,8 @@ from benchmarks.bundled import PARTS
 from benchmarks.calibration import calibration
 from benchmarks.calls import calls, small
 from benchmarks.domains import DOMAINS
+from benchmarks.events import events
+from benchmarks.fitting import coverage, fits, monkey
 from benchmarks.hard_models import dumbbell, literature, pairs, simulator, transients, unseen, wells
 from benchmarks.limits import limits
 from benchmarks.populations import populations
@@ -16,7 +18,7 @@ from benchmarks.problems import PROBLEMS
 from benchmarks.races import rivals
 from benchmarks.scaling import dimension, tolerance
 from benchmarks.tables import HERE, figures, header, label, row, run
-from benchmarks.time_scales import time_scales
+from benchmarks.time_scales import many_variables, markov_model, time_scales
 
 # The problem, the recipe, and the MAPE and MAE that the paper prints for it (its tables 2 to 5).
 PUBLISHED = [
@@ -121,6 +123,12 @@ if __name__ == "__main__":
             flow,
             populations,
             time_scales,
+            many_variables,
+            markov_model,
+            monkey,
+            fits,
+            coverage,
+            events,
             models,
             literature,
             unseen,
@@ -141,6 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", metavar="PROBLEM")
     parser.add_argument("--keep", metavar="FOLDER", help="where the calibration keeps each model's figures")
+    parser.add_argument("--data", metavar="FILE.csv", help="the trials for monkey")
     options = parser.parse_args()
     for part in options.parts or parts:
         parts[part](options)

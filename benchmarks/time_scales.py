@@ -3,7 +3,8 @@
 import numpy as np
 
 import probflux as pf
-from benchmarks.tables import header, row
+from benchmarks.driven import driven
+from benchmarks.tables import HERE, PEERS, header, row, run
 
 
 def double_well(diffusion):
@@ -87,3 +88,132 @@ def time_scales(options):
             row(name, f"{true:.3%}", f"{found.error:.3%}", f"{found.report.seconds:.2f}")
         except (pf.NotConverged, pf.ModelError) as miss:
             row(name, f"refused: {miss}", "", "")
+
+
+def escape(dim, barrier):
+    sde, alone, direction = driven(dim, "u - u^3", 0.25 / barrier)
+    found = pf.first_passage(sde, pf.Point(-direction), "u > 0.8", 0.05, max_seconds=180)
+    return found, f"{abs(found.mean_time / pf.first_passage(alone, {'u': -1}, 'u > 0.8').mean_time - 1):.1%}"
+
+
+def crossing(dim, barrier):
+    sde, alone, direction = driven(dim, "u - u^3", 0.25 / barrier)
+    found, exact = (
+        pf.transition(own, "u < -0.8", "u > 0.8", tol, max_seconds=180)
+        for own, tol in ((sde, 0.05), (alone, 1e-3))
+    )
+    u = np.linspace(-0.9, 0.9, 91)
+    gap = np.abs(found.committor(u[:, None] * direction) - exact.committor(u)).max()
+    return found, f"{abs(found.rate / exact.rate - 1):.1%}; committor {gap:.3f}"
+
+
+def long_passage():
+    sde, alone, direction = driven(4, "-u", 1)
+    found = pf.first_passage(sde, pf.Point(0 * direction), "u > 4", 0.02, max_seconds=180)
+    return found, f"{abs(found.mean_time / pf.first_passage(alone, {'u': 0}, 'u > 4').mean_time - 1):.1%}"
+
+
+def slowest_mode():
+    sde, alone, _ = driven(4, "u - u^3", 0.05)
+    found = pf.relaxation(sde, 1, 0.05, max_seconds=180)
+    return found, f"{abs(found.eigenvalues[0] / pf.relaxation(alone, 1).eigenvalues[0] - 1):.1%}"
+
+
+def covariance():
+    sde, alone, _ = driven(6, "u - u^3", 0.1)
+    found, exact = pf.correlation(sde, "u", tol=0.03, max_seconds=60), pf.correlation(alone, "u", tol=1e-3)
+    gap = np.abs(found.at(t := exact.times(500)) - exact.at(t)).max() / exact.at(0)
+    return found, f"C {gap:.2%}; the spectrum {exact.solution.distance(found.solution):.1%}"
+
+
+def coloured_oscillator():
+    """A resonator under coloured noise (Hänggi and Jung, 1995), whose spectrum is a product."""
+    found = pf.correlation(pf.SDE.parse("dx = v dt; dv = (y - 4x - 0.4v) dt; dy = -y dt + dW"), "x", tol=0.05)
+    omega = np.array([0, 1, 2, 2.2, 3])
+    exact = 1 / (1 + omega**2) / ((4 - omega**2) ** 2 + 0.16 * omega**2)
+    return found, f"{np.abs(found.spectrum(omega) / exact - 1).max():.1%}"
+
+
+def rouse_chain():
+    """Rouse's (1953) polymer, of five beads with both ends held."""
+    sde = pf.SDE.parse("x[0] = 0; x[6] = 0; dx[i] = (x[i+1] - 2x[i] + x[i-1]) dt + dW[i] for i in 1..5")
+    found, first = pf.relaxation(sde, 2, 0.05), 4 * np.sin(np.pi / 12) ** 2
+    return found, f"{np.abs(found.eigenvalues / [-first, -2 * first] - 1).max():.1%}"
+
+
+def spherical_trap():
+    """Escape from a harmonic trap through a sphere (Grebenkov, 2015), against the radius's own equation."""
+    sde = pf.SDE.parse("dx[i] = -x[i] dt + dW[i] for i in 1..3")
+    found = pf.first_passage(sde, {"x": 0.3}, "x1^2 + x2^2 + x3^2 > 12", 0.05)
+    radius = pf.SDE.parse("dr = (1/r - r) dt + dW", domain={"r": {"lower": 0}})
+    return (
+        found,
+        f"{abs(found.mean_time / pf.first_passage(radius, {'r': 0.27**0.5}, 'r > 12^0.5').mean_time - 1):.1%}",
+    )
+
+
+def with_idle_variable(text, source, target):
+    """The grid's rate in two variables is the truth for the same model with a third that it drives."""
+    exact = pf.transition(pf.SDE.parse(text), source, target, 0.02)
+    found = pf.transition(
+        pf.SDE.parse(text + "; dz = (x - z) dt + 0.3 dW3"), source, target, 0.1, max_seconds=180
+    )
+    return found, f"{abs(found.rate / exact.rate - 1):.1%}"
+
+
+MANY = {
+    "escape over 15 kT, 4 variables": lambda: escape(4, 15),
+    "the same in 10": lambda: escape(10, 15),
+    "rate over 15 kT, 4 variables": lambda: crossing(4, 15),
+    "rate in 10": lambda: crossing(10, 15),
+    "a passage of 2,000 relaxation times, 4 variables, `tol=0.02`": long_passage,
+    "slowest eigenvalue over 5 kT, 4 variables": slowest_mode,
+    "correlation, 6 variables, `tol=0.03`": covariance,
+    # Nothing was tuned on the rest.
+    "resonator under coloured noise, spectrum": coloured_oscillator,
+    "Rouse chain, 2 modes": rouse_chain,
+    "escape through a sphere": spherical_trap,
+    "Maier–Stein and a third variable, `tol=0.1`": lambda: with_idle_variable(
+        "dx = (x - x^3 - 10x*y^2) dt + sqrt(0.05) dW1; dy = -(1 + x^2)*y dt + sqrt(0.05) dW2",
+        "x < -0.7",
+        "x > 0.7",
+    ),
+    "Kramers's inertial well and a third, `tol=0.1`": lambda: with_idle_variable(
+        "dx = v dt; dv = (x - x^3 - v) dt + 0.25 dW1", "x < -0.8", "x > 0.8"
+    ),
+}
+
+
+def many_variables(options):
+    header("question", "true error", "claimed", "seconds")
+    for name, ask in MANY.items():
+        if not options.only or any(part in name for part in options.only):
+            try:
+                found, true = ask()
+                row(name, true, f"{found.error:.1%}", f"{found.report.seconds:.0f}")
+            except (pf.NotConverged, pf.ModelError) as miss:
+                row(name, f"refused: {miss}", "", "")
+
+
+def markov_model(options):
+    """Maier and Stein's model: our rate, spectrum and eigenvalues, beside plain simulation and deeptime."""
+    sde = pf.SDE.parse("dx = (x - x^3 - 10x*y^2) dt + sqrt(0.1) dW1; dy = -(1 + x^2)*y dt + sqrt(0.1) dW2")
+    flips, modes = pf.transition(sde, "x < -0.7", "x > 0.7"), pf.relaxation(sde, 2)
+    spectrum, theirs = pf.correlation(sde, "x"), run(HERE / "markov_peer.py", python=PEERS)
+    header("quantity", "ours", "seconds", "from simulation", "seconds", "seconds for 1%, by the root law")
+    for name, found, value in (
+        ("crossings per unit of time", flips, flips.frequency),
+        ("spectrum at ω = 0.5", spectrum, spectrum.spectrum(0.5)),
+        ("first eigenvalue, by deeptime", modes, modes.eigenvalues[0].real),
+        ("second eigenvalue, by deeptime", modes, modes.eigenvalues[1].real),
+    ):
+        mean, error, seconds = theirs.pop(0)
+        needed = seconds * (2 * error / mean / 0.01) ** 2
+        row(
+            name,
+            f"{value:.5g}",
+            f"{found.report.seconds:.1f}",
+            f"{mean:.5g} ± {2 * error:.1g}",
+            f"{seconds:.0f}",
+            f"{needed:.0f}",
+        )

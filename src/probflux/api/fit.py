@@ -79,7 +79,7 @@ def fit(
     """Return the values of the `free` parameters, each within its range, that make `data` likeliest.
 
     The search begins from the model's own values, and from the best of some that are scattered by `seed`:
-    four `starts` in all, or two where the likelihood needs a grid. `tol` bounds the log-likelihood's error. If
+    three `starts` in all, or two where the likelihood needs a grid. `tol` bounds the log-likelihood's error. If
     that is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best fit so far.
     """
     Request(sde, tol, "auto", seed, max_seconds, progress)
@@ -168,7 +168,7 @@ def _ranges(free: Any, sde: SDE, observations: Observations) -> dict[str, tuple[
 
 def _derivative(sde: SDE, observations: Observations, name: str, found: Value) -> float:
     """Return a derivative by central differences, or by one-sided ones at the edge of what the model allows."""
-    own, heights = sde.parameters[name], []
+    own, heights = sde.parameters[name], list[tuple[float, float]]()
     step = NUDGES[observations.method(sde) == "grid"] * (abs(own) or 1)
     for value in (own - step, own + step, own):
         with suppress(ModelError):

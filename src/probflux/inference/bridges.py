@@ -7,6 +7,7 @@ Hermite polynomials hold it. The way comes from the linearised model, but the eq
 
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import combinations_with_replacement
 from math import factorial
 from typing import NamedTuple
 
@@ -196,7 +197,7 @@ def _solved(
     central = potential[:, size**dim // 2]
     drift = np.einsum("nij,jakn->iakn", inverse, drift + np.einsum("imakn,makn->iakn", noise, pushed))
     noise = np.einsum("nij,jmakn->imakn", inverse, noise)
-    pairs = list(zip(*np.triu_indices(dim), strict=True))
+    pairs = list(combinations_with_replacement(range(dim), 2))
     fields = np.stack(
         [
             potential - central[:, None],

@@ -41,6 +41,14 @@ class ExitSettings:
     after_jump: float = 0.05  # the first step after a jump in the model, as a share of the usual one
     start_nodes: int = 24  # of Gauss's rule for a start with a spread
     start_points: int = 1024  # that stand for a start of any other kind
+    resolving: float = 32  # times the time in which the noise crosses a gap between nodes, over π²
+    ripples: tuple[float, float] = (
+        2,
+        9,
+    )  # their log beside the peak at first, and its fall by that time, as measured
+    unresolved: float = 0.15  # of it or of the peak's time, before which the solution is not looked at
+    fading: float = 12  # e-folds, by which the least density falls after the peak, since ripples fade too
+    soon: float = 1e-4  # of the time to diffuse to a wall, over which the noise's growth is measured
     straight: float = 0.1  # of its peak: a density is interpolated as it is below this, and by its log above
     floors: tuple[float, ...] = (
         1e-5,
@@ -102,35 +110,54 @@ def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
     rates = np.array(list((_marched if changes else _squared)(forms, rows, t)))
     t = np.r_[0, (t[:-1, None] + np.diff(t)[:, None] * STAGES).ravel()] if changes else t
 
-    def curves(rates: Array, wald: Wald) -> Curves:
-        peak = np.abs(rates[t[1:] >= first]).max(initial=1 / max(end, wald.earliest))
+    def curves(rates: Array, wald: Wald, resolved: Array) -> Curves:
+        clear = t[1:] > min(resolved.max(), wald.modes.min(), end / 2)
+        peak = np.abs(rates[clear]).max(initial=1 / max(end, wald.earliest))
         if not np.isfinite(peak):
             raise ModelError("the model is not finite everywhere between its walls")
-        knee, floor = EXITS.straight * peak, EXITS.floors[level] * peak
-        spline = make_interp_spline(clock(t[1:]), np.arcsinh(rates / knee), 5 if smooth else 2)
+        # The wildest ripples come first, and would run on through the spline.
+        kept = t[1:] > min(EXITS.unresolved * min(resolved.min(), wald.modes.min()), t[-7])
+        knee, ripple = EXITS.straight * peak, np.log(EXITS.floors[level] * peak)
+        spline = make_interp_spline(clock(t[1:][kept]), np.arcsinh(rates[kept] / knee), 5 if smooth else 2)
 
         @np.errstate(all="ignore")
         def at(times: Array) -> tuple[Array, Array]:
             guess, doubt = wald.logs(times)
-            own = knee * np.sinh(spline(clock(np.maximum(times, first))))
-            # Ripples rule a density that has not yet risen, though not one that has faded again.
-            rising = (
-                (times[:, None] < wald.modes)
-                * np.clip(2 - np.fmax(guess, np.log(own)) + np.log(floor), 0, 2)
-                / 2
+            own = knee * np.sinh(spline(clock(np.maximum(times, t[1:][kept][0]))))
+            # A density that ripples make negative is lifted smoothly, to about the guess if that is as low.
+            lateness = np.maximum(times[:, None] / wald.modes - 1, 0)
+            least = np.maximum(-np.logaddexp(-guess, EXITS.fading * lateness / (1 + lateness) - ripple), -300)
+            lift = np.hypot(own, np.exp(least))
+            logs = np.log(
+                np.maximum(own, 0)
+                + np.exp(2 * least) / (lift + np.abs(own)) * (1 + np.minimum(own, 0) / lift)
+                + np.exp(least) * (np.minimum(own, 0) / lift) ** 2
             )
-            guessed = np.where((own > 0) & (times[:, None] > first), rising * (3 - 2 * rising), 1)
-            logs = np.where(guessed < 1, (1 - guessed) * np.log(own), 0) + np.where(
-                guessed > 0,
-                guessed * np.minimum(guess, np.log(floor) + 2 - 6 * (times[:, None] > wald.modes)),
-                0,
+            doubts = (1 - np.maximum(own, 0) / lift) * np.logaddexp(1, np.log(np.abs(own)) - least)
+            # The guess gives way once its error passes the ripples, which die away as the density widens.
+            ripples = np.log(peak) + EXITS.ripples[0] - EXITS.ripples[1] * times[:, None] / resolved
+            share = np.clip(
+                np.fmax((guess + np.log(doubt) - ripples) / 3 + 0.5, 3 * times[:, None] / resolved - 2), 0, 1
             )
-            gap = np.abs(np.log(np.abs(own) + floor * np.e**2) - logs)
-            return logs, guessed * np.where(times[:, None] < wald.modes, np.minimum(doubt, gap), gap)
+            share = share**2 * (3 - 2 * share) * (times[:, None] > t[1:][kept][0])
+            return guess + share * (logs - guess), doubt + share * (doubts - doubt)
 
         return at
 
-    return [curves(rates[:, k], wald) for k, wald in enumerate(walds)]
+    return [
+        curves(rates[:, k], wald, np.maximum(_resolved(form, start), first))
+        for k, (wald, form, start) in enumerate(zip(walds, forms, starts, strict=True))
+    ]
+
+
+def _resolved(form: Galerkin, start: Start) -> Array:
+    """Return, for each wall, the time from which the nodes resolve a density that began at a point."""
+    found, variances = [], (start.generator.noise_at(start.x) ** 2).sum(2)
+    for wall in start.generator.terms(AbsorbingWall):
+        (lower, upper), x = form.box[wall.axis], start.x[:, wall.axis]
+        cells = (x - lower) * (upper - x) / len(form.bases[wall.axis].nodes) ** 2
+        found.append(EXITS.resolving * np.max(cells / (variances[:, wall.axis] + TINY)))
+    return np.array(found)
 
 
 class Wald(NamedTuple):
@@ -157,10 +184,16 @@ class Wald(NamedTuple):
             noise = np.linalg.norm(generator.noise_at(way)[:, wall.axis], axis=1).reshape(2, -1) + TINY**0.25
             speeds = wall.outward * generator.drift_at(way)[:, wall.axis].reshape(2, -1) / noise
             distance = (wall.depth(x) / noise).mean(0)
+            if (
+                generator.time_dependent
+            ):  # a noise that grows, as it does where walls close in, acts as a speed
+                soon = EXITS.soon * distance.min() ** 2 + TINY
+                later = np.linalg.norm(generator.noise_at(way, soon)[:, wall.axis], axis=1).reshape(2, -1)
+                speeds = speeds + distance / 2 * np.clip(np.log(later / noise + TINY), -1, 1) / soon
             columns.append(
                 [distance, speeds.mean(0), np.ptp(speeds, axis=0) + np.ptp(np.log(noise), axis=0) / distance]
             )
-        return cls(start.weights[:, None], *np.moveaxis(columns, 0, -1))
+        return cls(start.weights[:, None], *np.moveaxis(np.array(columns), 0, -1))
 
     @property
     def modes(self) -> Array:
@@ -176,7 +209,7 @@ class Wald(NamedTuple):
         t = np.maximum(times, TINY**0.25)[:, None, None]
         lag = self.distances - self.speeds * t
         logs = np.log(self.weights * self.distances / np.sqrt(2 * np.pi * t**3)) - lag**2 / (2 * t)
-        doubts = self.changes * (np.abs(self.speeds) * t + self.distances / 4) + t / self.modes / 10
+        doubts = self.changes * (np.abs(self.speeds) * t + self.distances / 4) + (t / self.modes) ** 2 / 50
         return np.logaddexp.reduce(logs, 1), doubts.max(1)
 
 

@@ -140,7 +140,8 @@ class Trials(Observations):
             logs, doubts = self._observed(model, curves, times)
             chosen = np.arange(len(times)), ways
             parts.append((logs[chosen], weights, doubts[chosen]))
-        return Terms(*map(np.concatenate, zip(*parts, strict=True)))
+        logs, weights, doubts = map(np.concatenate, zip(*parts, strict=True))
+        return Terms(logs, weights, doubts)
 
     def panels(self, sde: SDE) -> Iterator[Panel]:
         exits = [*ExitProblem.of(sde.generator, sde.start(), None).exits, "any wall"]

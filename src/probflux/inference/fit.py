@@ -160,7 +160,7 @@ class Fit(SolvedResult):
 
     def row(self) -> dict[str, float]:
         """Return each parameter, its standard error as name_se, and the measures of the whole fit."""
-        row = {}
+        row: dict[str, float] = {}
         for name, value in self.parameters.items():
             row |= {name: value, f"{name}_se": self.standard_errors[name]}
         measures = {

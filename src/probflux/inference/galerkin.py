@@ -7,7 +7,7 @@ as polynomials can tell, and the masses obey dm/dt = m A.
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
@@ -168,7 +168,7 @@ class Galerkin:
         whole, exits = np.zeros((len(t), size, size)), []
         for i, own in enumerate(self.bases):
             # This acts on a function's slope along the axis, and integrates the second derivative by parts.
-            part = -sum(
+            part: Any = -sum(
                 g.T / self.weights[:, None] * (self.weights * diffusion[..., j, i])[:, None]
                 for j, g in enumerate(slopes)
             )

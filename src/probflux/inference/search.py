@@ -18,7 +18,7 @@ from probflux.numerics.sampling import sobol
 class SearchSettings:
     """How many starts are tried, and when a peak is in doubt. Pairs are as in `ClimbSettings`."""
 
-    starts: tuple[int, int] = (4, 2)  # the model's own, and the best of some that are scattered
+    starts: tuple[int, int] = (3, 2)  # the model's own, and the best of some that are scattered
     scattered: tuple[int, int] = (32, 8)
     starts_time: float = 0.5  # the share of the time after which no more are begun
     rough_tol: float = 1.0  # the error at which peaks are compared
@@ -78,9 +78,30 @@ def search(
     peaks.sort(key=lambda pair: -pair[1].value)
     budget.stage("refining")
     u, found = _refined(surface, peaks[0][0].u, tol)
+    # A coarse likelihood has ripples of its own, so a near rival must be a peak of the finer one too.
+    level = min(found.level, 1)
+    best = Peak(u, surface.height(u, level))
+    ends = [
+        surface.climb(peak.u, level, known=[best])
+        if found.value - own.value < SEARCH.rival_gap
+        else peak._replace(height=own.value)
+        for peak, own in peaks
+        if peak is not peaks[0][0]
+    ]
+    if (
+        ends
+        and (higher := max(ends, key=lambda end: end.height)).height
+        > max(best.height, found.value) + SEARCH.level_gap
+    ):
+        ends, (u, found) = (
+            [best, *(end for end in ends if end is not higher)],
+            _refined(surface, higher.u, tol),
+        )
     budget.stage("standard errors")
     covariance, notes = _spread(surface, u, max(found.level - 1, 0))
-    return Summit(u, found, covariance, notes + _on_starts(surface, peaks, covariance))
+    return Summit(
+        u, found, covariance, notes + _on_starts(surface, Peak(u, found.value), ends, len(peaks), covariance)
+    )
 
 
 def _refined(surface: Surface, u: Array, tol: float) -> tuple[Array, Value]:
@@ -126,22 +147,23 @@ def _spread(surface: Surface, u: Array, level: int) -> tuple[Array, list[str]]:
     return covariance * np.outer(stretch, stretch), notes
 
 
-def _on_starts(surface: Surface, peaks: list[tuple[Peak, Value]], covariance: Array) -> list[str]:
-    """Say so if the starts did not all come to one peak."""
-    (best, top), errors = peaks[0], np.sqrt(covariance.diagonal())
+def _on_starts(surface: Surface, best: Peak, ends: list[Peak], count: int, covariance: Array) -> list[str]:
+    """Say so if some of the `count` climbs had other `ends` than the best."""
+    top, errors = surface.values_at(best.u), np.sqrt(covariance.diagonal())
     others = [
-        (top.value - found.value, values)
-        for peak, found in peaks[1:]
-        if (np.abs((values := surface.values_at(peak.u)) - surface.values_at(best.u)) > errors).any()
-        or top.value - found.value > SEARCH.level_gap
+        end
+        for end in ends
+        if (np.abs(surface.values_at(end.u) - top) > errors).any()
+        or best.height - end.height > SEARCH.rival_gap
     ]
     if not others:
         return []
-    gap, values = others[0]
+    rival = max(others, key=lambda end: end.height)
+    gap, values = best.height - rival.height, surface.values_at(rival.u)
     place = ", ".join(f"{name} = {value:.4g}" for name, value in zip(surface.names, values, strict=True))
     verdict = "is about as likely" if gap < SEARCH.rival_gap else f"is less likely, by {gap:.3g}"
     return [
-        f"starts disagree: {len(peaks) - len(others)} of {len(peaks)} came here, and the next best, {place}, {verdict}"
+        f"starts disagree: {count - len(others)} of {count} came here, and the next best, {place}, {verdict}"
     ]
 
 

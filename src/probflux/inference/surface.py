@@ -193,7 +193,8 @@ class Surface:
             near = (
                 own
                 for own in known
-                if np.abs(own.u - here.u).max() < CLIMB.near and 0 < own.height - here.height < 1
+                if np.abs(own.u - here.u).max() < CLIMB.near
+                and -CLIMB.gains[1] < own.height - here.height < 1
             )
             return next(near, None)
 

@@ -67,15 +67,15 @@ def _on_arrays(xp: ModuleType, erf: Callable, whole_power: Callable) -> Operatio
         "max": "maximum",
     }
     names |= {name: name for name in (*_UNARY, *_INVERSE, "atan2")}
-    return completed(
-        {name: getattr(xp, own) for name, own in names.items()}
-        | {"erf": erf, "whole power": whole_power, "delta": xp.zeros_like}  # Dirac's, the slope of a jump
-        | {
-            "heaviside": lambda u: 1.0 * xp.greater_equal(u, 0),
-            GATE: lambda on, u: xp.where(on == 0, 0.0, on * u),
-        }
-        | {MEAN: lambda *factors: xp.einsum("i...,i...->...", *xp.broadcast_arrays(*factors))}
-    )
+    more: Operations = {
+        "erf": erf,
+        "whole power": whole_power,
+        "delta": xp.zeros_like,  # Dirac's, the slope of a jump
+        "heaviside": lambda u: 1.0 * xp.greater_equal(u, 0),
+        GATE: lambda on, u: xp.where(on == 0, 0.0, on * u),
+        MEAN: lambda *factors: xp.einsum("i...,i...->...", *xp.broadcast_arrays(*factors)),
+    }
+    return completed({**{name: getattr(xp, own) for name, own in names.items()}, **more})
 
 
 def _by_multiplying(base: Array, power: int) -> Array:

@@ -151,7 +151,7 @@ class _Parser:
     def comparison(self) -> Expression:
         """Read a sum, or a chain of comparisons such as 0 < x < 1, which may follow `not`."""
         negated = self.accept("not")
-        result, links = self.sum(), []
+        result, links = self.sum(), list[Expression]()
         while sign := self.accept(*COMPARISONS):
             left, result = as_number(result), as_number(self.sum())
             if links:

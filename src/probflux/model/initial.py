@@ -314,7 +314,7 @@ def _from_mapping(
         raise ModelError("in the start: " + unknown("variable", name, names))
     if missing := [name for name in names if name not in entries]:
         raise ModelError(f"the start gives no value for {', '.join(missing)}")
-    rows = []
+    rows: list[list[Any]] = []
     for name in names:
         entry = entries[name] if isinstance(entries[name], Mapping) else {"mean": entries[name], "sd": 0}
         try:

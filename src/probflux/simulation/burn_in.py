@@ -147,14 +147,14 @@ def _settle(
 ) -> Ensemble:
     """Advance until the cloud looks as it did at a much earlier time. `room` is as for `refuse_escape`."""
     history: list[tuple[float, Points]] = []
-    strides = 0
+    strides, has_events = 0, moves_paths(generator)
     moving = generator.names[0]
     while strides * STRIDE < SETTLING.most_steps:
         more = max(SETTLING.least_strides, strides // SETTLING.test_divisor)
         ensemble = ensemble.advance(generator, rng, more)
         strides += more
-        refuse_escape(generator.names, ensemble.x, room)
-        has_events = moves_paths(generator)
+        # The first path to jump leaves the rest any number of their spreads behind.
+        refuse_escape(generator.names, ensemble.x, room + has_events * np.ptp(ensemble.x, axis=0))
         if (flat := flat_axis(ensemble.x)) is not None:
             if strides * STRIDE < SETTLING.patience:
                 continue  # the noise may not have reached it yet

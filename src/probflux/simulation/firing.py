@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from probflux.model.coefficients import DRIFT
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Event, Jump, Reset, special_for
 from probflux.model.terms.term import Step
@@ -56,6 +57,6 @@ def reset(generator: Generator, step: Step, y: AnyArray, normals: AnyArray) -> A
         afresh = np.array(
             [i == wall.axis or (" " in generator.names[i] and i in event.axes) for i in range(generator.dim)]
         )
-        landed = landed + afresh * generator.drift_at(landed, step.t) * xp.reshape(step.dt, (-1, 1)) / 2
+        landed = landed + afresh * generator.values(DRIFT, landed, step.t) * xp.reshape(step.dt, (-1, 1)) / 2
         y = xp.where(met[:, None], landed, y)
     return y

@@ -144,7 +144,7 @@ class EventOperator(FiniteVolumeOperator):
         x = sources_of(event, domain, self.centres[sources])
         chances = landing_chances(event, t, self.mesh, x, widths[sources], self._cells[:, sources])
         padded = np.arange(chances.shape[0]).reshape([size + 2 for size in self.shape])
-        back, beyond = chances[padded[(slice(1, -1),) * dim].ravel()], {}
+        back, beyond = chances[padded[(slice(1, -1),) * dim].ravel()], dict[Face, sparse.sparray]()
         out = np.zeros((2 * dim + len(self.generator.terms(Killing)) + 1, len(sources)))
         for i, side in np.ndindex(dim, 2):
             own = chances[padded.take(-side, i).ravel()[slice(1, -1) if dim > 1 else slice(None)]]

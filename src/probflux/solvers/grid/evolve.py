@@ -8,6 +8,7 @@ import numpy as np
 
 from probflux.errors import NotConverged
 from probflux.model.population import seeing_law
+from probflux.model.terms.events import Jump
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
@@ -54,7 +55,7 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         FIRST_MARCH[dim - 1][bool(problem.begin)],
         context.tol,
         budget,
-        lambda: 2 if featureless else MARCHES[dim - 1],
+        lambda: 2 if featureless or problem.generator.terms(Jump) else MARCHES[dim - 1],
     )
     seeing_law(problem.generator, solution.value.density_at(problem.end)[0], problem.end)
     return solution.checked(check, budget)

@@ -1,6 +1,7 @@
 """Where an event puts the mass of each cell: the chance of landing in each other cell, or beyond the mesh."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +23,7 @@ class LandingSettings:
     levels: int = 321  # of the draw, between which its distribution function is interpolated
     atoms: int = 9  # of Gauss–Hermite's rule, for a jump whose spread is less than a cell
     places: int = 3  # in a cell, from which a wider jump starts
+    narrow: float = 2  # cells. A jump that spreads over more starts from the centre alone
     least: float = 1e-16  # a smaller chance is dropped
     most_entries: int = 2 * 10**7
 
@@ -43,7 +45,7 @@ def landing_chances(
     """
     none = np.zeros((len(x), len(event.draws)))
     middle = np.asarray(event.landing(t, x, none))
-    spans = sum(
+    spans: Any = sum(
         np.abs(event.landing(t, x + step, none) - event.landing(t, x - step, none))
         for step in widths / 2 * np.eye(len(mesh))[:, None]
     )
@@ -94,17 +96,22 @@ def _along(event: Event, t: float, i: int, axis: Axis, x: Points, signature: Arr
     if wide.any():
         z = np.linspace(-LANDING.reach, LANDING.reach, LANDING.levels)
         y, rows = landed(z), np.flatnonzero(wide)
-        rising = (np.diff(y) >= 0).all(1)
+        monotone = (np.diff(y) >= 0).all(1) | (np.diff(y) <= 0).all(1)
         # If the landing is no monotone function of the draw, its levels follow from sorting.
-        levels = np.where((rising | (np.diff(y) <= 0).all(1))[:, None], z, _sorted_levels(y, z))
-        for offset in (np.arange(LANDING.places) + 0.5) / LANDING.places - 0.5:
+        levels = np.tile(z, (len(y), 1))
+        levels[~monotone] = _sorted_levels(y[~monotone], z)
+        y, places = (
+            np.sort(y),
+            LANDING.places if (np.abs(other - middle) < LANDING.narrow * spans)[rows].any() else 1,
+        )
+        for offset in (np.arange(places) + 0.5) / places - 0.5:
             at = np.array(
-                [
-                    np.interp(faces - offset * spans[k], np.sort(y[k]), levels[k], -np.inf, np.inf)
-                    for k in rows
-                ]
+                [np.interp(faces - offset * spans[k], y[k], levels[k], -np.inf, np.inf) for k in rows]
             )
-            added(rows, np.where(at[:, 1:] < 0, np.diff(ndtr(at)), -np.diff(ndtr(-at))) / LANDING.places)
+            added(
+                rows,
+                (np.diff(at > 0, axis=1) - np.diff(np.where(at > 0, 1, -1) * ndtr(-np.abs(at)))) / places,
+            )
     if not wide.all():
         z, weights = np.polynomial.hermite_e.hermegauss(LANDING.atoms if (other != middle).any() else 1)
         rows = np.flatnonzero(~wide)

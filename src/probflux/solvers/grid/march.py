@@ -13,7 +13,7 @@ from probflux.model.events import moves_paths, require_sound
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw
 from probflux.model.stop_times import StopTimes
-from probflux.model.terms.events import DelayedReset, Killing, Reset
+from probflux.model.terms.events import DelayedReset, Jump, Killing, Reset
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.grid.events import EventOperator, Firing, operator_for
 from probflux.solvers.grid.guides import exit_places, first_mesh, region_box
@@ -178,6 +178,7 @@ class _MovingMesh:
     ) -> None:
         self._resolution, self._region = resolution, region
         floor = min(MOVING.floors[generator.dim - 1], MOVING.floor_under_rarest * law.rarest_share)
+        floor = max(floor, MOVING.floors[-1]) if generator.terms(Jump) else floor  # each new mesh is dear
         self._lowest_floor = MOVING.lowest_floor * floor
         self._draining, self._adapted_at = False, t
         self._history: list[list[Firing]] = []

@@ -206,7 +206,7 @@ class MeshPlan:
             places[:-2].max() > own.x[-2] and ends[1] > own.x[-1],
         )
         lines = [
-            np.linspace(end, old, FEATURES.cells_across_landings)[:-1] if wider else []
+            np.linspace(end, old, FEATURES.cells_across_landings)[:-1] if wider else np.zeros(0)
             for end, old, wider in zip(ends, own.x[[0, -1]], more, strict=True)
         ]
         x = np.r_[lines[0], own.x, lines[1][::-1]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Event
-from probflux.model.terms.term import Exit
+from probflux.model.terms.term import Exit, Term
 from probflux.numerics.arrays import Array, Points
 from probflux.solvers.meshfree.chart import Chart
 from probflux.solvers.paths.coordinates import MovingFrame
@@ -40,8 +40,8 @@ class PathSource(ABC):
 
         With events it obeys another, which the residual does not hold.
         """
-        return self.axes == list(range(self.generator.dim)) and not (
-            self.generator.terms(Exit) or self.generator.terms(Event)
+        return self.axes == list(range(self.generator.dim)) and not any(
+            isinstance(term, Exit | Event) for term in self.generator.terms(Term)
         )
 
     @property

@@ -138,10 +138,13 @@ class SteadySource(PathSource):
         self._deal(np.concatenate([self._training.x, self._validation.x]), self._training.dt / divisor, rng)
 
     def _seen(self, x: Array) -> Array:
-        """Return snapshots of the `axes`, in which a path that is waiting after an event is NaN."""
+        """Return snapshots of the `axes`, with copies of other paths for those that are waiting after an event."""
         if not (clocks := len(self.generator.terms(DelayedReset))):
             return x[:, self.axes]
-        return np.where((x[:, -clocks:] > 0).any(1, keepdims=True), np.nan, x[:, self.axes])
+        free = ~(x[:, -clocks:] > 0).any(1)
+        turns = np.arange(BLOCK) % np.maximum(free.sum(1, keepdims=True), 1)
+        chosen = np.take_along_axis(np.argsort(~free, 1, kind="stable"), turns, 1)
+        return np.take_along_axis(x[:, self.axes], chosen[:, None], 2)
 
     def _deal(self, x: Points, dt: float, rng: np.random.Generator) -> None:
         """Share out mixed paths between training and validation, and let each settle to its step."""
