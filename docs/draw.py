@@ -1,5 +1,8 @@
 """Draw the manual's pictures."""
 
+import contextlib
+import re
+import tempfile
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,7 +11,7 @@ import numpy as np
 
 import probflux as pf
 
-PICTURES = Path(__file__).parent / "pictures"
+PICTURES = Path(__file__).resolve().parent / "pictures"
 SHOWN = (
     "duffing van-der-pol optical-trap toggle-switch fitzhugh-nagumo washboard sisyphus schlogl cir".split()
 )
@@ -27,7 +30,7 @@ pf.sweep(example("desai-zwanzig"), "s", np.linspace(0.4, 1.2, 17)).plot().savefi
 )
 flips = pf.transition(example("toggle-switch"), "u > 2 and v < 0.7", "v > 2 and u < 0.7")
 flips.plot().savefig(PICTURES / "flips.png", dpi=90)
-figure, axes = plt.subplots(5, 3, figsize=(13, 15), layout="constrained")
+figure, axes = plt.subplots(6, 3, figsize=(13, 18), layout="constrained")
 panels = iter(axes.flat)
 for name in (*SHOWN, "double-well", "logistic"):
     pf.steady(example(name)).plot(next(panels))
@@ -38,6 +41,8 @@ for name, pair, method in (
     ("ginzburg-landau", "x1 x2", "auto"),
 ):
     pf.steady(example(name), 0.08, method).marginal(*pair.split()).plot(next(panels))
+for name in ("adaptive-neuron", "bursting-gene", "gene-network"):
+    pf.steady(example(name)).plot(next(panels))
 figure.savefig(PICTURES / "gallery.png", dpi=75)
 
 
@@ -46,3 +51,13 @@ pairs = {"harvester": "x,u", "hodgkin-huxley": "V,n", "repressilator": "p1,p2"}
 for panel, (name, pair) in zip(panels, pairs.items(), strict=True):
     pf.steady(example(name), 0.03, variables=pair).plot_landscape(panel)
 figure.savefig(PICTURES / "oscillators.png", dpi=75)
+
+
+# The page on fitting draws its own picture.
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    names = {}
+    for code in re.findall(
+        r"```python\n(.*?)```", (PICTURES.parent / "fitting.md").read_text("utf-8"), re.DOTALL
+    ):
+        exec(code, names)
+    names["fit"].plot().savefig(PICTURES / "fit.png", dpi=80)

@@ -18,6 +18,8 @@ RUNNABLE = [
     "docs/models.md",
     "docs/mean-field.md",
     "docs/time-scales.md",
+    "docs/events.md",
+    "docs/fitting.md",
     "docs/interface.md",
     "docs/methods.md",
     "docs/architecture.md",

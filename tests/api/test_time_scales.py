@@ -125,7 +125,7 @@ def test_a_transition_off_the_axes_with_a_current():
         (lambda: pf.relaxation(pf.SDE.parse("dx = (sin(t) - x) dt + dW")), "depends on t"),
         (lambda: pf.relaxation(example("sisyphus")), "no gap"),
         (lambda: pf.relaxation(OU, 0), "from 1 to 20"),
-        (lambda: pf.relaxation(example("ring")), "up to 2 variables"),
+        (lambda: pf.transition(example("ring"), lambda x: x[0] < -1, "x1 > 1"), "regions as text"),
         (lambda: pf.relaxation(example("desai-zwanzig")), "a mean over the population"),
         (lambda: pf.correlation(OU, "2"), "same everywhere"),
         (lambda: pf.correlation(OU, "log(x)"), "not finite"),

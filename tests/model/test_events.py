@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import probflux as pf
+from benchmarks import events
+from benchmarks.events import ADAPTIVE, BURSTS, DIMERS, KILLED, MERTON, NEURON, SEARCHER
+
+
+def test_a_neuron_fires_at_siegerts_rate(tmp_path):
+    pf.steady(NEURON).save(tmp_path / "p.pflux")
+    p = pf.load(tmp_path / "p.pflux")
+    assert (p.event_rates[0], p.mass) == pytest.approx((0.250231, 1 - 0.0250231), rel=1e-4)
+    late = pf.evolve(NEURON, 12).at(12)
+    assert (late.event_rates[0], late.mass) == pytest.approx((p.event_rates[0], p.mass), rel=1e-3)
+    with pytest.raises(pf.ModelError, match="another model"):
+        pf.load(
+            tmp_path / "p.pflux",
+            pf.SDE.parse(
+                NEURON.text, domain={"v": {"upper": 1}}, events=[{"at": "v.upper", "set": {"v": 0.5}}]
+            ),
+        )
+
+
+@pytest.mark.parametrize(
+    ("sde", "law"), [(SEARCHER, stats.laplace(0, 0.5**0.5)), (BURSTS, stats.gamma(2.5, scale=10))]
+)
+def test_a_steady_state_with_jumps_is_within_its_error(sde, law):
+    p, x = pf.steady(sde), law.ppf((np.arange(4000) + 0.5) / 4000)
+    assert np.abs(p.pdf(x) / law.pdf(x) - 1).mean() < p.error < 0.002
+
+
+def test_jumps_and_killing_over_time():
+    assert pf.evolve(MERTON, 1).at(1).probability("x < -0.6") == pytest.approx(0.0451408, rel=0.01)
+    left = pf.evolve(KILLED, 1).at(1)  # Cameron and Martin's formula gives the mass, 1/√cosh t
+    assert (left.mass, left.event_rates[0]) == pytest.approx((0.805018, 0.805018 * np.tanh(1) / 2), rel=1e-3)
+
+
+def test_paths_feel_each_kind_of_event():
+    assert np.mean(NEURON.simulate(8, 600, times=33).x[:, 12:] == 0) == pytest.approx(0.025, abs=0.005)
+    assert np.mean(MERTON.simulate(1, 8000, times=2).x[:, 1] < -0.6) == pytest.approx(0.0451, abs=0.007)
+    assert np.isfinite(KILLED.simulate(1, 8000, times=2).x[:, 1]).mean() == pytest.approx(0.805, abs=0.014)
+
+
+@pytest.mark.parametrize("method", ["grid", "paths"])
+def test_a_passage_that_killing_ends(method):
+    found = pf.first_passage(KILLED, method=method, tol=0.03)
+    assert found.walls == ("event1",) and found.survival(1) == pytest.approx(0.805018, abs=found.error)
+
+
+def test_a_searcher_that_restarts_takes_evans_and_majumdars_time():
+    assert pf.first_passage(SEARCHER, until="x > 1").mean_time == pytest.approx(np.expm1(2**0.5), rel=1e-3)
+
+
+def test_a_pulse_in_a_rate_is_not_missed():
+    sde = pf.SDE.parse("dx = -x dt + dW", events=[{"rate": "50*(20 < t < 20.01)", "end": True}])
+    assert pf.evolve(sde, 50, pf.Gaussian([0], 0.5)).at(50).mass == pytest.approx(np.exp(-0.5), rel=0.01)
+
+
+def test_bursts_relax_as_their_decay_does():
+    assert pf.relaxation(BURSTS, 2).eigenvalues == pytest.approx([-1, -2], rel=2e-3)
+    assert pf.correlation(BURSTS, "x").at([0, 1]) == pytest.approx(250 * np.exp([0, -1]), rel=5e-3)
+
+
+def test_the_grid_and_paths_agree_on_an_adaptive_neuron():
+    grid, paths = pf.steady(ADAPTIVE, 0.03), pf.steady(ADAPTIVE, 0.1, "paths")
+    assert paths.event_rates[0] == pytest.approx(grid.event_rates[0], rel=0.02)
+    assert paths.distribution.distance(grid.distribution) < paths.error + grid.error
+    # What spikes add to w, its decay takes away. Just after a spike it is higher, by up to 0.15.
+    assert 0 < 0.15 * grid.event_rates[0] / 0.2 - grid.mean()[1] < 0.15 * (1 - grid.mass)
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [
+        ({"at": "v.upper", "set": {"v": 2}}, "lands outside the domain"),
+        ({"at": "v.upper", "set": {"v": 1}}, "without end"),
+        ({"at": "v.upper", "set": {"v": "v"}}, "without end"),
+        ({"at": "v.lower", "set": {"v": 0}}, "is no wall"),
+        ({"rate": -1, "set": {"v": 0}}, "rate is negative"),
+        ({"rate": "v", "set": {"v": 0}}, "rate is negative"),
+        ({"rate": 1, "set": {"v": "v + 0.5"}}, "lands outside the domain"),
+        ({"rate": 1, "set": {"v": 0}, "delay": 1}, "a delay holds"),
+        ({"rate": "normal(1, 1)", "end": True}, "only an event's set"),
+        ({"rate": 1}, "either what it sets"),
+        ({"rate": 1, "sets": {}}, "did you mean 'set'"),
+    ],
+)
+def test_an_event_that_makes_no_sense_is_refused(event, message):
+    with pytest.raises(pf.ModelError, match=message):
+        pf.steady(pf.SDE.parse("dv = -v dt + dW", domain=events.THRESHOLD, events=[event]))
+
+
+def test_what_is_not_served_is_named():
+    with pytest.raises(pf.ModelError, match="events with a delay"):
+        pf.relaxation(NEURON)
+    with pytest.raises(pf.ModelError, match="does not serve events at a rate"):
+        pf.steady(SEARCHER, method="score")
+    with pytest.raises(pf.NoSteadyState, match="event 1 ends paths"):
+        pf.steady(KILLED)
+
+
+def test_a_conserved_total_is_removed_and_follows_its_parameter(tmp_path):
+    pf.steady(DIMERS).save(tmp_path / "p.pflux")
+    p = pf.load(tmp_path / "p.pflux")
+    assert (p.expect("Q"), p.cov().item() ** 0.5, p.expect("P + 2Q")) == pytest.approx(
+        (36.459, 2.391, 100), rel=1e-3
+    )
+    assert not p.report.caution
+    flips = pf.SDE.parse("A -> B @ A; B -> A @ 3B", {"N": 100}, initial={"A": "N", "B": 0})
+    assert pf.steady(flips.with_parameters(N=400)).expect("A") == pytest.approx(300, rel=1e-4)
+    with pytest.raises(pf.ModelError, match="conserved totals"):
+        flips.start({"A": 5, "B": 0})
+    with pytest.raises(pf.ModelError, match="conserved, so it must be known"):
+        pf.SDE.parse("A -> B @ A")
+
+
+def test_small_counts_are_told_of():
+    assert "counts are small: M" in str(pf.steady(pf.SDE.parse("-> M @ 3; M -> @ M")).report)
