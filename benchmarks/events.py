@@ -29,7 +29,7 @@ SYNAPTIC = pf.SDE.parse(
 
 
 def simulated_neuron(noise, synaptic, paths=20_000, dt=2e-3, span=80):
-    """Return the firing rate, and points of (v, w), by Euler's steps with a Brownian bridge at the threshold."""
+    """Return the firing rate, and points (v, w), by Euler's steps with a Brownian bridge at the threshold."""
     rng, (v, w, s, wait) = np.random.default_rng(0), np.zeros((4, paths))
     spikes, points, settling = 0, [], round(20 / dt)
     for step in range(settling + round(span / dt)):

@@ -1,4 +1,4 @@
-"""Likelihoods and fits: beside PyDDM, against exact maxima, and by how often their intervals hold the truth."""
+"""Likelihoods and fits: beside PyDDM, against exact maxima, and by their intervals' coverage."""
 
 import time
 

@@ -1,7 +1,7 @@
 """Maier and Stein's model by plain simulation and deeptime's Markov model, in the peers' environment.
 
-It prints JSON: the mean over some independent groups, its standard error and the seconds, for the frequency of
-crossings, the spectrum of x at ω = 0.5, and the two slowest eigenvalues.
+It prints JSON: the mean over some independent groups, its standard error and the seconds, for the frequency
+of crossings, the spectrum of x at ω = 0.5, and the two slowest eigenvalues.
 """
 
 import json

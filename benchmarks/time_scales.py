@@ -146,10 +146,8 @@ def spherical_trap():
     sde = pf.SDE.parse("dx[i] = -x[i] dt + dW[i] for i in 1..3")
     found = pf.first_passage(sde, {"x": 0.3}, "x1^2 + x2^2 + x3^2 > 12", 0.05)
     radius = pf.SDE.parse("dr = (1/r - r) dt + dW", domain={"r": {"lower": 0}})
-    return (
-        found,
-        f"{abs(found.mean_time / pf.first_passage(radius, {'r': 0.27**0.5}, 'r > 12^0.5').mean_time - 1):.1%}",
-    )
+    exact = pf.first_passage(radius, {"r": 0.27**0.5}, "r > 12^0.5").mean_time
+    return found, f"{abs(found.mean_time / exact - 1):.1%}"
 
 
 def with_idle_variable(text, source, target):

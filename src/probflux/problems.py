@@ -131,8 +131,8 @@ class InitialValueProblem(DensityProblem):
         """Pose the problem for a user's start, which may be a point, or reach a little beyond the walls.
 
         A point is replaced by the Gaussian that it has become a moment later, sharp edges are blurred, and
-        what lies beyond the walls is cut off. All count in `start_error`, as does any share in `region`, where
-        paths end. If walls move, the problem is posed in their frame.
+        what lies beyond the walls is cut off. All count in `start_error`, as does any share in `region`,
+        where paths end. If walls move, the problem is posed in their frame.
         """
         begin = first = error = 0.0
         cut, generator = (

@@ -123,9 +123,9 @@ class SDE(Picklable):
     ) -> Self:
         """Return the model that equations such as `dx = -k*x dt + s dW` state. Text is never run as Python.
 
-        `parameters` gives values to the names that the equations leave open. `amounts` of species fix the totals
-        that reactions conserve; left out, `initial` does. Messages count lines from `first_line`.
-        The other arguments are as for `SDE`.
+        `parameters` gives values to the names that the equations leave open. `amounts` of species fix the
+        totals that reactions conserve; left out, `initial` does. Messages count lines from `first_line`. The
+        other arguments are as for `SDE`.
         """
         if not isinstance(text, str):
             raise ModelError(f"the equations must be text, not {type(text).__name__}")

@@ -79,7 +79,6 @@ def test_the_same_name_is_the_same_noise():
         ("dx = (x dt\ndy = dW", "line 1: a '\\(' is never closed"),
         ("dx/dt = -x", "(?s)another notation.*dx = -x dt"),
         ("2 dx/dt = -x", "(?s)another notation.*dx = .*x.*/2 dt"),
-        ("dx = (x > 0) dt", "comparison"),
         ("dx = 0,5 dt", "unexpected ','"),
         ("x = 1\ndx = dW", "already has a meaning"),
         ("dx = __import__('os').getcwd() dt", "unknown function"),

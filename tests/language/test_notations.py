@@ -83,7 +83,8 @@ def test_refusals(text, message):
         pf.SDE.parse(text)
 
 
-WORDS = r"""dx dy dU dt dW dW1 dW2 dB x y U A B e t xi = = ( ) ( ) [ ] { } + - * / ^ , ; > < -> @ ' ∘ : 0 1 2.5 1e999 if sum
+WORDS = r"""dx dy dU dt dW dW1 dW2 dB x y U A B e t xi = = ( ) ( ) [ ] { } + - * / ^ , ; > < -> @ ' ∘ :
+0 1 2.5 1e999 if sum
     for in j 1..3 and not mean heaviside sqrt normal wiener \frac \dot \sqrt $ _ ∅ ² #""".split()
 GOOD = (
     "U = x^2",

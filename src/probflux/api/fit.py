@@ -29,7 +29,7 @@ NUDGES = (1e-5, 3e-3)  # of a parameter, for a gradient: of a smooth likelihood,
 
 
 class LogLikelihood(Estimate):
-    """A log-likelihood with its `error`. `gradient` has its derivative by each parameter that was asked for."""
+    """A log-likelihood with its `error`. `gradient` has its derivative by each parameter asked for."""
 
     gradient: dict[str, float]
 
@@ -40,8 +40,9 @@ def loglikelihood(
 ) -> LogLikelihood:
     """Return the logarithm of the probability density of `data` under `sde`, as a float with an `.error`.
 
-    That is under `tol`, unless the data are so unlikely that their density can't be resolved. The value is −inf
-    if they are impossible. `gradient` names the parameters by which to differentiate, or is True for all.
+    That is under `tol`, unless the data are so unlikely that their density can't be resolved. The value is
+    −inf if they are impossible. `gradient` names the parameters by which to differentiate, or is True for
+    all.
     """
     if not (isinstance(tol, Real) and tol > 0):
         raise ModelError(f"tol must be a positive number, not {tol!r:.80}")
@@ -79,8 +80,8 @@ def fit(
     """Return the values of the `free` parameters, each within its range, that make `data` likeliest.
 
     The search begins from the model's own values, and from the best of some that are scattered by `seed`:
-    three `starts` in all, or two where the likelihood needs a grid. `tol` bounds the log-likelihood's error. If
-    that is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best fit so far.
+    three `starts` in all, or two where the likelihood needs a grid. `tol` bounds the log-likelihood's error.
+    If that is missed, or `max_seconds` runs out first, this raises `NotConverged` with the best fit so far.
     """
     Request(sde, tol, "auto", seed, max_seconds, progress)
     observations = _observations(sde, data)
@@ -113,7 +114,10 @@ def fit(
             raise
     value, error, level = summit.found
     if not (failure or error <= tol):
-        failure = f"the log-likelihood's error is {error:.2g}, over tol = {tol:g}. Some rows may be all but impossible under this model"
+        failure = (
+            f"the log-likelihood's error is {error:.2g}, over tol = {tol:g}. "
+            "Some rows may be all but impossible under this model"
+        )
     report = Report(
         *(observations.method(sde), sde.calculus, not failure, error, float(tol), {"likelihood": error}),
         *(observations.count, "rows", surface.evaluations, budget.elapsed, int(seed), dict(versions())),
@@ -167,7 +171,7 @@ def _ranges(free: Any, sde: SDE, observations: Observations) -> dict[str, tuple[
 
 
 def _derivative(sde: SDE, observations: Observations, name: str, found: Value) -> float:
-    """Return a derivative by central differences, or by one-sided ones at the edge of what the model allows."""
+    """Return a derivative by central differences, or by one-sided ones where the model allows no more."""
     own, heights = sde.parameters[name], list[tuple[float, float]]()
     step = NUDGES[observations.method(sde) == "grid"] * (abs(own) or 1)
     for value in (own - step, own + step, own):

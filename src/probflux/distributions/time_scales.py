@@ -99,7 +99,7 @@ class MixtureField(Pytree):
 
 
 def slowest_first(rates: Array, alike: float) -> Array:
-    """Return the indices of rates, slowest first. Of those that fade `alike`, the least frequency is first."""
+    """Return the indices of rates, slowest first. Of those that fade `alike`, the least frequency leads."""
     order = np.argsort(-rates.real)
     groups = np.r_[0, np.diff(np.log(-rates.real[order])) > alike].cumsum()
     return order[np.lexsort((-np.sign(rates.imag[order]), np.abs(rates.imag[order]), groups))]
@@ -268,7 +268,7 @@ class Committor(Pytree):
 
 
 class CommittorNetwork(Pytree):
-    """The logit of a committor, as a linear function plus a perceptron of the `embedded` point in a `frame`."""
+    """The logit of a committor: a linear function plus a perceptron of the `embedded` point in a `frame`."""
 
     frame: Frame
     slope: Array
@@ -300,7 +300,7 @@ class FittedCommittor(Pytree):
     network: CommittorNetwork
 
     def at(self, x: Points) -> Array:
-        """Return the committor, or NaN beyond the solved range. The caller knows it within the two regions."""
+        """Return the committor, or NaN beyond the solved range. The caller knows it within both regions."""
         return np.where(self.table.covers(x), self.network(self.table.domain, x), np.nan)
 
     def projected(self) -> Committor:

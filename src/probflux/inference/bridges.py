@@ -1,4 +1,4 @@
-"""Transition densities over short gaps, each from a small solve round the likeliest way between its two points.
+"""Transition densities over short gaps, each from a small solve round the likeliest way between its ends.
 
 The backward equation is put in a frame that follows that way, and is tilted so that the way is typical. So
 even a very unlikely step keeps its relative accuracy. What is left is nearly Gaussian, and a few
@@ -58,7 +58,7 @@ BRIDGES = BridgeSettings()
 
 
 class Way(NamedTuple):
-    """The likeliest paths of the linearised model at some times, in shapes (times, n, d), and their spread."""
+    """The likeliest paths of the linearised model at some times, shaped (times, n, d), and their spread."""
 
     places: Array
     tilts: Array  # the gradient of log p(end | x)
@@ -153,7 +153,7 @@ def standardised(generator: Generator, x: Points, y: Points, t: Array, gaps: Arr
 def short_transitions(
     generator: Generator, x: Points, y: Points, t: Array, gaps: Array, level: int
 ) -> tuple[Array, Array]:
-    """Return log p(y | x), and its doubt. That is infinite for a long gap, which gets the linearised model's."""
+    """Return log p(y | x), and its doubt. That is infinite for a long gap, which is linearised."""
     y = x + generator.domain.nearest_image(y - x)
     way, size = likeliest(generator, x, y, t, gaps, level), BRIDGES.sizes[level]
     logs, rows = way.logs.copy(), np.flatnonzero(way.short)
@@ -172,7 +172,7 @@ def short_transitions(
 def _solved(
     generator: Generator, places: Array, tilts: Array, roots: Array, t: Array, gaps: Array, level: int
 ) -> Array:
-    """Solve the tilted backward equation from a point at the end of each way, and read it at the beginning."""
+    """Solve the tilted backward equation from a point at the end of each way, and read it at the start."""
     count, n, dim = places.shape
     size = BRIDGES.sizes[level]
     line, slopes, point = _hermite(size, dim)
@@ -231,8 +231,8 @@ def _solved(
 def _hermite(size: int, dim: int) -> tuple[Array, Array, Array]:
     """Return Gauss–Hermite nodes, the matrix of slopes there, and the polynomial that reads a density at 0.
 
-    Its mean is the density's Gram–Charlier series, up to a total degree that leaves the nodes two to spare. The
-    tilt raises the degree, and what the nodes then drop would be felt.
+    Its mean is the density's Gram–Charlier series, up to a total degree that leaves the nodes two to spare.
+    The tilt raises the degree, and what the nodes then drop would be felt.
     """
     nodes, norms = hermite_e.hermegauss(size)[0], np.sqrt([float(factorial(k)) for k in range(size)])
     table = hermite_e.hermevander(nodes, size - 1) / norms

@@ -99,7 +99,7 @@ class Data(ABC):
     table: Table
 
     def observations(self, sde: Any) -> Observations:
-        """Return the data as numbers for a model, or refuse it. They are read once for models that are alike."""
+        """Return the data as numbers for a model, or refuse it. They are read once for like models."""
         if not isinstance(sde, SDE):
             raise ModelError("the model must be an SDE: use SDE.parse(text), SDE.from_file(path) or SDE(...)")
         if sde.dim > MOST_GRID_VARIABLES:

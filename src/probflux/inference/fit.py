@@ -70,7 +70,7 @@ class Fit(SolvedResult):
 
     @property
     def standard_errors(self) -> dict[str, float]:
-        """Each one's standard error, from the curvature at the peak. It is NaN where that would mean nothing."""
+        """Each one's standard error, from the curvature at the peak. It is NaN where that means nothing."""
         return dict(zip(self.ranges, np.sqrt(self.covariance.diagonal()).tolist(), strict=True))
 
     @property
@@ -85,7 +85,7 @@ class Fit(SolvedResult):
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion. Of two models of the same data, the one with the lower is better."""
+        """Akaike's information criterion. Of two models of the same data, the lower is better."""
         return 2 * len(self.ranges) - 2 * self.value
 
     @property
@@ -95,7 +95,7 @@ class Fit(SolvedResult):
 
     @float64
     def interval(self, name: str, confidence: float = 0.95) -> tuple[float, float]:
-        """Return a parameter's profile-likelihood interval, within its range. It takes about as long as the fit."""
+        """Return a parameter's profile-likelihood interval, within its range. It costs about one fit."""
         if not isinstance(name, str) or name not in self.ranges:
             raise ModelError(unknown("free parameter", name, self.ranges))
         if not (isinstance(confidence, Real) and 0 < confidence < 1):
@@ -114,7 +114,7 @@ class Fit(SolvedResult):
 
     @float64
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the data as histograms under the fitted law, in a panel for each of the first 16 conditions."""
+        """Draw the data as histograms under the fitted law, in a panel for each of up to 16 conditions."""
         shown = list(islice(self.observations.panels(self.sde), MOST_PANELS))
         figure, panels = panels_for(len(shown), self.caption(), ax)
         for panel, (title, across, count, series) in zip(panels, shown, strict=True):

@@ -1,8 +1,8 @@
 """A spectral Galerkin form of the generator on a box, in one or two variables.
 
 It has few unknowns, and changes smoothly with the model, which is what a likelihood needs. A function is held
-by its values at Gauss's nodes, and a law by the masses that give its means. So a point is held exactly, as far
-as polynomials can tell, and the masses obey dm/dt = m A.
+by its values at Gauss's nodes, and a law by the masses that give its means. So a point is held exactly, as
+far as polynomials can tell, and the masses obey dm/dt = m A.
 """
 
 from dataclasses import dataclass
@@ -99,7 +99,7 @@ def _fading(ends: tuple[str, str], s: Array) -> Array:
 
 @dataclass(frozen=True)
 class Galerkin:
-    """The generator on a `box`. Where that cuts the range, paths reflect, unless the drift carries them out."""
+    """The generator on a `box`. Where that cuts the range, paths reflect, unless the drift is outward."""
 
     generator: Generator
     box: Array  # (d, 2)
@@ -154,7 +154,7 @@ class Galerkin:
 
     @np.errstate(all="ignore")
     def matrices(self, t: Array) -> tuple[Array, Array]:
-        """Return A at each time, and the columns that turn masses into the rate of exit at each absorbing wall."""
+        """Return A at each time, and the columns that turn masses into each absorbing wall's exit rate."""
         generator, size, dim = self.generator, len(self.nodes), len(self.bases)
         x, times = np.tile(self.nodes, (len(t), 1)), t.repeat(size)
         drift = generator.values(TRANSPORT, x, times).reshape(len(t), size, dim) / self._halves
@@ -229,7 +229,7 @@ class Galerkin:
 
 @np.errstate(all="ignore")
 def _margins(generator: Generator, x: Points, box: Array, times: Array, reach: float) -> Array:
-    """Return how far beyond each side of a box the noise may carry paths, against the drift that pulls back."""
+    """Return how far beyond each side of a box the noise may carry paths, against the drift's pull."""
     dim, span, domain = generator.dim, times[-1] - times[0], generator.domain
     probes = x[np.linspace(0, len(x) - 1, BOX.probes).astype(int)]
     t: Numbers = np.tile(np.linspace(times[0], times[-1], BOX.probes), 2 * dim)

@@ -87,7 +87,8 @@ class Draws(Observations):
                 logs[part] = found = _logs(density, self.axes, x)
                 coarse = getattr(density, "coarse", None)
                 changes = np.nan_to_num(found - _logs(coarse, self.axes, x)) if coarse else np.zeros(1)
-                # To first order an error in a density adds up to nothing over draws from it, but for its noise.
+                # To first order an error in a density adds up to nothing over draws from it, but for its
+                # noise.
                 error = np.hypot(error, np.linalg.norm([changes.sum(), *changes, 2 * own * np.sqrt(len(x))]))
                 if len(self.axes) == sde.dim:
                     doubts[part] = density.beyond(sde.domain.wrap(x)) & np.isfinite(found)
@@ -110,7 +111,7 @@ class Draws(Observations):
 
 
 def panel_of(sde: SDE, title: str, axes: Iterable[int], x: Points, times: Array | None) -> Iterator[Panel]:
-    """Yield each variable's values beside its marginal law, at each of the times or else in the steady state."""
+    """Yield each variable's values beside its marginal law, at each time or else in the steady state."""
     for chosen, density, _ in _densities(sde, times, PLOTTED_TOL):
         when = "steady" if times is None else f"t = {times[chosen][0]:g}"
         for axis, own in zip(axes, x[chosen].T, strict=True):

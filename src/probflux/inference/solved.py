@@ -22,7 +22,7 @@ def solved(problem: Problem, tol: float) -> Solution:
 
 
 def jumps_in_space(sde: SDE) -> bool:
-    """Say whether a model's text lets a coefficient jump from place to place, which polynomials can't follow."""
+    """Say whether a model's text lets a coefficient jump in space, which polynomials can't follow."""
     if (equations := sde.equations) is None:
         return False
     whole = (

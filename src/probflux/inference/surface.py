@@ -18,7 +18,7 @@ from probflux.sde import SDE
 
 @dataclass(frozen=True)
 class ClimbSettings:
-    """How the surface is differentiated and climbed. Pairs are for a smooth surface, and for one from a grid."""
+    """How the surface is differentiated and climbed. Pairs are for a smooth surface, and for a grid's."""
 
     log_ratio: float = 30  # a positive range whose ends differ by more is searched on a logarithmic scale
     first_steps: tuple[float, float] = (1e-6, 3e-3)  # for differences, as shares of the range
@@ -114,7 +114,7 @@ class Surface:
         return np.transpose(columns)
 
     def information(self, u: Array, level: int, free: Mask) -> Array | None:
-        """Return the sum of the squares of the terms' scores, which is the curvature if the model is right."""
+        """Return the sum of the terms' squared scores, which is the curvature if the model is right."""
         if not (here := self.terms(u, level)):
             return None
         scores = self.scores(u, level, CLIMB.first_steps[self.noisy] * free, here)
@@ -130,8 +130,8 @@ class Surface:
     ) -> Peak:
         """Return the peak above a place, by sequential quadratic programming in units of the standard errors.
 
-        Only the `free` places change. A climb that slows down while it is under `floor` is given up, and one that
-        comes near a `known` peak ends there.
+        Only the `free` places change. A climb that slows down while it is under `floor` is given up, and one
+        that comes near a `known` peak ends there.
         """
         free = np.ones(len(u), bool) if free is None else free
         peak = Peak(u, -np.inf)

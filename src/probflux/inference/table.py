@@ -69,7 +69,7 @@ class Table:
         return type(self)(self.frame[chosen], self.rows[chosen], self.source, self.separator)
 
     def find(self, name: str, others: Collection[str] = ()) -> str | None:
-        """Return the column of this name, or else of it in another letter case, unless that is one of `others`."""
+        """Return the column of this name, or else of it in another letter case, if not one of `others`."""
         columns, name = list(self.frame.columns), plain(name).strip()
         found = [own for own in columns if own == name]
         found = found or [own for own in columns if own.casefold() == name.casefold() and own not in others]
@@ -208,7 +208,7 @@ class Table:
             raise ModelError(
                 f"{path}: is no table: {cause}. With decimal commas, part the columns by semicolons"
             ) from None
-        cells.columns, cells = cells.iloc[0], cells.iloc[1:].fillna("")
+        cells = cells.iloc[1:].fillna("").set_axis(list(cells.iloc[0]), axis="columns")
         maybe = cells[cells.iloc[:, 0].str.strip() == ""]
         cells = cells.drop(maybe.index[[not "".join(row).strip() for row in maybe.to_numpy()]])
         return cls(cells, cells.index.to_numpy() + title + 1, str(path), separator)
@@ -223,7 +223,7 @@ def label(value: Any) -> Any:
 
 
 def repr_safely(name: str) -> str:
-    """Return a name from the data for a message, without the control characters that a terminal would obey."""
+    """Return a name from the data for a message, without control characters that a terminal would obey."""
     return name[:60] if name.isprintable() else repr(name[:60])
 
 

@@ -19,11 +19,11 @@ from probflux.sde import SDE
 
 
 class TimeSeries(Data):
-    """A path that was seen at the times in the column `time`, with a column for each of the model's variables.
+    """A path seen at the times in the column `time`, with a column for each of the model's variables.
 
     The first row is taken as given. `table` is as for `ExitTimes`, and a column that has a parameter's name
-    sets that parameter over the gap before its row. If the times are dates, `unit` is the model's unit of time,
-    from "second" to "year". `path` names a column that tells several paths apart.
+    sets that parameter over the gap before its row. If the times are dates, `unit` is the model's unit of
+    time, from "second" to "year". `path` names a column that tells several paths apart.
     """
 
     def __init__(self, table: Any, time: str = "t", unit: str | None = None, path: str | None = None) -> None:
@@ -38,7 +38,8 @@ class TimeSeries(Data):
     def _points(self, sde: SDE) -> Points:
         if missing := [name for name in sde.names if not self.table.find(name, {*sde.names, self.time})]:
             raise ModelError(
-                f"{self.table.source} has no column for {', '.join(missing)}. A series must hold every variable"
+                f"{self.table.source} has no column for {', '.join(missing)}. "
+                "A series must hold every variable"
             )
         return np.column_stack([self.table.numbers(self.table.column(name, sde.names)) for name in sde.names])
 

@@ -38,7 +38,7 @@ TRANSITIONS = TransitionSettings()
 def transitions(
     generator: Generator, x: Points, y: Points, t: Array, gaps: Array, level: int
 ) -> tuple[Array, Array]:
-    """Return log p(y | x) from the times `t` over the `gaps`, and the doubt in each that no finer level shows."""
+    """Return log p(y | x) from the times `t` over the `gaps`, and the doubt that no finer level shows."""
     logs, doubts = short_transitions(generator, x, y, t, gaps, level)
     done = np.isfinite(doubts) & (not generator.others)
     groups = (np.log(gaps / gaps.min()) / np.log(TRANSITIONS.gap_ratio) + 1e-9).astype(int)

@@ -184,7 +184,8 @@ class _Reader:
             for own, written in BARE.items():
                 if sum(own in row for row in self.rows) > 1:
                     raise ModelError(
-                        f"a bare {written} in several equations is ambiguous. Write {written}1, {written}2, ... for "
+                        f"a bare {written} in several equations is ambiguous. "
+                        f"Write {written}1, {written}2, ... for "
                         f"independent noises, or {written}1 in each for a shared one"
                     )
         elif name in self._names or is_differential(name):
@@ -315,7 +316,7 @@ def _refuse_missing_dt(statements: list[_Statement], equations: Equations) -> No
 def _refuse_mixed_calculi(
     statements: list[_Statement], rows: list[dict[str, Expression]], equations: Equations
 ) -> None:
-    """Refuse a noise without Stratonovich's circle beside one with it, unless the calculus makes no difference."""
+    """Refuse a noise without Stratonovich's circle beside one with it, unless both calculi agree."""
     if equations.stratonovich and equations.rates:
         raise ModelError("reactions are in Itô's calculus, so no noise may have a ∘")
     for statement, row in zip(statements, rows, strict=False) if equations.stratonovich else ():

@@ -207,7 +207,7 @@ class _Parser:
         return result
 
     def require_short(self, repeated: Expression) -> None:
-        """Refuse a long part that stands twice in the tree, since a nest of those would double at each level."""
+        """Refuse a long part that stands twice in the tree, as a nest of those would double at each level."""
         if sum(1 for _ in islice(parts_of(repeated), MOST_REPEATED + 1)) > MOST_REPEATED:
             raise ModelError("this condition is too long; name its parts on earlier lines")
 

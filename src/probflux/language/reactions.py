@@ -81,7 +81,7 @@ def network_of(lines: Sequence[Line], parameters: Collection[str], amounts: Mapp
 
 
 def langevin_rows(network: Network, rates: Sequence[str]) -> list[dict[str, Expression]]:
-    """Return the factors of dt and of each dW for each species that is kept. `rates` name the reactions' own."""
+    """Return the factors of dt and of each dW for each kept species. `rates` name the reactions' own."""
     rows = []
     for name in network.kept:
         own = {
@@ -115,7 +115,7 @@ def _reaction(line: Line) -> Reaction:
 
 
 def _dependent(changes: np.ndarray, names: Sequence[str]) -> dict[str, dict[str, float]]:
-    """Return each species whose column of changes is a sum of earlier ones, with its share of each of those."""
+    """Return each species whose column of changes is a sum of earlier ones, with its share of each."""
     kept, found = list[int](), {}
     for k, column in enumerate(changes.T):
         shares = np.linalg.lstsq(changes[:, kept], column)[0]

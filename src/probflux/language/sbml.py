@@ -236,7 +236,8 @@ class _Translation:
             named = {self._ours[own.getSpecies()] for own in side if self._term(own)}
             if not parts or (named and not named & set(tokens(rate))):
                 raise ModelError(
-                    f"the reaction {key} is reversible, and its law is not plainly a forward rate less a backward "
+                    f"the reaction {key} is reversible, "
+                    f"and its law is not plainly a forward rate less a backward "
                     "one, so its noise is unknown. Write it as two reactions, or mark it as not reversible"
                 )
         assert parts
@@ -254,7 +255,7 @@ class _Translation:
         return "" if fixed else f"{count:.9f}".rstrip("0").rstrip(".") + f" {self._ours[species.getId()]}"
 
     def _size_of(self, unit: str | None) -> float:
-        """Return the molecules in a unit of substance. Where a file names none, amounts are taken as counts."""
+        """Return the molecules in a unit of substance. Where a file names none, amounts are counts."""
         unit = unit or self._model.getSubstanceUnits() or "substance"
         if (definition := self._model.getUnitDefinition(unit)) is None and unit in (
             "substance",

@@ -122,7 +122,8 @@ def _face(generator: Generator, at: Any) -> Face:
         raise ModelError(unknown("wall", at, walls))
     if (end := generator.domain.ends[face[0]][face[1]]) in (OPEN, PERIODIC):
         raise ModelError(
-            f"{at} is no wall, as that end is {end}. In the domain, give {generator.names[face[0]]} a bound there"
+            f"{at} is no wall, as that end is {end}. "
+            f"In the domain, give {generator.names[face[0]]} a bound there"
         )
     if any(own.face == face for own in generator.terms(Reset)):
         raise ModelError(f"another event fires at {at}")
@@ -139,7 +140,7 @@ def sources_of(event: Event, domain: Domain, x: Points) -> Points:
 def require_sound(
     generator: Generator, x: Points, t: float = 0.0, events: Sequence[Event] | None = None
 ) -> None:
-    """Refuse a negative rate, a landing outside the domain, and a reset on to its own wall, at typical points."""
+    """Refuse negative rates, landings outside the domain, and a reset on to its wall, at typical points."""
     domain, rng = generator.domain, np.random.default_rng(0)
     for event in generator.terms(Event) if events is None else events:
         start = sources_of(event, domain, x)
@@ -201,7 +202,7 @@ def moves_paths(generator: Generator) -> bool:
 
 
 def rates_as_drift(generator: Generator) -> Generator | None:
-    """Return a model whose drift is the events' rates, in which their pulses and jumps in time can be sought."""
+    """Return a model whose drift is the events' rates, in which to seek their pulses and jumps in time."""
     events = [own for own in generator.terms(Event) if "t" in own.rate.names - generator.parameters.keys()]
     if not events:
         return None

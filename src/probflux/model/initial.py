@@ -309,7 +309,7 @@ def as_law(initial: Any, names: Sequence[str] = (), parameters: Mapping[str, flo
 def _from_mapping(
     entries: Mapping[str, Any], names: Sequence[str], parameters: Mapping[str, float]
 ) -> Gaussian | Uniform:
-    """Return the start that gives each variable a number, a `mean` and an `sd`, or a `lower` and an `upper`."""
+    """Return the start that gives each variable a number, a `mean` and an `sd`, or `lower` and `upper`."""
     for name in entries.keys() - set(names):
         raise ModelError("in the start: " + unknown("variable", name, names))
     if missing := [name for name in names if name not in entries]:

@@ -54,7 +54,8 @@ def without_removed(initial: Any, generator: Generator) -> Any:
     for name, [value] in zip(removed, _values(generator, removed, x), strict=True):
         if abs(given.get(name, value) - value) > 1e-9 * (1 + abs(value)):
             raise ModelError(
-                f"the model's conserved totals leave {name} = {value:g} in this start. For others, state the model anew with this initial"
+                f"the model's conserved totals leave {name} = {value:g} in this start. "
+                f"For others, state the model anew with this initial"
             )
     return {key: own for key, own in initial.items() if plain(str(key)) not in removed}
 

@@ -77,7 +77,7 @@ def _rewritten(equations: Equations, axes: tuple[int, ...], frame: Formulas) -> 
 
 
 def narrowest_share(generator: Generator, t_end: float) -> float:
-    """Return the least share of their first distance that two walls keep. Refuse ones that can't be followed."""
+    """Return the least share of their first distance that two walls keep. Refuse ones too wild to follow."""
     t, least = np.linspace(0, t_end, PROBES), 1.0
     for walls in generator.terms(MovingWalls):
         shift, scale = walls.frame(t, generator.dim)[:2]

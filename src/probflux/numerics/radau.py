@@ -12,7 +12,7 @@ _INVERSE = np.linalg.inv(_TABLEAU)
 
 
 def radau_step(rows: Array, matrices: Array) -> Array:
-    """Return the `rows` (n, size) of dm/dt = m A at the STAGES of a step. `matrices` is A there, times the step."""
+    """Return the `rows` (n, size) of dm/dt = m A at a step's STAGES. `matrices` is A, times the step."""
     count, size = rows.shape
     system = np.tile(
         (_INVERSE[:, None, :, None] * np.eye(size)[:, None]).reshape(3 * size, -1), (count, 1, 1)

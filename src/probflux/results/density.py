@@ -147,7 +147,7 @@ class Density(SolvedResult, Start):
     @property
     @float64
     def event_rates(self) -> tuple[Estimate, ...]:
-        """How often each of the model's events fires, in their order, for each path that there was at first."""
+        """How often each of the model's events fires, in their order, for each path at the start."""
         generator, t, rates = self.sde.generator if self.sde else self._generator, self.time or 0.0, []
         at_walls = iter(() if self.wall_rates is None else self.wall_rates)
         for event in generator.terms(Event):

@@ -78,7 +78,7 @@ def normals_for(generator: Generator, rng: np.random.Generator, steps: int, path
 def after_jumps(
     generator: Generator, t: Any, x: AnyArray, span: Any, normals: AnyArray
 ) -> tuple[AnyArray, Any]:
-    """Return the paths after the events at a rate have had the time `span`, and which exits they jumped into."""
+    """Return the paths after events at a rate have fired for a `span`, and which exits they jumped into."""
     if not generator.terms(Jump):
         return x, False
     y = jumped(generator, t, x, span, normals)
@@ -132,7 +132,7 @@ def _step(generator: Generator, terms: list[Term], step: Step, normals: AnyArray
 
 
 def crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:
-    """Return, for each exit, the chance that a path from the step's start to `y` met it: by a Brownian bridge."""
+    """Return, for each exit, the chance that a Brownian bridge from the step's start to `y` met it."""
     xp, before, after = namespace(y), generator.clearances(step.x), generator.clearances(y)
     across = generator.normals((step.x + y) / 2) @ step.noise
     variance = dot(across, across) * xp.asarray(step.dt)[..., None]

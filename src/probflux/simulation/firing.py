@@ -24,7 +24,7 @@ def normals_needed(generator: Generator) -> int:
 
 
 def jumped(generator: Generator, t: Any, x: AnyArray, span: Any, normals: AnyArray) -> AnyArray:
-    """Return the paths after the events at a rate have had the time `span` to fire. They may lie beyond walls."""
+    """Return the paths after events at a rate have fired for a `span`. They may lie beyond walls."""
     xp, used = namespace(x), 0
     for event in generator.terms(Jump):
         left = span

@@ -72,7 +72,7 @@ def sample_paths(
             strides += 1
             if strides > MOST_STRIDES or ensemble.own_step.min() < 1e-14 * ensemble.clock.min():
                 raise NotConverged(
-                    f"paths escape to infinity, events fire without end, or steps are too many, near t = {until:.3g}"
+                    f"paths escape to infinity, or events or steps are too many, near t = {until:.3g}"
                 )
         require_sound(generator, ensemble.x[ensemble.survival > 0.5], until)
         rows.append(np.where((ensemble.survival[:paths] > cutoffs)[:, None], ensemble.x[:paths], np.nan))

@@ -237,7 +237,7 @@ def _vector_fields(generator: Generator) -> tuple[Callable[..., Rows], Callable[
 
 
 def hashed_normals(generator: Generator, key: AnyArray, step: JaxArray) -> JaxArray:
-    """Return a row of standard normals for each source and event, by hashing their places with a `key` and a step.
+    """Return standard normals for each source and event, by hashing their places, a `key` and a step.
 
     The key is two 32-bit numbers. JAX's own generator would take most of the simulator's time.
     """

@@ -30,7 +30,7 @@ class Event(Pytree, Term):
         return self._evaluated(self.rate, t, x, {})[0]
 
     def landing(self, t: Any, x: AnyArray, normals: AnyArray) -> AnyArray:
-        """Return where it takes the points. Each of its draws is a rising function of one of the `normals`."""
+        """Return where it takes the points. Each draw is a rising function of one of the `normals`."""
         xp, special = namespace(x), special_for(x)
         standard = {
             "normal": lambda z: z,

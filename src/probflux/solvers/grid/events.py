@@ -44,7 +44,7 @@ def operator_for(
     rough: bool = False,
     history: list[list[Firing]] | None = None,
 ) -> FiniteVolumeOperator:
-    """Return the discrete generator of a model with or without events. `history` is as for `EventOperator`."""
+    """Return the discrete generator of a model, events and all. `history` is as for `EventOperator`."""
     if generator.terms(Event):
         return EventOperator(generator, mesh, region, rough, history)
     return FiniteVolumeOperator(generator, mesh, region, rough)
@@ -54,7 +54,8 @@ class EventOperator(FiniteVolumeOperator):
     """Its exits are the ends of the axes, then the events that end paths, and then the region.
 
     Given a `history`, which has the firings at each past step, an event's delay is waited out, and the paths
-    that are waiting count as having left by its wall. Without one they return at once, as suits a steady state.
+    that are waiting count as having left by its wall. Without one they return at once, as suits a steady
+    state.
     """
 
     def __init__(
@@ -136,7 +137,7 @@ class EventOperator(FiniteVolumeOperator):
         return _Parts(sparse.csr_array(whole), exits, list(at_walls.values()), returns)
 
     def _landing_at(self, event: Event, t: float) -> tuple[sparse.sparray, Array, dict[Face, sparse.sparray]]:
-        """Return the shares of an event's firings that land in each cell, at each exit, and along each wall."""
+        """Return the shares of an event that land in each cell, at each exit, and along each wall."""
         domain, dim = self.generator.domain, len(self.mesh)
         sources, widths = np.arange(len(self.centres)), lattice([axis.widths for axis in self.mesh])
         if isinstance(event, Reset):

@@ -85,7 +85,7 @@ class FiniteVolumeOperator(DiscreteGenerator):
         return self.mesh[1 - i].integral @ rows if len(self.mesh) > 1 else rows
 
     def along_line(self, t: float, i: int, row: int) -> Array:
-        """Return the dense rates of change of the masses in one `row` along axis `i`, which no mass leaves."""
+        """Return the dense rates of change of masses in one `row` along axis `i`, which no mass leaves."""
         cells = np.arange(len(self.centres)).reshape(self.shape).take(row, 1 - i)
         fluxes = self._fluxes(t)[self._faces_across(i).take(row, 1 - i)][:, cells].toarray()
         fluxes[[0, -1]] *= self.mesh[i].ends[0] == PERIODIC

@@ -39,7 +39,7 @@ def has_simple_draws(event: Event) -> bool:
 def landing_chances(
     event: Event, t: float, mesh: Mesh, x: Points, widths: Points, cells: Array
 ) -> sparse.sparray:
-    """Return a column of chances for each box of these `widths` round `x`, whose `cells` have an index by axis.
+    """Return a column of chances for each box of `widths` round `x`, whose `cells` have an index by axis.
 
     The rows are the mesh's cells, with one more beyond each end of each axis.
     """
@@ -72,7 +72,7 @@ def landing_chances(
 
 
 def _along(event: Event, t: float, i: int, axis: Axis, x: Points, signature: Array) -> Array:
-    """Return each point's chances on one axis. Its `signature` is its median landing, another, and its box's span."""
+    """Return each point's chances on one axis. Its `signature` is two landings, and its box's span."""
 
     def landed(z: Array) -> Array:
         normals = np.broadcast_to(z[:, None], (len(x), len(z), len(event.draws)))
@@ -115,7 +115,8 @@ def _along(event: Event, t: float, i: int, axis: Axis, x: Points, signature: Arr
     if not wide.all():
         z, weights = np.polynomial.hermite_e.hermegauss(LANDING.atoms if (other != middle).any() else 1)
         rows = np.flatnonzero(~wide)
-        # A box narrower than the cells would lose its place among them. One that lands on a wall stays inside.
+        # A box narrower than the cells would lose its place among them. One that lands on a wall stays
+        # inside.
         for y, weight in zip(landed(z)[rows].T, weights / weights.sum(), strict=True):
             room = (
                 2 * np.abs(y[:, None] - axis.faces[[0, -1]]).min(1) + 1e-9 * local[rows]

@@ -160,7 +160,7 @@ class MeshPlan:
 
     @property
     def order(self) -> int:
-        """The scheme's order: 4, but 2 at a jump in a force or at a reset, and 1 if that is slanted or paths jump."""
+        """The scheme's order: 4, but 2 at a reset or a force's jump, and 1 if that slants or paths jump."""
         paired = self.generator.equations and self.generator.equations.has_rough_pairs
         if self.generator.terms(Jump) or (self.features and self.features.slanted):
             return 1

@@ -53,7 +53,7 @@ _ADAM = optax.chain(optax.scale_by_adam(), optax.add_decayed_weights(COMMITTOR.d
 def fit_committor(
     generator: Generator, x: Points, dt: float, aim: float, rng: np.random.Generator, budget: Budget
 ) -> Iterator[Round[tuple[CommittorNetwork, float]]]:
-    """Yield networks with their errors. The generator's exits are the source and the target; `x` lie between."""
+    """Yield networks with their errors. The generator's exits are source and target; `x` lie between."""
     domain, units = generator.domain, generator.clearances(x).std(0)
     frame = Frame.whiten(domain.embedded(x))
     sizes = [len(frame.centre), COMMITTOR.width, COMMITTOR.width, 1]

@@ -39,14 +39,14 @@ HALVES = np.array([[1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1]], bool)  # the ways 
 
 
 class Reading(NamedTuple):
-    """A way to turn mean products into an answer that has a `distance`, and rougher ways that show its bias."""
+    """A way to turn mean products into an answer with a `distance`, and rougher ways that show its bias."""
 
     read: Callable[[Array], Any]
     rougher: dict[str, tuple[Callable[[Array], Any], float]]  # each with the bias as a share of the change
 
 
 class Estimator(ABC):
-    """What is taken from the series: `features` at snapshots that are `spacing` apart, in runs of `length`."""
+    """What is taken from the series: `features` at snapshots `spacing` apart, in runs of `length`."""
 
     standard_errors: ClassVar[float]  # in the error
     spacing: float
@@ -62,7 +62,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def readings(self, products: Array, noise: Array) -> list[Reading]:
-        """Return the ways to read the `products`, of which the best is taken. `noise` is a sample of theirs."""
+        """Return the ways to read the `products`, of which the best wins. `noise` is a sample of theirs."""
 
     def mend(self, part: str) -> bool:
         """Change so as to lower a part of the error, and say whether that could be done."""
@@ -92,7 +92,7 @@ def mixed_swarm(generator: Generator, context: Context) -> tuple[Swarm, float]:
 
 
 def series_of(swarm: Swarm, block: int, length: int, features: Callable[[Points], Array], seed: Any) -> Array:
-    """Advance a block by at least `length` snapshots, and return their features: (snapshots, paths, features)."""
+    """Take `length` or more snapshots of a block, and return their features: (snapshots, paths, features)."""
     rng, parts = np.random.default_rng(seed), []
     for _ in range(0, length, LEGS):
         x = swarm.snapshots(block, LEGS, int(rng.integers(2**62)))

@@ -138,7 +138,7 @@ class SteadySource(PathSource):
         self._deal(np.concatenate([self._training.x, self._validation.x]), self._training.dt / divisor, rng)
 
     def _seen(self, x: Array) -> Array:
-        """Return snapshots of the `axes`, with copies of other paths for those that are waiting after an event."""
+        """Return snapshots of the `axes`, with copies of other paths for those that wait after an event."""
         if not (clocks := len(self.generator.terms(DelayedReset))):
             return x[:, self.axes]
         free = ~(x[:, -clocks:] > 0).any(1)

@@ -1,4 +1,4 @@
-"""A transition in many variables: its rate by splitting, and its way by tracing back the paths that arrive."""
+"""A transition in many variables: its rate by splitting, and its way by tracing back paths that arrive."""
 
 from dataclasses import dataclass
 
@@ -82,7 +82,7 @@ def _routes(problem: TransitionProblem, context: Context) -> list[Route]:
 def _reactive_points(
     problem: TransitionProblem, ensembles: list[WeightedEnsemble], rng: np.random.Generator
 ) -> tuple[Points, Array, float]:
-    """Return points of paths on their way to the target, their velocities, and the weight of all such paths."""
+    """Return points of paths on their way to the target, their velocities, and all such paths' weight."""
     forward, kept = ensembles[0], []
     for _ in range(TRANSITION.traced_runs):
         run_cycle(ensembles)
