@@ -66,6 +66,7 @@ def test_the_likelihood_is_smooth_where_levels_change(rng):
         ),
         ("dx = (0.8 - x) dt + 0.5 dW", {"x": {"upper": 1, "upper_wall": "absorbing"}}, {"x": 0}),
         ("dx = (1 + 8*(0.3 < t < 0.35)) dt + dW", between(-1, 1), {"x": 0}),
+        ("dx = (1 + 300*(0.3 < t < 0.301)) dt + dW", between(-1, 1), {"x": 0}),
         ("dx = (0.5 + sign(x)) dt + dW", between(-1, 1), {"x": 0.2}),
         ("dx = (1 - y) dt + dW1; dy = (x - y) dt + 0.5 dW2", between(-1, 1), {"x": 0, "y": 0}),
     ],
@@ -76,6 +77,7 @@ def test_exit_times_against_a_passage(text, domain, start):
     t = passage.ppf(np.linspace(0.03, 0.97, 30))
     found = pf.loglikelihood(sde, pf.ExitTimes({"rt": t, "end": ["x.upper"] * 30}, wall="end"))
     assert found == pytest.approx(np.log(passage.density(t, "x.upper")).sum(), abs=0.1)
+    assert found.error < 0.1
 
 
 @pytest.mark.parametrize(("gap", "s"), [(1e-5, 0.25), (0.02, 0.25), (1, 0.25), (0.1, 0.5)])

@@ -111,6 +111,11 @@ def test_a_pulse_in_a_model_of_functions():
     assert pf.evolve(sde, 100, pf.Point(0)).at(20.1).mean() == pytest.approx(3 * np.exp(-0.1), rel=0.003)
 
 
+def test_paths_from_a_point_feel_a_pulse_that_comes_at_once():
+    sde = pf.SDE.parse("dx = 1000*(0.03 < t < 0.031) dt + dW", initial={"x": 0})
+    assert sde.simulate(1, 2000).x[:, -1].mean() == pytest.approx(1, abs=0.08)
+
+
 def test_paths_feel_a_pulse():
     sde = pf.SDE.parse("dx = (-x + 1500*(sign(t - 2) - sign(t - 2.001))) dt + 0.1 dW", initial={"x": 0})
     assert sde.simulate(3, 400, times=4).x[:, -1].mean() == pytest.approx(3 / np.e, rel=0.02)

@@ -7,6 +7,8 @@ from probflux.numerics.arrays import Array, Numbers
 from probflux.numerics.pytrees import Pytree
 
 SUBSTEPS = 32  # of each stored step, so that the trapezoidal rule follows the cubic between its ends
+RINGING = 2e-3  # the share of a step's exits by which a spline through the rates may miss them
+UNRESOLVED = 1e-6  # a probability under which the steps of the shares are less exact than the rates
 
 
 class ExitSolution(Pytree):
@@ -31,7 +33,16 @@ class ExitSolution(Pytree):
     def rate(self, t: Numbers) -> Array:
         """Return each exit's density of exit times at `t`, which is 0 outside the stored times."""
         covered = (self.times[0] <= t) & (t <= self.times[-1])
-        return np.maximum(CubicSpline(self.times, self.rates)(self._within(t)), 0) * covered[..., None]
+        spline, t = CubicSpline(self.times, self.rates), self._within(t)
+        # A spline rings beside a sudden change in the model. There, the slope of the shares is taken.
+        steps = np.diff(self.shares, axis=0)
+        rings = (
+            np.abs(np.diff(spline.antiderivative()(self.times), axis=0) - steps)
+            > RINGING * steps + UNRESOLVED
+        )
+        step = np.searchsorted(self.times[1:-1], t, "right")
+        slopes = CubicHermiteSpline(self.times, self.shares, self.rates)(t, 1)
+        return np.maximum(np.where(rings[step], slopes, spline(t)), 0) * covered[..., None]
 
     def distance(self, other: "ExitSolution") -> float:
         """Return the largest difference in any probability, or relative one in the mean time, up to 2."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+from scipy.interpolate import PchipInterpolator, make_interp_spline
 from scipy.linalg import expm
 
 from probflux.errors import ModelError
@@ -105,7 +105,7 @@ def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
         ticks = np.arange(clock(np.array(end)) * EXITS.ticks * steps + EXITS.overhang) / (EXITS.ticks * steps)
         t = EXITS.turn * earliest * np.sinh(ticks) ** 2
     if changes and (equations := models[0].equations) and "t" in equations.used:
-        t, smooth = _with_features(t, starts)
+        t, smooth = _with_features(t, forms)
     rows = np.array([start.weights @ form.masses(start.x) for start, form in zip(starts, forms, strict=True)])
     rates = np.array(list((_marched if changes else _squared)(forms, rows, t)))
     t = np.r_[0, (t[:-1, None] + np.diff(t)[:, None] * STAGES).ravel()] if changes else t
@@ -118,7 +118,9 @@ def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
         # The wildest ripples come first, and would run on through the spline.
         kept = t[1:] > min(EXITS.unresolved * min(resolved.min(), wald.modes.min()), t[-7])
         knee, ripple = EXITS.straight * peak, np.log(EXITS.floors[level] * peak)
-        spline = make_interp_spline(clock(t[1:][kept]), np.arcsinh(rates[kept] / knee), 5 if smooth else 2)
+        knots, heights = clock(t[1:][kept]), np.arcsinh(rates[kept] / knee)
+        # A spline would ring beside a jump in the model.
+        spline = make_interp_spline(knots, heights, 5) if smooth else PchipInterpolator(knots, heights)
 
         @np.errstate(all="ignore")
         def at(times: Array) -> tuple[Array, Array]:
@@ -243,9 +245,9 @@ def _doubling_times(first: float, end: float, steps: int) -> Array:
     return t[: np.searchsorted(t, end) + EXITS.overhang]
 
 
-def _with_features(t: Array, starts: list[Start]) -> tuple[Array, bool]:
+def _with_features(t: Array, forms: list[Galerkin]) -> tuple[Array, bool]:
     """Return the times with more at the models' pulses and jumps, and whether there is no jump."""
-    searches = [(StopTimes(start.generator, np.inf, len(t) / 32), start.x) for start in starts]
+    searches = [(StopTimes(form.generator, np.inf, len(t) / 32), form.nodes) for form in forms]
     for stops, x in searches:
         stops.next(0.0, t[-1] / 2, x)
     times, jumped = [0.0], -np.inf

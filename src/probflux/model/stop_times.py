@@ -22,6 +22,7 @@ class StopSettings:
     text_boxes: int = 16  # in a stretch. Few will do, since interval bounds see between the samples
     function_boxes: int = 512  # for a model of functions, which is seen only at four times in each
     least_width: float = 1e-9  # as a share of the points' size, for points that have not spread yet
+    unspread: float = 0.1  # or this share of how far the noise will spread them in the stretch
     same_time: float = 1e-13  # a time this near a jump, as a share of itself, is on it
 
 
@@ -68,7 +69,12 @@ class StopTimes:
         places = x[np.linspace(0, len(x) - 1, STOPS.places).astype(int)].repeat(boxes, 0)
         lower = np.column_stack([places, np.tile(times[:-1], STOPS.places)])
         upper = np.column_stack([places, np.tile(times[1:], STOPS.places)])
-        scale = np.maximum(x.std(0), STOPS.least_width * np.abs(x).max(0) + 1e-100)
+        # Beside the width of points that have yet to spread, the noise would seem to drown any pulse.
+        spread = (
+            np.linalg.norm(self._generator.noise_at(places[::boxes], t), axis=2).mean(0) * (until - t) ** 0.5
+        )
+        scale = np.fmax(x.std(0), STOPS.unspread * spread)
+        scale = np.maximum(scale, STOPS.least_width * np.abs(x).max(0) + 1e-100)
         self.add(find_features(self._generator.seeing(x, t=t), lower, upper, scale), t)
         if rates := rates_as_drift(self._generator):
             self.add(find_features(rates, lower, upper, np.ones(len(scale))), t)
