@@ -13,6 +13,7 @@ from benchmarks.events import events
 from benchmarks.fitting import coverage, fits, monkey
 from benchmarks.hard_models import dumbbell, literature, pairs, simulator, transients, unseen, wells
 from benchmarks.limits import limits
+from benchmarks.other_fits import other_fits
 from benchmarks.populations import populations
 from benchmarks.problems import PROBLEMS
 from benchmarks.races import rivals
@@ -127,6 +128,7 @@ if __name__ == "__main__":
             markov_model,
             monkey,
             fits,
+            other_fits,
             coverage,
             events,
             models,

@@ -44,8 +44,7 @@ if __name__ == "__main__":
     free = model(RANGES, 0.005)
     np.random.seed(0)
     _, seconds = timed(lambda: free.fit(sample, verbose=False))
-    found["fit"] = (
-        dict(zip(free.get_model_parameter_names(), map(float, free.get_model_parameters()), strict=True)),
-        seconds,
-    )
+    values = dict(zip(free.get_model_parameter_names(), map(float, free.get_model_parameters()), strict=True))
+    values["t0"] = values.pop("nondectime")
+    found["fit"] = values, seconds
     print(json.dumps(found))

@@ -95,29 +95,28 @@ def monkey(options):
             f"{theirs[step][0] - AT_POINT:.1f}",
             f"{theirs[step][1]:.3f}",
         )
-    there = pf.loglikelihood(
-        sde.with_parameters(**{k: theirs["fit"][0][k] for k in RANGES if k in theirs["fit"][0]}), data
-    )
+    there = pf.loglikelihood(sde.with_parameters(**theirs["fit"][0]), data)
     row("PyDDM's default fit, judged exactly", f"{there - AT_BEST:.1f}", f"{theirs['fit'][1]:.1f}")
     return print(fit)
+
+
+def judge(name, sde, data, exact, free=None):
+    """Fit from the middle of the ranges, and print how far that is from the maximum of the `exact` one."""
+    free = free or FREE[sde]
+    poor = sde.with_parameters(**{key: np.mean(ends) for key, ends in free.items()})
+    try:
+        fit, seconds = timed(lambda: pf.fit(poor, data, free, max_seconds=120))
+    except pf.NotConverged as miss:
+        return row(name, f"refused: {miss}", "", "")
+    found, errors = (np.array(list(own.values())) for own in (fit.parameters, fit.standard_errors))
+    memory, radii = peak_memory(), {"final_tr_radius": 1e-3, "initial_tr_radius": 0.2}
+    best = optimize.minimize(lambda z: -exact(*found + errors * z), 0 * found, method="COBYQA", options=radii)
+    return row(name, f"{np.abs(best.x).max():.3f}", f"{seconds:.1f}", f"{memory:.2f}")
 
 
 def fits(options):
     header("data", "off the exact maximum, in standard errors", "seconds", "GiB")
     rng = np.random.default_rng(0)
-
-    def judge(name, sde, data, exact):
-        poor = sde.with_parameters(**{key: np.mean(ends) for key, ends in FREE[sde].items()})
-        fit, seconds = timed(lambda: pf.fit(poor, data, FREE[sde]))
-        found, errors = (np.array(list(own.values())) for own in (fit.parameters, fit.standard_errors))
-        memory = peak_memory()
-        best = optimize.minimize(
-            lambda z: -exact(*found + errors * z),
-            0 * found,
-            method="COBYQA",
-            options={"final_tr_radius": 1e-3, "initial_tr_radius": 0.2},
-        )
-        row(name, f"{np.abs(best.x).max():.3f}", f"{seconds:.1f}", f"{memory:.2f}")
 
     for gap, s in ((0.004, 0.25), (0.1, 0.25), (0.05, 0.5)):
         series = cir_series(1500, gap, rng, s)
