@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from scipy import optimize, stats
 
 import probflux as pf
@@ -135,25 +136,25 @@ def fits(options):
         judge(f"{count:,} trials", DECISION, pf.ExitTimes(table, "rt", "upper", WALLS, "t0"), exact)
 
 
+def covered(kind, seed):
+    """Fit one data set, and say which intervals hold the truth: by errors, and by the first's profile."""
+    rng, sde = np.random.default_rng(seed), list(FREE)[kind]
+    data = (
+        lambda: pf.ExitTimes(trials(300, rng), "rt", "upper", WALLS, "t0"),
+        lambda: pf.TimeSeries(cir_series(300, 0.5, rng)),
+        lambda: pf.Snapshots({"x": rng.gamma(3, 0.5, 300)}),
+    )[kind]()
+    fit, first = pf.fit(sde, data, FREE[sde], starts=1, progress=False), next(iter(FREE[sde]))
+    near = [abs(fit.parameters[k] - sde.parameters[k]) < 1.96 * fit.standard_errors[k] for k in FREE[sde]]
+    lower, upper = fit.interval(first)
+    return [*near, lower < sde.parameters[first] < upper]
+
+
 def coverage(options):
     """One start is taken, at the truth, since the search is not what is tested."""
-    header("data", "sets", "95% intervals that hold the truth: by standard errors", "by profiles")
-    makers = {
-        "300 trials": (DECISION, lambda rng: pf.ExitTimes(trials(300, rng), "rt", "upper", WALLS, "t0")),
-        "300 points of CIR": (CIR, lambda rng: pf.TimeSeries(cir_series(300, 0.5, rng))),
-        "300 steady draws": (GAMMA, lambda rng: pf.Snapshots({"x": rng.gamma(3, 0.5, 300)})),
-    }
-    for name, (sde, make) in makers.items():
-        near, inside, first = [], [], next(iter(FREE[sde]))
-        for seed in range(100):
-            fit = pf.fit(sde, make(np.random.default_rng(seed)), FREE[sde], starts=1)
-            near.append(
-                {
-                    k: abs(own - sde.parameters[k]) < 1.96 * fit.standard_errors[k]
-                    for k, own in fit.parameters.items()
-                }
-            )
-            lower, upper = fit.interval(first)
-            inside.append(lower < sde.parameters[first] < upper)
-        counts = ", ".join(f"{key} {sum(own[key] for own in near)}" for key in FREE[sde])
-        row(name, str(len(near)), counts, f"{first} {sum(inside)}")
+    header("100 sets of", "95% intervals that hold the truth: by standard errors", "by profiles")
+    names = ("300 trials", "300 points of CIR", "300 steady draws")
+    for kind, (name, free) in enumerate(zip(names, FREE.values(), strict=True)):
+        *near, inside = np.sum(Parallel(-1)(delayed(covered)(kind, seed) for seed in range(100)), 0)
+        counts = ", ".join(f"{key} {own}" for key, own in zip(free, near, strict=True))
+        row(name, counts, f"{next(iter(free))} {inside}")
