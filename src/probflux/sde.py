@@ -21,7 +21,7 @@ from probflux.model.domain import Domain
 from probflux.model.events import with_events
 from probflux.model.generator import Generator
 from probflux.model.initial import InitialLaw, as_law
-from probflux.model.species import amounts_in, with_species_walls, without_removed
+from probflux.model.species import amounts_in, require_kept_totals, with_species_walls, without_removed
 from probflux.model.start import require_inside
 from probflux.model.terms.diffusion import Diffusion
 from probflux.model.terms.drift import Drift
@@ -284,6 +284,7 @@ class SDE(Picklable):
                     "events are not served together with walls that move, or a mean over the population"
                 )
             self.generator = with_events(self.generator, events)
+            require_kept_totals(self.generator)
         _require_correlations(generator)
         for wall in self.generator.terms(AbsorbingWall) if generator.interacts else ():
             raise ModelError(

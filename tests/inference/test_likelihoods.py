@@ -150,3 +150,47 @@ def test_snapshots_of_one_variable_of_two(rng):
 def test_a_model_that_does_not_suit_a_series_is_refused(text, message):
     with pytest.raises(pf.ModelError, match=message):
         pf.loglikelihood(pf.SDE.parse(text), pf.TimeSeries({"t": [0, 1], "x": [1, -1.0]}))
+
+
+@pytest.mark.parametrize(
+    ("drift", "integral"),
+    [
+        ("5*cos(2*pi*t)", lambda t: 5 * np.sin(2 * np.pi * t) / (2 * np.pi)),
+        ("100*(0.37 < t < 0.38)", lambda t: np.clip(100 * (t - 0.37), 0, 1)),
+        ("3*(t > -1.3)", lambda t: 3 * np.maximum(t + 1.3, 0)),
+    ],
+)
+def test_a_series_feels_what_happens_within_a_gap(drift, integral, rng):
+    t = np.r_[-2, -1.1, -1.09, -1, 0, 0.8, 0.9, 3, 9]
+    kicks = rng.normal(0, np.diff(t) ** 0.5)
+    data = pf.TimeSeries({"t": t, "x": integral(t) + np.r_[0, kicks.cumsum()]})
+    found = pf.loglikelihood(pf.SDE.parse(f"dx = {drift} dt + dW"), data)
+    exact = -(kicks**2 / np.diff(t) + np.log(2 * np.pi * np.diff(t))).sum() / 2
+    assert found == pytest.approx(exact, abs=0.1) and found.error < 0.1
+
+
+@pytest.mark.parametrize("late", [8, 20, 300])
+def test_a_very_late_exit_has_its_true_density(late):
+    data = pf.ExitTimes({"rt": [0.5, late], "upper": [1, 1]}, "rt", "upper", WALLS)
+    found = pf.loglikelihood(DECISION.with_parameters(a=1), data)
+    slowest_mode = np.log(np.pi / 4) + 1 - (0.5 + np.pi**2 / 8) * late
+    assert found == pytest.approx(np.log(decision_density(0.5, 1, 1)) + slowest_mode, abs=0.1)
+
+
+def test_data_that_would_be_misread_are_refused():
+    pair, walk = pf.SDE.parse("A -> B @ A; B -> A @ 3B", initial={"A": 100, "B": 0}), pf.SDE.parse("dx = dW")
+    assert np.isfinite(pf.loglikelihood(pair, pf.Snapshots({"A": [75, 74], "B": [25, 26]})))
+    for sde, data, message in [
+        (pair, pf.Snapshots({"A": [75, 64], "B": [25, 26]}), "row 1.*breaks a total"),
+        (pair, pf.Snapshots({"B": [25, 26], "t": [1, 2]}), 'time="t"'),
+        (walk, pf.TimeSeries({"t": [0, 1], "x": np.ma.masked_equal([0.1, -9], -9)}), "row 1.*missing"),
+    ]:
+        with pytest.raises(pf.ModelError, match=message):
+            pf.loglikelihood(sde, data)
+    with pytest.raises(pf.ModelError, match="sets A, which shares a conserved total"):
+        pf.SDE.parse("A -> B @ A", initial={"A": 9, "B": 1}, events=[{"rate": 1, "set": {"A": "A/2"}}])
+
+
+def test_names_that_are_equal_as_numbers_stay_apart():
+    data = pf.Snapshots({"x": [1, 2, 3], "who": ["1.1", "1.10", "1.1"]})
+    assert list(data.split("who", 9)) == ["1.1", "1.10"]

@@ -51,6 +51,7 @@ class BridgeSettings:
     )  # the most, of log D over that distance
     remainder: float = 0.06  # times the sixth power of that change is what the series leaves out, as measured
     most_bend: float = 0.6  # the move by the drift's curvature there, in the same unit
+    most_sway: float = 1.2  # the move by its change in time, which the way does not follow
     chunk: int = 2**15  # nodes that are stepped together, so that they stay in a CPU's cache
 
 
@@ -133,6 +134,13 @@ def likeliest(generator: Generator, x: Points, y: Points, t: Array, gaps: Array,
         short &= (np.abs(bend) < BRIDGES.most_bend).all(1)
         most = np.maximum(most, np.abs(changes).max((0, 2)))
         leaning[..., j] = (changes[1] - changes[0]) / (8 * reach[:, j, None])
+    for when in t + shares[:, None] * gaps if generator.time_dependent else ():
+        there = domain.wrap(middle)
+        sway = (generator.drift_at(there, when) - drift) * gaps[:, None] / scales[..., 0]
+        growth = np.diagonal((generator.diffusion_at(there, when) + TINY) / (diffusion + TINY), 0, 1, 2)
+        short &= (np.abs(sway) < BRIDGES.most_sway).all(1) & (
+            np.abs(np.log(growth)) < BRIDGES.changes[0]
+        ).all(1)
     # Noise that varies skews the density, which changes its slope and its width at an end far from the mean.
     pull, lean = precision @ miss, miss * leaning
     bending = roots.mT @ (precision @ lean + pull * leaning) @ roots

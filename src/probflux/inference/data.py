@@ -11,12 +11,14 @@ from probflux.errors import ModelError
 from probflux.inference.table import Table
 from probflux.model.checks import MOST_GRID_VARIABLES
 from probflux.model.domain import SIDES
+from probflux.model.species import removed_species
 from probflux.model.terms.moving_walls import MovingWalls
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.pytrees import Pytree
 from probflux.sde import SDE
 
 MOST_CONDITIONS = 5000  # each needs a solve of its own
+ROUNDED = 1e-3  # the share of a conserved total by which data may miss it
 
 
 class Terms(NamedTuple):
@@ -115,7 +117,7 @@ class Data(ABC):
 
     def split(self, by: str, most: int) -> dict[Any, Self]:
         """Return the data of each value of a column."""
-        codes, labels = self.table.labels(column := self.table.column(by))
+        codes, labels = self.table.labels(column := self.table.column(by), as_written=True)
         if len(labels) > most:
             raise ModelError(f"{column} has {len(labels):,} values; the limit is {most:,}")
         parts = {}
@@ -131,6 +133,13 @@ class Data(ABC):
 
     @abstractmethod
     def _read(self, sde: SDE) -> Observations: ...
+
+    def _require_totals(self, sde: SDE, x: Points) -> None:
+        """Refuse a row that breaks a total which reactions conserve. `x` is NaN where a column is missing."""
+        for name, own in removed_species(sde.generator, x).items():
+            if column := self.table.find(name, sde.names):
+                broken = np.abs(self.table.numbers(column) - own) > ROUNDED * (np.abs(own) + np.abs(x).max(1))
+                self.table.require(~broken, column, "breaks a total that the reactions conserve")
 
     def _require_inside(self, sde: SDE, axes: Collection[int], x: Points) -> None:
         """Refuse a point that lies beyond a wall which no parameter moves."""

@@ -17,7 +17,7 @@ from probflux.model.terms.walls import AbsorbingWall
 from probflux.model.wall_frame import in_wall_frame
 from probflux.numerics.arrays import TINY, Array, Points, lattice
 from probflux.numerics.deadline import check_deadline
-from probflux.numerics.radau import STAGES, radau_step
+from probflux.numerics.radau import BEFORE_END, STAGES, radau_step
 from probflux.sde import SDE
 
 
@@ -48,6 +48,8 @@ class ExitSettings:
     )  # their log beside the peak at first, and its fall by that time, as measured
     unresolved: float = 0.15  # of it or of the peak's time, before which the solution is not looked at
     fading: float = 12  # e-folds, by which the least density falls after the peak, since ripples fade too
+    tail: tuple[float, float] = (1e-3, 1e-4)  # of its peak, between which a late density turns to its tail
+    deepest: float = 28  # e-folds under the peak, below which rounding may rule
     soon: float = 1e-4  # of the time to diffuse to a wall, over which the noise's growth is measured
     straight: float = 0.1  # of its peak: a density is interpolated as it is below this, and by its log above
     floors: tuple[float, ...] = (
@@ -64,7 +66,6 @@ class ExitSettings:
 
 
 EXITS = ExitSettings()
-BEFORE_END = 1 - 1e-9  # a step may end on a jump, and must see the side that it came from
 
 # Gives the log-density at some times, and its error where that is not the basis's: both (times, walls).
 Curves = Callable[[Array], tuple[Array, Array]]
@@ -142,7 +143,13 @@ def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
                 np.fmax((guess + np.log(doubt) - ripples) / 3 + 0.5, 3 * times[:, None] / resolved - 2), 0, 1
             )
             share = share**2 * (3 - 2 * share) * (times[:, None] > t[1:][kept][0])
-            return guess + share * (logs - guess), doubt + share * (doubts - doubt)
+            logs, doubts = guess + share * (logs - guess), doubt + share * (doubts - doubt)
+            for k, own in enumerate(rates[clear].T):
+                if own.max() > EXITS.tail[1] * peak:
+                    late, late_doubt, weight = _tail(t[1:][clear], own, times)
+                    logs[:, k] += weight * (late - logs[:, k])
+                    doubts[:, k] += weight * (late_doubt - doubts[:, k])
+            return logs, doubts
 
         return at
 
@@ -150,6 +157,24 @@ def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
         curves(rates[:, k], wald, np.maximum(_resolved(form, start), first))
         for k, (wald, form, start) in enumerate(zip(walds, forms, starts, strict=True))
     ]
+
+
+def _tail(t: Array, rates: Array, times: Array) -> tuple[Array, Array, Array]:
+    """Return the log-density long after its peak, where it keeps its relative accuracy, its doubt and weight.
+
+    Past the last rate that can be trusted, it is carried on as one exponential.
+    """
+    t, logs = t[rates.argmax() :], np.log(rates[rates.argmax() :])
+    count = np.argmin(np.r_[logs > logs[0] - EXITS.deepest, False])
+    count -= 2 * (count < len(logs))  # which may be ripples already
+    if count < 3:
+        return 0 * times, 0 * times, 0 * times
+    t, logs = t[:count], logs[:count]
+    slopes, beyond = np.diff(logs[-3:]) / np.diff(t[-3:]), np.maximum(times - t[-1], 0)
+    fall, bend = abs(slopes[1]) * beyond, np.ptp(slopes) / (t[-1] - t[-3]) * beyond**2
+    found = PchipInterpolator(t, logs)(np.clip(times, t[0], t[-1]))
+    upper, lower = logs[0] + np.log(EXITS.tail)
+    return found - fall, np.minimum(fall, 2 * bend), np.clip((upper - found) / (upper - lower), 0, 1)
 
 
 def _resolved(form: Galerkin, start: Start) -> Array:

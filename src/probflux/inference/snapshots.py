@@ -45,6 +45,10 @@ class Snapshots(Data):
         found = {i: self.table.find(name, {*sde.names, self.time or ""}) for i, name in enumerate(sde.names)}
         if not (columns := {axis: column for axis, column in found.items() if column}):
             raise ModelError(f"{self.table.source} has no column for {' or '.join(sde.names)}")
+        if not self.time and self.table.find("t", {*sde.names, *sde.parameters}):
+            raise ModelError(
+                f'{self.table.source} has a column t. Give time="t", or drop it for steady draws'
+            )
         times = self.table.times(self.time, self.unit) if self.time else None
         if self.time and times is not None:
             if len(np.unique(times)) > MOST_TIMES:
@@ -55,6 +59,9 @@ class Snapshots(Data):
                 (times > 0) | (not sde.start().singular), self.time, "is the start, which has no density"
             )
         x = np.column_stack(list(map(self.table.numbers, columns.values())))
+        seen = np.full((len(x), sde.dim), np.nan)
+        seen[:, list(columns)] = x
+        self._require_totals(sde, seen)
         return Draws(
             conditions_in(self.table, sde, [*columns.values(), self.time or ""]), times, tuple(columns), x
         )

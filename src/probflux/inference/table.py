@@ -47,7 +47,7 @@ class Table:
                 frame = (
                     table.copy()
                     if isinstance(table, pd.DataFrame)
-                    else pd.DataFrame({k: np.array(v) for k, v in table.items()})
+                    else pd.DataFrame({k: np.array(v, subok=True) for k, v in table.items()})
                 )
             except (TypeError, ValueError):
                 raise ModelError("the table's columns must be flat arrays of one length") from None
@@ -85,13 +85,17 @@ class Table:
             )
         return found
 
-    def labels(self, column: str) -> tuple[Array, list[Any]]:
-        """Return the index of each row's value among the column's distinct ones, and those as `label`s."""
+    def labels(self, column: str, as_written: bool = False) -> tuple[Array, list[Any]]:
+        """Return the index of each row's value among the column's distinct ones, and those as `label`s.
+
+        Names, such as those of subjects, are taken `as_written`, since 1.1 and 1.10 are then two.
+        """
         codes, values = self.frame[column].factorize()
         labels = list(map(label, values))
         self.require(
             (codes >= 0) & ~np.array([own == "" for own in labels] + [True])[codes], column, "is missing"
         )
+        labels = [str(own).strip() for own in values] if as_written else labels
         distinct = {own: k for k, own in enumerate(dict.fromkeys(labels))}
         return np.array([distinct[own] for own in labels])[codes], list(distinct)
 
@@ -140,7 +144,7 @@ class Table:
             return self.numbers(column)
         if not isinstance(unit, str) or (key := unit.lower().removesuffix("s")) not in SECONDS:
             raise ModelError(
-                f"{column} holds dates, so give the model's unit of time: unit= {', '.join(SECONDS)}"
+                f"{column} holds dates, so give the model's unit of time: unit= one of {', '.join(SECONDS)}"
             )
         if is_text:
             text = cells.astype(str).str.strip()

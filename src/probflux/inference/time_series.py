@@ -47,7 +47,8 @@ class TimeSeries(Data):
         if sde.generator.terms(Reset):
             raise ModelError(f"the likelihood of a series does not serve {Reset.name}")
         x, t = self._points(sde), self.table.times(self.time, self.unit)
-        paths = self.table.labels(self.path)[0] if self.path else np.zeros(len(t), int)
+        self._require_totals(sde, x)
+        paths = self.table.labels(self.path, as_written=True)[0] if self.path else np.zeros(len(t), int)
         order = np.argsort(paths, kind="stable")
         within = np.diff(paths[order]) == 0
         before, after = order[:-1][within], order[1:][within]

@@ -1,6 +1,7 @@
 """Transition densities over any gaps: short ones by `bridges.py`, and the rest on a box that they share."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import expm
@@ -8,9 +9,10 @@ from scipy.linalg import expm
 from probflux.inference.bridges import short_transitions
 from probflux.inference.galerkin import Galerkin
 from probflux.model.generator import Generator
+from probflux.model.stop_times import StopTimes
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.deadline import check_deadline
-from probflux.numerics.radau import STAGES, radau_step
+from probflux.numerics.radau import BEFORE_END, STAGES, radau_step
 from probflux.solvers.mesh.axis import lagrange
 
 
@@ -27,6 +29,8 @@ class TransitionSettings:
     gap_ratio: float = 5  # of the longest gap in a group to the shortest, at most
     stencil: int = 6  # steps, through which a polynomial is drawn to each gap's own length
     changing_divisor: int = 3  # on the steps, for a model that depends on t and so has Radau's
+    searched: int = 256  # gaps, which the search for pulses takes as its whole time
+    few_stops: int = 2  # of an integrator's, under which the model is smooth enough in time for a short gap
     most_numbers: int = 2**22  # in the arrays that are held at once
     lost: float = 10  # the doubt in a log-density that could not be solved for
 
@@ -41,6 +45,14 @@ def transitions(
     """Return log p(y | x) from the times `t` over the `gaps`, and the doubt that no finer level shows."""
     logs, doubts = short_transitions(generator, x, y, t, gaps, level)
     done = np.isfinite(doubts) & (not generator.others)
+    stops = np.zeros(0)
+    if generator.time_dependent:
+        # The search goes a few gaps at a time, however long the series is.
+        search = StopTimes(generator, max(TRANSITIONS.searched * gaps.mean(), np.ptp(t) / 4), 1 + level / 2)
+        stops, jumps = search.all_between(t.min(), (t + gaps).max(), np.vstack([x, y]))
+        done &= (_within(stops, t, gaps) < TRANSITIONS.few_stops * (1 + level / 2)) & (
+            _within(jumps, t, gaps) == 0
+        )
     groups = (np.log(gaps / gaps.min()) / np.log(TRANSITIONS.gap_ratio) + 1e-9).astype(int)
     # Steps that are long only because a wall is near get a box of their own at that wall.
     if np.isfinite(walls := generator.domain.bounds[~generator.domain.periodic]).all(1).any():
@@ -58,7 +70,7 @@ def transitions(
             generator, np.vstack([x[rows], y[rows]]), times, TRANSITIONS.reaches[level], size
         )
         own = np.log(
-            (_marched if generator.time_dependent else _by_powers)(
+            (partial(_marched, stops=stops) if generator.time_dependent else _by_powers)(
                 form, x[rows], y[rows], t[rows], gaps[rows], TRANSITIONS.steps[level]
             )
         )
@@ -67,6 +79,12 @@ def transitions(
             done[rows], own, np.minimum(logs[rows], np.nanmin(own, initial=np.inf, where=done[rows]))
         )
     return np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf), doubts
+
+
+def _within(times: Array, t: Array, gaps: Array) -> Array:
+    """Return how many of the sorted `times` lie inside each gap."""
+    margin = (1 - BEFORE_END) * gaps
+    return np.searchsorted(times, t + gaps - margin) - np.searchsorted(times, t + margin)
 
 
 def _by_powers(form: Galerkin, x: Points, y: Points, t: Array, gaps: Array, steps: int) -> Array:
@@ -95,18 +113,24 @@ def _by_powers(form: Galerkin, x: Points, y: Points, t: Array, gaps: Array, step
     return np.concatenate(found)
 
 
-def _marched(form: Galerkin, x: Points, y: Points, t: Array, gaps: Array, steps: int) -> Array:
-    """Return the densities of a model that depends on t, with steps of each gap's own."""
+def _marched(form: Galerkin, x: Points, y: Points, t: Array, gaps: Array, steps: int, stops: Array) -> Array:
+    """Return the densities of a model that depends on t, with steps of each gap's own that end at `stops`."""
     size, steps, found = len(form.nodes), steps // TRANSITIONS.changing_divisor, []
     for rows in np.array_split(
         np.arange(len(x)), min(len(x) * 9 * size**2 // TRANSITIONS.most_numbers + 1, len(x))
     ):
-        masses, step = form.masses(x[rows]), gaps[rows, None] / steps
-        for k in range(steps):
+        masses, now, end = form.masses(x[rows]), t[rows], t[rows] + gaps[rows]
+        usual, margin = (
+            gaps[rows] / steps,
+            np.maximum((1 - BEFORE_END) * gaps[rows], 4 * np.spacing(np.abs(end))),
+        )
+        while (going := now + margin < end).any():
             check_deadline()
-            matrices = form.matrices((t[rows, None] + step * (k + STAGES)).ravel())[0].reshape(
-                -1, 3, size, size
-            )
-            masses = radau_step(masses, step[..., None, None] * np.nan_to_num(matrices))[:, -1]
+            stop = np.r_[stops, np.inf][np.searchsorted(stops, now + margin)]
+            step = (np.min([now + usual + margin, stop, end], 0) - now)[going, None]
+            times = now[going, None] + step * np.minimum(STAGES, BEFORE_END)
+            matrices = np.nan_to_num(form.matrices(times.ravel())[0]).reshape(-1, 3, size, size)
+            masses[going] = radau_step(masses[going], step[..., None, None] * matrices)[:, -1]
+            now[going] += step[:, 0]
         found.append((masses * form.readers(y[rows])).sum(1))
     return np.concatenate(found)

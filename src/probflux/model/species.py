@@ -14,6 +14,7 @@ from probflux.language.parser import constant, plain
 from probflux.language.printing import to_text
 from probflux.model.domain import as_mapping
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.numerics.arrays import Array, Points
 
 FEW, SELDOM = 5, 0.02  # a species that has under FEW molecules more often than this is poorly modelled
@@ -43,15 +44,36 @@ def with_species_walls(domain: Any, equations: Equations | None) -> Any:
     return domain
 
 
+def removed_species(generator: Generator, x: Points) -> dict[str, Array]:
+    """Return the amount, at each point, of each species that a conserved total has removed."""
+    species = generator.equations.species if generator.equations else ()
+    removed = [name for name in species if name not in generator.names]
+    return dict(zip(removed, _values(generator, removed, x), strict=True)) if removed else {}
+
+
+def require_kept_totals(generator: Generator) -> None:
+    """Refuse an event that sets a species of a conserved total, as another would make up for it unseen."""
+    equations, moved = (
+        generator.equations,
+        {generator.names[i] for e in generator.terms(Event) for i in e.axes},
+    )
+    for name in set(equations.species) - set(generator.names) if equations else ():
+        if equations and (shared := equations.needs(name) & moved):
+            raise ModelError(
+                f"an event sets {min(shared)}, which shares a conserved total with {name}. "
+                "Write the model as equations, with one for each species"
+            )
+
+
 def without_removed(initial: Any, generator: Generator) -> Any:
     """Return a user's start without the species that totals have removed. Refuse one with other totals."""
     equations = generator.equations
     if not (equations and equations.species and isinstance(initial, Mapping)):
         return initial
-    removed = [name for name in equations.species if name not in generator.names]
     given = {name: constant(text, generator.parameters) for name, text in amounts_in(initial).items()}
     x = np.array([[given.get(name, np.nan) for name in generator.names]])
-    for name, [value] in zip(removed, _values(generator, removed, x), strict=True):
+    removed = removed_species(generator, x)
+    for name, [value] in removed.items():
         if abs(given.get(name, value) - value) > 1e-9 * (1 + abs(value)):
             raise ModelError(
                 f"the model's conserved totals leave {name} = {value:g} in this start. "

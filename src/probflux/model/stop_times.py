@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probflux.errors import ModelError
 from probflux.model.events import rates_as_drift
 from probflux.model.features import Features, find_features
 from probflux.model.generator import Generator
 from probflux.model.roughness import ROUNDING
-from probflux.numerics.arrays import Points
+from probflux.numerics.arrays import Array, Points
+from probflux.numerics.deadline import check_deadline
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class StopSettings:
     function_boxes: int = 512  # for a model of functions, which is seen only at four times in each
     least_width: float = 1e-9  # as a share of the points' size, for points that have not spread yet
     unspread: float = 0.1  # or this share of how far the noise will spread them in the stretch
+    most: int = 10**5  # stops that are listed at once
     same_time: float = 1e-13  # a time this near a jump, as a share of itself, is on it
 
 
@@ -49,11 +52,28 @@ class StopTimes:
         lower, upper, spacing = self._details.T
         # A long step must not so much as end on a pulse's flank, so steps shrink and grow again by halves.
         longest = (2 * spacing + np.maximum((lower - t) / 2, 0) + np.maximum(t - upper, 0)) / self._fineness
-        return float(np.r_[wanted, t + longest, self._jumps[self._jumps > t * (1 + STOPS.same_time)]].min())
+        return float(
+            np.r_[wanted, t + longest, self._jumps[self._jumps > t + STOPS.same_time * abs(t)]].min()
+        )
 
     def is_jump(self, t: float) -> bool:
         """Say whether the model jumps at the time `t`."""
-        return bool((np.abs(self._jumps - t) <= STOPS.same_time * t).any())
+        return bool((np.abs(self._jumps - t) <= STOPS.same_time * abs(t)).any())
+
+    def all_between(self, t: float, end: float, x: Points) -> tuple[Array, Array]:
+        """Return all the stops that the model's features call for, and those of them that are jumps."""
+        stops, jumps = [], []
+        while t < end:
+            check_deadline()
+            if len(stops) > STOPS.most:
+                raise ModelError(
+                    f"the model changes too fast: it needs over {STOPS.most:,} steps by t = {t:.6g}"
+                )
+            wanted = min(t + self._end / STOPS.stretches, end)
+            t = self.next(t, wanted, x)
+            stops += [t] * bool(t < wanted or self.is_jump(t))
+            jumps += [t] * self.is_jump(t)
+        return np.array(stops), np.array(jumps)
 
     def add(self, features: Features, t: float) -> None:
         """Take in what some search has found, and forget what lies long before `t`."""

@@ -5,6 +5,7 @@ import numpy as np
 from probflux.numerics.arrays import Array
 
 STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1])
+BEFORE_END = 1 - 1e-9  # a step may end on a jump, and must see the side that it came from
 # The integral of each stage's Lagrange polynomial, up to each stage.
 _POWERS = np.arange(1, 4)
 _TABLEAU = STAGES[:, None] ** _POWERS / _POWERS @ np.linalg.inv(STAGES[:, None] ** (_POWERS - 1))
