@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import probflux as pf
 from benchmarks import events
@@ -117,3 +117,29 @@ def test_a_conserved_total_is_removed_and_follows_its_parameter(tmp_path):
 
 def test_small_counts_are_told_of():
     assert "counts are small: M" in str(pf.steady(pf.SDE.parse("-> M @ 3; M -> @ M")).report)
+
+
+def test_a_passage_of_a_species_that_starts_at_none():
+    found = pf.first_passage(pf.SDE.parse("-> X @ 20; X -> @ X"), {"X": 0}, "X > 15", method="grid")
+
+    def density(x):
+        return (20 + x) ** 79 * np.exp(-2 * x)
+
+    exact = integrate.dblquad(lambda y, x: 2 * density(y) / density(x) / (20 + x), 0, 15, 0, lambda x: x)[0]
+    assert found.mean_time == pytest.approx(exact, rel=1e-3)
+
+
+def test_the_grid_and_paths_agree_on_resets_jumps_and_killing_together():
+    kinds = [
+        {"at": "v.upper", "set": {"v": "normal(0, 0.2)"}},
+        {"rate": 1, "set": {"v": "v - 0.5"}},
+        {"rate": 0.3, "end": True},
+    ]
+    start = {"v": {"mean": 0, "sd": 0.2}}
+    sde = pf.SDE.parse("dv = (1.5 - v) dt + 0.5 dW", domain={"v": {"upper": 1}}, events=kinds, initial=start)
+    grid, paths = pf.evolve(sde, 1.5), pf.evolve(sde, 1.5, tol=0.08, method="paths")
+    v = np.linspace(-3, 1, 401)
+    assert grid.at(1.5).mass == pytest.approx(np.exp(-0.45), rel=1e-3)
+    assert np.abs(grid.at(1.5).pdf(v) - paths.at(1.5).pdf(v)).sum() / 100 < paths.error + grid.error
+    grid, paths = (pf.first_passage(sde, until="v < -0.6", tol=0.05, method=own) for own in ("grid", "paths"))
+    assert paths.mean_time == pytest.approx(grid.mean_time, rel=paths.error + grid.error)

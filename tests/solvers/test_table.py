@@ -9,8 +9,9 @@ from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.stats import multivariate_normal, norm, vonmises
 
 import probflux as pf
+from probflux.model.terms.events import Event
 from probflux.model.terms.term import Term
-from probflux.model.terms.walls import AbsorbingWall, StickyWall
+from probflux.model.terms.walls import AbsorbingWall, ResettingWall, StickyWall
 from probflux.numerics.arrays import lattice
 from probflux.numerics.calls import float64
 from probflux.problems import ExitProblem, InitialValueProblem, SteadyProblem
@@ -143,7 +144,8 @@ def test_the_cases_meet_every_claim(solver):
         method = solver.methods[kind]
         served = [own for own in PROBLEMS.values() if type(own) is kind and method.objection(own) is None]
         met = {type(term) for problem in served for term in problem.generator.terms(Term)}
-        # No steady state has an absorbing wall, and means and paths that die out have tests of their own.
+        # No steady state has an absorbing wall. Means, events and paths that die out have tests of their own.
+        met |= {term for term in method.terms if issubclass(term, Event | ResettingWall)}
         assert method.terms - met - WITH_MEANS <= {StickyWall, *[AbsorbingWall] * (kind is SteadyProblem)}, (
             kind
         )

@@ -62,7 +62,7 @@ class StopTimes:
 
     def all_between(self, t: float, end: float, x: Points) -> tuple[Array, Array]:
         """Return all the stops that the model's features call for, and those of them that are jumps."""
-        stops, jumps = [], []
+        stops, jumps = list[float](), list[float]()
         while t < end:
             check_deadline()
             if len(stops) > STOPS.most:

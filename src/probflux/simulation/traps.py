@@ -21,6 +21,7 @@ class TrapSettings:
 
     start_points: int = 256  # enough for the centre and spread of the start
     widths_to_exit: float = 4  # the search's unit of length is the distance to an exit over this
+    on_wall: float = 1e-12  # a start this near to a wall, as a share of its place, is on it
     paths: int = 512  # from each trap
     strides: tuple[int, ...] = 100, 1000, 10_000  # of ever longer runs, so that a shallow trap costs little
     enough_exits: int = 100  # give the mean time to about a tenth, so no longer run is needed
@@ -80,6 +81,11 @@ def _search_scale(generator: Generator, x: Points, region: Callable[[Points], Ma
             nonzero = np.abs(terms[0]) > 1e4 * np.abs(terms[1] - terms[0])
             changed = ((np.abs(terms - terms[0]) > np.abs(terms[0]) / 2) & nonzero).any(1)
         out = ~generator.domain.contains(far) | (region(far) if region else False)
+        # A wall that the start lies on gives no length either, so only the other side is looked at.
+        on_wall = out.reshape(-1, 2)[
+            np.abs(distances[::2]) <= TRAPS.on_wall * np.abs(centre @ axis) + 1e-40
+        ].any(0)
+        out, changed = (own & ~np.tile(on_wall, len(far) // 2) for own in (out, changed))
         lengths.append(np.abs(distances[out if out.any() else changed]).min(initial=np.inf))
     known = np.isfinite(lengths)
     longest = np.max(lengths, where=known, initial=0) or 1.0
