@@ -150,13 +150,22 @@ def spherical_trap():
     return found, f"{abs(found.mean_time / exact - 1):.1%}"
 
 
-def with_idle_variable(text, source, target):
-    """The grid's rate in two variables is the truth for the same model with a third that it drives."""
-    exact = pf.transition(pf.SDE.parse(text), source, target, 0.02)
-    found = pf.transition(
-        pf.SDE.parse(text + "; dz = (x - z) dt + 0.3 dW3"), source, target, 0.1, max_seconds=180
-    )
-    return found, f"{abs(found.rate / exact.rate - 1):.1%}"
+def with_idle_variable(text, edge, exact):
+    """A rate in two variables is the truth for the same model with a third that it drives."""
+    sde = pf.SDE.parse(text + "; dz = (x - z) dt + 0.3 dW3")
+    found = pf.transition(sde, f"x < -{edge}", f"x > {edge}", 0.1, max_seconds=180)
+    return found, f"{abs(found.rate / exact - 1):.1%}"
+
+
+def maier_stein():
+    text = "dx = (x - x^3 - 10x*y^2) dt + sqrt(0.05) dW1; dy = -(1 + x^2)*y dt + sqrt(0.05) dW2"
+    return with_idle_variable(text, 0.7, pf.transition(pf.SDE.parse(text), "x < -0.7", "x > 0.7", 0.02).rate)
+
+
+def kramers():
+    """Between even wells, the rate is half the slowest eigenvalue."""
+    text = "dx = v dt; dv = (x - x^3 - v) dt + 0.25 dW1"
+    return with_idle_variable(text, 0.8, 0.5 / pf.relaxation(pf.SDE.parse(text), 1, 0.02).timescales[0])
 
 
 MANY = {
@@ -171,14 +180,8 @@ MANY = {
     "resonator under coloured noise, spectrum": coloured_oscillator,
     "Rouse chain, 2 modes": rouse_chain,
     "escape through a sphere": spherical_trap,
-    "Maier–Stein and a third variable, `tol=0.1`": lambda: with_idle_variable(
-        "dx = (x - x^3 - 10x*y^2) dt + sqrt(0.05) dW1; dy = -(1 + x^2)*y dt + sqrt(0.05) dW2",
-        "x < -0.7",
-        "x > 0.7",
-    ),
-    "Kramers's inertial well and a third, `tol=0.1`": lambda: with_idle_variable(
-        "dx = v dt; dv = (x - x^3 - v) dt + 0.25 dW1", "x < -0.8", "x > 0.8"
-    ),
+    "Maier–Stein and a third variable, `tol=0.1`": maier_stein,
+    "Kramers's inertial well and a third, `tol=0.1`": kramers,
 }
 
 

@@ -87,3 +87,8 @@ def test_a_series_must_run_one_way_within_each_path():
         pf.TimeSeries(table).observations(WALK)
     with pytest.raises(pf.ModelError, match="day or the month"):
         pf.TimeSeries({"t": ["01/02/2024", "01/03/2024"], "x": [0, 1]}, unit="day")
+
+
+def test_a_header_as_numpy_writes_it(tmp_path):
+    np.savetxt(path := tmp_path / "a.csv", [[0, 1], [1, 2]], delimiter=",", header="t,x")
+    assert pf.TimeSeries(path).table.numbers("t").tolist() == [0, 1]

@@ -212,7 +212,7 @@ class Table:
             raise ModelError(
                 f"{path}: is no table: {cause}. With decimal commas, part the columns by semicolons"
             ) from None
-        cells = cells.iloc[1:].fillna("").set_axis(list(cells.iloc[0]), axis="columns")
+        cells = cells.iloc[1:].fillna("").set_axis(list(cells.iloc[0].str.removeprefix("# ")), axis="columns")
         maybe = cells[cells.iloc[:, 0].str.strip() == ""]
         cells = cells.drop(maybe.index[[not "".join(row).strip() for row in maybe.to_numpy()]])
         return cls(cells, cells.index.to_numpy() + title + 1, str(path), separator)
@@ -237,7 +237,7 @@ def _header(lines: list[str], expected: Collection[str]) -> tuple[int, str]:
     def fields(line: str, separator: str) -> list[str]:
         return [
             plain(own).strip().casefold()
-            for own in next(csv.reader([line[: 10**5]], delimiter=separator), [])
+            for own in next(csv.reader([line[: 10**5].removeprefix("# ")], delimiter=separator), [])
         ]
 
     # A line of one name has no separator. With a semicolon for it, commas below are decimal.
