@@ -162,3 +162,9 @@ def test_each_command_saves_what_can_be_shown_drawn_and_exported(command, key, e
     run("export", saved, "-o", tmp_path / "r.csv")
     run("export", saved, "-o", tmp_path / "r.nc")
     assert column in (tmp_path / "r.csv").read_text().splitlines()[0].split(",")
+
+
+def test_the_rate_of_a_particle_with_inertia_whose_committor_jumps():
+    sde = pf.SDE.parse("dx = v dt; dv = (x - x^3 - v) dt + 0.3 dW")
+    found = pf.transition(sde, "x < -0.8", "x > 0.8")
+    assert found.rate == pytest.approx(0.5 / pf.relaxation(sde, 1, 0.03).timescales[0], rel=0.02)

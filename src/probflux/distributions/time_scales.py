@@ -262,9 +262,8 @@ class Committor(Pytree):
     def distance(self, other: Self) -> float:
         """Return the larger of the rate's relative change, and the committor's wherever it counts."""
         x = lattice(self.table.lines)[self.table.values[..., 1].ravel() > 0]
-        return float(
-            max(abs(other.rate / (self.rate + TINY) - 1), np.abs(self.table(x) - other.table(x))[:, 0].max())
-        )
+        mine, theirs = (np.clip(own.table(x)[:, 0], 0, 1) for own in (self, other))
+        return float(max(abs(other.rate / (self.rate + TINY) - 1), np.abs(mine - theirs).max(initial=0)))
 
 
 class CommittorNetwork(Pytree):

@@ -35,6 +35,7 @@ class TransitionSettings:
     depth: float = 1e-6  # how far under a region's own probability the range must reach
     deepenings: int = 5  # each of which squares the floor at most
     edge_cells: float = 0.8  # on each side of a region's edge, that are cut into finer ones
+    jump_cells: int = 6  # on each side of a jump in the committor, over which a spline rings
     most_pieces: int = 32  # of a region, each of which gets cells of its own
     usual: float = 1e-4  # of the peak, from which on the steady density or that of transitions counts
 
@@ -148,8 +149,11 @@ def _committor(problem: TransitionProblem, found: Run) -> tuple[Committor, float
     current = (free * p)[:, None] * (riding + generator.diffused(bending, x))
     reactive = p * np.clip(forward, 0, 1) * backward
     counts = (p > TRANSITION.usual * p.max()) | (reactive > TRANSITION.usual * reactive.max())
+    # Without noise across a region's edge, the committor jumps there, and no cell beside it can settle.
+    undiffused = (np.diagonal(generator.diffusion_at(x), 0, 1, 2) == 0).any(1)
+    held = counts & ~(undiffused & (np.minimum(to_source, to_target) <= TRANSITION.jump_cells))
     smooth = _continued(*(part.reshape(operator.shape) for part in (forward, free))).ravel()
-    values = np.nan_to_num(np.column_stack([smooth, counts, current])).reshape(*operator.shape, -1)
+    values = np.nan_to_num(np.column_stack([smooth, held, current])).reshape(*operator.shape, -1)
     table = Table(generator.domain, tuple(axis.centres for axis in mesh), values)
     rounding = np.abs(forward + failing - 1)[counts].max() if source.any() and target.any() else WORST
     return Committor(float(into_target @ from_source[free] / (share + TINY)), float(share), table), rounding
