@@ -13,6 +13,7 @@ from deeptime.markov.msm import MaximumLikelihoodMSM
 from scipy.signal import welch
 
 GROUPS, PATHS, DT, STRIDE, SNAPSHOTS, SETTLING, LAG = 8, 256, 0.02, 10, 8000, 1000, 5
+EDGE = 0.7 - 0.5826 * np.sqrt(0.1 * DT)  # Siegmund's shift, for the visits that fall between steps
 
 
 def drift(x, y):
@@ -20,18 +21,20 @@ def drift(x, y):
 
 
 def simulated():
-    """Heun's scheme, which has weak order 2 here."""
+    """Heun's scheme, which has weak order 2 here. A third column counts each path's crossings so far."""
     rng, z, seen = np.random.default_rng(0), np.zeros((2, GROUPS * PATHS)), []
+    side, crossings = np.zeros((2, GROUPS * PATHS))
     for step in range(STRIDE * (SETTLING + SNAPSHOTS)):
         kick, first = np.sqrt(0.1 * DT) * rng.standard_normal(z.shape), drift(*z)
         z = z + kick + DT / 2 * (first + drift(*z + kick + DT * first))
-        seen += [z.astype(np.float32)] if step % STRIDE == 0 else []
+        crossings += side * z[0] < -EDGE
+        side = np.where(np.abs(z[0]) > EDGE, np.sign(z[0]), side)
+        seen += [np.vstack([z, crossings]).astype(np.float32)] if step % STRIDE == 0 else []
     return np.transpose(seen[SETTLING:], (2, 0, 1))
 
 
 def frequency(paths):
-    crossings = sum(np.count_nonzero(np.diff(np.sign(x[np.abs(x) > 0.7]))) for x in paths[..., 0])
-    return [crossings / 2 / (paths[..., 0].size * STRIDE * DT)]
+    return [np.ptp(paths[..., 2], axis=1).mean() / 2 / ((SNAPSHOTS - 1) * STRIDE * DT)]
 
 
 def spectrum(paths):
@@ -40,6 +43,7 @@ def spectrum(paths):
 
 
 def eigenvalues(paths):
+    paths = np.ascontiguousarray(paths[..., :2])
     cells = KMeans(200, max_iter=20, fixed_seed=1).fit_fetch(paths.reshape(-1, 2)[::50])
     states = list(cells.transform(paths.reshape(-1, 2)).reshape(len(paths), -1))
     model = MaximumLikelihoodMSM(reversible=False).fit_fetch(states, lagtime=LAG)
