@@ -4,7 +4,7 @@ import numpy as np
 from scipy import integrate
 
 import probflux as pf
-from benchmarks.tables import header, row
+from benchmarks.tables import answers
 
 THRESHOLD = {"v": {"upper": 1}}
 SPIKE = {"at": "v.upper", "set": {"v": 0, "w": "w + 0.15"}, "delay": 0.1}
@@ -148,11 +148,4 @@ KNOWN = {
 
 
 def events(options):
-    header("model", "true error", "claimed", "seconds")
-    for name, ask in KNOWN.items():
-        if not options.only or any(part in name for part in options.only):
-            try:
-                found, true = ask()
-                row(name, true, f"{found.error:.3%}", f"{found.report.seconds:.2f}")
-            except (pf.NotConverged, pf.ModelError, pf.NoSteadyState) as miss:
-                row(name, f"refused: {miss}", "", "")
+    answers(KNOWN, options.only)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import probflux as pf
+
 HERE = Path(__file__).parent
 PICTURES = HERE.parent / "docs/pictures"
 PEERS = HERE / ".venv/bin/python"
@@ -23,6 +25,18 @@ def header(*cells):
     print()
     row(*cells)
     row(*["---"] * len(cells))
+
+
+def answers(questions, only):
+    """Print a table of questions, each of which returns its result and its true error as text."""
+    header("question", "true error", "claimed", "seconds")
+    for name, ask in questions.items():
+        if not only or any(part in name for part in only):
+            try:
+                found, true = ask()
+                row(name, true, f"{found.error:.3%}", f"{found.report.seconds:.2f}")
+            except (pf.NotConverged, pf.ModelError, pf.NoSteadyState) as miss:
+                row(name, f"refused: {miss}", "", "")
 
 
 def label(name, runs):

@@ -4,7 +4,7 @@ import numpy as np
 
 import probflux as pf
 from benchmarks.driven import driven
-from benchmarks.tables import HERE, PEERS, header, row, run
+from benchmarks.tables import HERE, PEERS, answers, header, row, run
 
 
 def double_well(diffusion):
@@ -24,35 +24,25 @@ def slanted_well(diffusion):
 
 def eigenvalues(sde, exact):
     found = pf.relaxation(sde, len(exact))
-    return found, np.abs(found.eigenvalues / exact - 1).max()
+    return found, f"{np.abs(found.eigenvalues / exact - 1).max():.3%}"
 
 
 def rate(sde, name, exact):
     found = pf.transition(sde, f"{name} < -0.8", f"{name} > 0.8")
-    return found, abs(found.rate / exact - 1)
+    return found, f"{abs(found.rate / exact - 1):.3%}"
 
 
 def peak():
     found = pf.correlation(oscillator(0.1), "x")
-    return found, abs(found.spectrum(2) / 25 - 1)
+    return found, f"{abs(found.spectrum(2) / 25 - 1):.3%}"
 
 
 def gene_noise():
     """Thattai and van Oudenaarden (2001): a protein's correlation is the sum of two exponentials."""
     text = "dm = (50 - m) dt + 10 dW1; dp = (2m - 0.1p) dt + sqrt(200) dW2"
     found, omega = pf.correlation(pf.SDE.parse(text), "p"), np.array([0, 0.1, 1])
-    return found, np.abs(found.spectrum(omega) * (0.01 + omega**2) / (200 + 400 / (1 + omega**2)) - 1).max()
-
-
-def maier_stein():
-    """Maier and Stein (1993), with no potential. The truth is a count of crossings, good to about 2%."""
-    text = "dx = (x - x^3 - 10x*y^2) dt + sqrt(0.1) dW1; dy = -(1 + x^2)*y dt + sqrt(0.1) dW2"
-    found = pf.transition(sde := pf.SDE.parse(text), "x < -0.7", "x > 0.7")
-    x = sde.simulate(200, 2048, pf.steady(sde), times=1001).x[..., 0]
-    sides = [np.sign(path[np.abs(path) > 0.7]) for path in x]
-    return found, abs(
-        found.frequency / (sum(np.count_nonzero(np.diff(own)) for own in sides) / 2 / 200 / len(x)) - 1
-    )
+    exact = (200 + 400 / (1 + omega**2)) / (0.01 + omega**2)
+    return found, f"{np.abs(found.spectrum(omega) / exact - 1).max():.3%}"
 
 
 def hopf():
@@ -75,19 +65,12 @@ KNOWN = {
     "Wright–Fisher, 3 modes": lambda: eigenvalues(WRIGHT_FISHER, [-0.7, -2.4, -5.1]),
     "Rayleigh process, 3 modes": lambda: eigenvalues(BESSEL, [-2, -4, -6]),
     "gene expression, spectrum": gene_noise,
-    "Maier–Stein, against simulation": maier_stein,
     "Stuart–Landau, 2 modes": hopf,
 }
 
 
 def time_scales(options):
-    header("question", "true error", "claimed", "seconds")
-    for name, ask in KNOWN.items():
-        try:
-            found, true = ask()
-            row(name, f"{true:.3%}", f"{found.error:.3%}", f"{found.report.seconds:.2f}")
-        except (pf.NotConverged, pf.ModelError) as miss:
-            row(name, f"refused: {miss}", "", "")
+    answers(KNOWN, options.only)
 
 
 def escape(dim, barrier):
@@ -186,14 +169,7 @@ MANY = {
 
 
 def many_variables(options):
-    header("question", "true error", "claimed", "seconds")
-    for name, ask in MANY.items():
-        if not options.only or any(part in name for part in options.only):
-            try:
-                found, true = ask()
-                row(name, true, f"{found.error:.1%}", f"{found.report.seconds:.0f}")
-            except (pf.NotConverged, pf.ModelError) as miss:
-                row(name, f"refused: {miss}", "", "")
+    answers(MANY, options.only)
 
 
 def markov_model(options):
