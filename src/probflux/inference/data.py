@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -85,6 +86,10 @@ class Observations(Pytree):
     @abstractmethod
     def terms(self, sde: SDE, level: int) -> Terms:
         """Return the terms of the log-likelihood, which are ever more exact as `level` rises from 0."""
+
+    def ladder(self, sde: SDE) -> Callable[[int], Terms]:
+        """Return `terms` as a function of the level, in which the levels may share their work."""
+        return partial(self.terms, sde)
 
     @abstractmethod
     def levels(self, sde: SDE) -> int:

@@ -72,29 +72,44 @@ Curves = Callable[[Array], tuple[Array, Array]]
 
 
 class Start(NamedTuple):
-    """A model in the frame of its walls, and points with weights that stand for its start."""
+    """A model in its walls' frame, points with weights that stand for its start, and its first exits."""
 
     generator: Generator
     x: Points
     weights: Array
+    wald: "Wald"
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, sde: SDE) -> "Start":
+        own = in_wall_frame(sde.generator), *_nodes_of(sde.start(), sde)
+        return cls(*own, Wald.of(*own))
 
 
-def exit_densities(models: list[SDE], end: float, level: int) -> list[Curves]:
-    """Return each model's curves, up to the time `end`."""
-    size = EXITS.sizes[models[0].dim - 1][level]
-    batch = max(EXITS.most_numbers // (size ** (2 * models[0].dim) * 24 * EXITS.steps[level]), 1)
-    return [own for k in range(0, len(models), batch) for own in _solved(models[k : k + batch], end, level)]
+def exit_densities(models: list[SDE], end: float) -> Callable[[int], list[Curves]]:
+    """Return the function that gives each model's curves at a level, up to the time `end`."""
+    starts, dim = list(map(Start.of, models)), models[0].dim
+    forced = bool((equations := models[0].equations) and "t" in equations.used)
+
+    def at(level: int) -> list[Curves]:
+        numbers = EXITS.sizes[dim - 1][level] ** (2 * dim) * 24 * EXITS.steps[level]
+        batch = max(EXITS.most_numbers // numbers, 1)
+        batches = (starts[k : k + batch] for k in range(0, len(starts), batch))
+        return [
+            own for some in batches for own in _solved(some, end, level, models[0].time_dependent, forced)
+        ]
+
+    return at
 
 
 @np.errstate(all="ignore")
-def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
-    starts = [Start(in_wall_frame(sde.generator), *_nodes_of(sde.start(), sde)) for sde in models]
-    size, changes = EXITS.sizes[models[0].dim - 1][level], models[0].time_dependent
+def _solved(starts: list[Start], end: float, level: int, changes: bool, forced: bool) -> list[Curves]:
+    """Solve models together. One `changes` if its walls move, or if it is `forced` by t in its text."""
+    size = EXITS.sizes[starts[0].generator.dim - 1][level]
     forms = [
-        Galerkin.around(own, x, np.array([0, end]), EXITS.reaches[level], size, True) for own, x, _ in starts
+        Galerkin.around(own, x, np.array([0, end]), EXITS.reaches[level], size, True) for own, x, *_ in starts
     ]
-    walds = [Wald.of(start) for start in starts]
-    earliest = max(min(end, *(wald.earliest for wald in walds)), end / 2**EXITS.most_doublings)
+    earliest = max(min(end, *(start.wald.earliest for start in starts)), end / 2**EXITS.most_doublings)
     first, steps = earliest / EXITS.first_divisor, EXITS.steps[level]
 
     def clock(t: Array) -> Array:
@@ -105,10 +120,10 @@ def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
     if changes:
         ticks = np.arange(clock(np.array(end)) * EXITS.ticks * steps + EXITS.overhang) / (EXITS.ticks * steps)
         t = EXITS.turn * earliest * np.sinh(ticks) ** 2
-    if changes and (equations := models[0].equations) and "t" in equations.used:
+    if changes and forced:
         t, smooth = _with_features(t, forms)
     rows = np.array([start.weights @ form.masses(start.x) for start, form in zip(starts, forms, strict=True)])
-    rates = np.array(list((_marched if changes else _squared)(forms, rows, t)))
+    rates = np.concatenate(list((_marched if changes else _squared)(forms, rows, t)))
     t = np.r_[0, (t[:-1, None] + np.diff(t)[:, None] * STAGES).ravel()] if changes else t
 
     def curves(rates: Array, wald: Wald, resolved: Array) -> Curves:
@@ -154,8 +169,8 @@ def _solved(models: list[SDE], end: float, level: int) -> list[Curves]:
         return at
 
     return [
-        curves(rates[:, k], wald, np.maximum(_resolved(form, start), first))
-        for k, (wald, form, start) in enumerate(zip(walds, forms, starts, strict=True))
+        curves(rates[:, k], start.wald, np.maximum(_resolved(form, start), first))
+        for k, (form, start) in enumerate(zip(forms, starts, strict=True))
     ]
 
 
@@ -199,8 +214,8 @@ class Wald(NamedTuple):
     changes: Array  # of that speed on the way
 
     @classmethod
-    def of(cls, start: Start) -> "Wald":
-        generator, x, columns = start.generator, start.x, []
+    def of(cls, generator: Generator, x: Points, weights: Array) -> "Wald":
+        columns = []
         for wall in generator.terms(AbsorbingWall):
             way = np.vstack(
                 [
@@ -220,7 +235,7 @@ class Wald(NamedTuple):
             columns.append(
                 [distance, speeds.mean(0), np.ptp(speeds, axis=0) + np.ptp(np.log(noise), axis=0) / distance]
             )
-        return cls(start.weights[:, None], *np.moveaxis(np.array(columns), 0, -1))
+        return cls(weights[:, None], *np.moveaxis(np.array(columns), 0, -1))
 
     @property
     def modes(self) -> Array:
@@ -293,10 +308,11 @@ def _marched(forms: list[Galerkin], rows: Array, t: Array) -> Iterator[Array]:
         own = steps[first : first + count]
         times = t[first : first + len(own), None] + own[:, None] * np.minimum(STAGES, BEFORE_END)
         matrices, exits = map(np.array, zip(*(form.matrices(times.ravel()) for form in forms), strict=True))
+        stages = [rows[:, None]]
         for k, step in enumerate(own):
-            stages = radau_step(rows, step * matrices[:, 3 * k : 3 * k + 3])
-            rows = stages[:, -1]
-            yield from (stages[:, :, None] @ exits[:, 3 * k : 3 * k + 3])[:, :, 0].swapaxes(0, 1)
+            stages.append(radau_step(stages[-1][:, -1], matrices[:, 3 * k : 3 * k + 3], step))
+        rows = stages[-1][:, -1]
+        yield np.einsum("nti,ntiw->tnw", np.hstack(stages[1:]), exits)
 
 
 def _squared(forms: list[Galerkin], rows: Array, t: Array) -> Iterator[Array]:
@@ -309,4 +325,4 @@ def _squared(forms: list[Galerkin], rows: Array, t: Array) -> Iterator[Array]:
             check_deadline()
             length, propagator = 2 * length, propagator @ propagator
         rows = rows @ propagator
-        yield (rows @ exits)[:, 0]
+        yield (rows @ exits).swapaxes(0, 1)

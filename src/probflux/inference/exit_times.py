@@ -1,6 +1,6 @@
 """Data on when trials ended, and at which wall."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -133,15 +133,23 @@ class Trials(Observations):
         return len((TOLS if self.method(sde) == "grid" else EXITS.sizes)[sde.dim - 1])
 
     def terms(self, sde: SDE, level: int) -> Terms:
-        models, parts = self.conditions.models(sde), []
-        for model, curves, (times, ways, weights) in zip(
-            models, self._curves(models, level), self._rules, strict=True
-        ):
-            logs, doubts = self._observed(model, curves, times)
-            chosen = np.arange(len(times)), ways
-            parts.append((logs[chosen], weights, doubts[chosen]))
-        logs, weights, doubts = map(np.concatenate, zip(*parts, strict=True))
-        return Terms(logs, weights, doubts)
+        return self.ladder(sde)(level)
+
+    def ladder(self, sde: SDE) -> Callable[[int], Terms]:
+        curves_at = self._curves(models := self.conditions.models(sde))
+
+        def at(level: int) -> Terms:
+            parts = []
+            for model, curves, (times, ways, weights) in zip(
+                models, curves_at(level), self._rules, strict=True
+            ):
+                logs, doubts = self._observed(model, curves, times)
+                chosen = np.arange(len(times)), ways
+                parts.append((logs[chosen], weights, doubts[chosen]))
+            logs, weights, doubts = map(np.concatenate, zip(*parts, strict=True))
+            return Terms(logs, weights, doubts)
+
+        return at
 
     def panels(self, sde: SDE) -> Iterator[Panel]:
         exits = [*ExitProblem.of(sde.generator, sde.start(), None).exits, "any wall"]
@@ -149,17 +157,17 @@ class Trials(Observations):
         for k, (model, rows) in enumerate(
             zip(self.conditions.models(sde), self.conditions.members(), strict=True)
         ):
-            heights = np.exp(self._observed(model, self._curves([model], TRIALS.plotted_level)[0], t)[0])
+            heights = np.exp(self._observed(model, self._curves([model])(TRIALS.plotted_level)[0], t)[0])
             shown = range(len(exits) - 1) if self.ways[0] >= 0 else [-1]
             series = [
                 (exits[way], self.times[rows][self.ways[rows] == way], t, heights[:, way]) for way in shown
             ]
             yield Panel(self.conditions.title(k), "time", len(rows), series)
 
-    def _curves(self, models: list[SDE], level: int) -> list[Curves]:
+    def _curves(self, models: list[SDE]) -> Callable[[int], list[Curves]]:
         if self.method(models[0]) == "galerkin":
-            return exit_densities(models, self.times.max(), level)
-        return [_on_grid(model, TOLS[model.dim - 1][level]) for model in models]
+            return exit_densities(models, self.times.max())
+        return lambda level: [_on_grid(model, TOLS[model.dim - 1][level]) for model in models]
 
     @np.errstate(all="ignore")
     def _observed(self, model: SDE, curves: Curves, times: Array) -> tuple[Array, Array]:

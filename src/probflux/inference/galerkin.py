@@ -7,7 +7,7 @@ far as polynomials can tell, and the masses obey dm/dt = m A.
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
@@ -165,15 +165,18 @@ class Galerkin:
         if (powers := np.array([own.powers for own in self.bases])).any():
             drift = drift - (diffusion @ (powers[:, 0] / (1 + s) - powers[:, 1] / (1 - s))[..., None])[..., 0]
         slopes = [self._along(i, own.slopes) for i, own in enumerate(self.bases)]
-        whole, exits = np.zeros((len(t), size, size)), []
+        parts, exits = [], []
         for i, own in enumerate(self.bases):
             # This acts on a function's slope along the axis, and integrates the second derivative by parts.
-            part: Any = -sum(
-                g.T / self.weights[:, None] * (self.weights * diffusion[..., j, i])[:, None]
-                for j, g in enumerate(slopes)
+            part = reduce(
+                np.add,
+                (
+                    -g.T / self.weights[:, None] * (self.weights * diffusion[..., j, i])[:, None]
+                    for j, g in enumerate(slopes)
+                ),
             )
             part[:, diagonal, diagonal] += drift[..., i]
-            whole += part @ slopes[i]
+            parts.append(part @ slopes[i])
             for side, end in enumerate(own.ends):
                 sign = 2 * side - 1
                 if (
@@ -187,11 +190,12 @@ class Galerkin:
                     speeds = np.broadcast_to(np.maximum(sign * speeds, 0), (len(t), *self._shape)).reshape(
                         len(t), size, 1
                     )
-                    whole -= speeds * self._along(
+                    parts[-1] -= speeds * self._along(
                         i, np.outer(edge * own.weight(np.array(float(sign))) / own.weights, edge)
                     )
-        whole += np.array([self._events(time) for time in t]) if generator.terms(Event) else 0
-        return whole, np.stack(exits, -1) if exits else np.zeros((len(t), size, 0))
+        if generator.terms(Event):
+            parts.append(np.array([self._events(time) for time in t]))
+        return reduce(np.add, parts), np.stack(exits, -1) if exits else np.zeros((len(t), size, 0))
 
     def _events(self, t: float) -> Array:
         """Return what the events at a rate add to A. A path that jumps out of the box is lost."""

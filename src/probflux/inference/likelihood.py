@@ -1,6 +1,7 @@
 """A log-likelihood to a given error, which is a continuous function of the model's parameters."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,15 +46,21 @@ def evaluate(observations: Observations, sde: SDE, tol: float) -> Value:
     A level whose error is near `tol` is blended with the next, so that the value has no jump where one takes
     over.
     """
-    value, error, left, before = 0.0, 0.0, 1.0, None
+    value, error, left, (lower, upper) = 0.0, 0.0, 1.0, LEVELS.handover
+    terms_at, last = cache(observations.ladder(sde)), observations.levels(sde)
+    spectral = observations.method(sde) == "galerkin"
     # The coarsest level serves a search, and is seldom worth comparing with.
-    first = int(tol < LEVELS.coarse_tol and observations.method(sde) == "galerkin" and sde.dim == 1)
-    for level in range(first, last := observations.levels(sde)):
-        terms = observations.terms(sde, level)
-        if (own := total(terms)) == -np.inf and (before is not None or not terms.doubts.any()):
+    first = int(tol < LEVELS.coarse_tol and spectral and sde.dim == 1)
+    # A spectral level is solved for comparison only when the next one has no doubts that rule it out.
+    for level in range(first + spectral, last):
+        terms = terms_at(level)
+        if (own := total(terms)) == -np.inf and (level > first or not terms.doubts.any()):
             return Value(own, np.inf if terms.doubts[np.isinf(terms.logs)].any() else 0.0, level)
-        own_error, before = _error(terms, before), terms
-        lower, upper = LEVELS.handover
+        own_error = float(np.abs(terms.weights) @ terms.doubts)
+        if terms.error is not None:
+            own_error += terms.error
+        elif own_error < upper * tol or level == last - 1:
+            own_error += _change(terms, terms_at(level - 1)) if level > first else np.inf
         rest = float(np.clip((own_error / tol - lower) / (upper - lower), 0, 1)) * (level < last - 1)
         rest = rest**2 * (3 - 2 * rest)
         if rest < 1:
@@ -63,14 +70,12 @@ def evaluate(observations: Observations, sde: SDE, tol: float) -> Value:
     return Value(value, error, level)
 
 
-def _error(terms: Terms, before: Terms | None) -> float:
-    doubt = float(np.abs(terms.weights) @ terms.doubts)
-    if terms.error is not None:
-        return doubt + terms.error
-    if before is None or not np.isfinite(before.logs).all():
+def _change(terms: Terms, before: Terms) -> float:
+    """Return the error that the change from the level `before` shows."""
+    if not np.isfinite(before.logs).all():
         return np.inf
     # The changes may cancel in their sum by chance, so their scatter counts too.
     changes = terms.logs - before.logs
-    return doubt + LEVELS.change_share * float(
+    return LEVELS.change_share * float(
         np.hypot(terms.weights @ changes, np.sqrt(np.abs(terms.weights) @ changes**2))
     )

@@ -130,7 +130,7 @@ def _marched(form: Galerkin, x: Points, y: Points, t: Array, gaps: Array, steps:
             step = (np.min([now + usual + margin, stop, end], 0) - now)[going, None]
             times = now[going, None] + step * np.minimum(STAGES, BEFORE_END)
             matrices = np.nan_to_num(form.matrices(times.ravel())[0]).reshape(-1, 3, size, size)
-            masses[going] = radau_step(masses[going], step[..., None, None] * matrices)[:, -1]
+            masses[going] = radau_step(masses[going], matrices, step)[:, -1]
             now[going] += step[:, 0]
         found.append((masses * form.readers(y[rows])).sum(1))
     return np.concatenate(found)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probflux.numerics.arrays import Array
+from probflux.numerics.arrays import Array, Numbers
 
 STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1])
 BEFORE_END = 1 - 1e-9  # a step may end on a jump, and must see the side that it came from
@@ -12,13 +12,11 @@ _TABLEAU = STAGES[:, None] ** _POWERS / _POWERS @ np.linalg.inv(STAGES[:, None] 
 _INVERSE = np.linalg.inv(_TABLEAU)
 
 
-def radau_step(rows: Array, matrices: Array) -> Array:
-    """Return the `rows` (n, size) of dm/dt = m A at a step's STAGES. `matrices` is A, times the step."""
+def radau_step(rows: Array, matrices: Array, step: Numbers) -> Array:
+    """Return the `rows` (n, size) of dm/dt = m A at a step's STAGES, at which A is `matrices` (n, 3, …)."""
     count, size = rows.shape
-    system = np.tile(
-        (_INVERSE[:, None, :, None] * np.eye(size)[:, None]).reshape(3 * size, -1), (count, 1, 1)
-    )
-    for k in range(3):
-        system[:, k * size : (k + 1) * size, k * size : (k + 1) * size] -= matrices[:, k].mT
+    system = np.zeros((count, 3, size, 3, size))  # transposed, as LAPACK holds it
+    np.multiply(matrices, -np.reshape(step, (-1, 1, 1, 1)), out=np.einsum("nkikj->nkij", system))
+    np.einsum("nkili->nkli", system)[...] += _INVERSE.T[..., None]
     right = (_INVERSE.sum(1)[:, None] * rows[:, None]).reshape(count, -1, 1)
-    return np.linalg.solve(system, right).reshape(count, 3, size)
+    return np.linalg.solve(system.reshape(count, 3 * size, -1).mT, right).reshape(count, 3, size)
