@@ -30,6 +30,25 @@ def test_a_steady_state_with_jumps_is_within_its_error(sde, law):
     assert np.abs(p.pdf(x) / law.pdf(x) - 1).mean() < p.error < 0.002
 
 
+@pytest.mark.parametrize(("rate", "size"), [(1, 1), (20, 0.05)])
+def test_a_jump_that_a_coin_decides_has_campbells_moments(rate, size):
+    toss = {"rate": rate, "set": {"x": f"x + {size}*if(uniform(0, 1) < 0.3, 2, -1)"}}
+    p = pf.steady(pf.SDE.parse("dx = -x dt + 0.2 dW", events=[toss]))
+    assert p.mean()[0] == pytest.approx(-0.1 * rate * size, abs=3e-4)
+    assert p.cov().item() == pytest.approx((0.04 + 1.9 * rate * size**2) / 2, rel=3e-3)
+
+
+def test_refining_takes_jumps_to_a_small_error():
+    p, x = pf.steady(BURSTS, 1e-4), (law := stats.gamma(2.5, scale=10)).ppf((np.arange(4000) + 0.5) / 4000)
+    assert np.abs(p.pdf(x) / law.pdf(x) - 1).mean() < p.error
+
+
+def test_an_insurer_is_ruined_with_lundbergs_chance():
+    found, _ = events.ruin()
+    assert found.probability() == pytest.approx(np.exp(-2 / 3 + 0.01 / 18) / 1.5, abs=found.error)
+    assert found.mean_time == np.inf
+
+
 def test_jumps_and_killing_over_time():
     assert pf.evolve(MERTON, 1).at(1).probability("x < -0.6") == pytest.approx(0.0451408, rel=0.01)
     left = pf.evolve(KILLED, 1).at(1)  # Cameron and Martin's formula gives the mass, 1/√cosh t

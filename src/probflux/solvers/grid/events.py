@@ -111,13 +111,20 @@ class EventOperator(FiniteVolumeOperator):
 
         def rates_of(event: Event) -> sparse.sparray:
             rates = self.averaged(partial(event.rate_at, t))  # type: ignore[arg-type]
-            return self.mass @ sparse.diags_array(np.nan_to_num(rates, posinf=0).clip(0))
+            return sparse.diags_array(np.nan_to_num(rates, posinf=0).clip(0))
 
         for k, event in enumerate(generator.terms(Killing)):
-            whole, exits[2 * dim + k] = whole - (own := rates_of(event)), own.sum(0)
+            whole, exits[2 * dim + k] = whole - (own := self.mass @ rates_of(event)), own.sum(0)
         for jump in generator.terms(Jump):
-            (back, out, beyond), own = self._landing(jump, t * ("t" in jump.values.names)), rates_of(jump)
-            whole, exits = whole + back @ own - own, exits + out @ own
+            (back, out, beyond), own = (
+                self._landing(jump, t * ("t" in jump.values.names)),
+                self.mass @ rates_of(jump),
+            )
+            whole, own = (
+                whole - own,
+                sparse.vstack([self.mass, *map(self.tilts_along, jump.axes)], "csr") @ rates_of(jump),
+            )
+            whole, exits = whole + back @ own, exits + out @ own
             at_walls |= {
                 face: at_walls[face] + more @ own for face, more in beyond.items() if face in at_walls
             }
@@ -143,10 +150,18 @@ class EventOperator(FiniteVolumeOperator):
         if isinstance(event, Reset):
             sources, widths[:, event.face[0]] = self.line_of(event.face), 0
         x = sources_of(event, domain, self.centres[sources])
-        chances = landing_chances(event, t, self.mesh, x, widths[sources], self._cells[:, sources])
+        chances = landing_chances(
+            event,
+            t,
+            self.mesh,
+            x,
+            widths[sources],
+            self._cells[:, sources],
+            event.axes * isinstance(event, Jump),
+        )
         padded = np.arange(chances.shape[0]).reshape([size + 2 for size in self.shape])
         back, beyond = chances[padded[(slice(1, -1),) * dim].ravel()], dict[Face, sparse.sparray]()
-        out = np.zeros((2 * dim + len(self.generator.terms(Killing)) + 1, len(sources)))
+        out = np.zeros((2 * dim + len(self.generator.terms(Killing)) + 1, chances.shape[1]))
         for i, side in np.ndindex(dim, 2):
             own = chances[padded.take(-side, i).ravel()[slice(1, -1) if dim > 1 else slice(None)]]
             is_cut = self.mesh[i].faces[-side] != domain.bounds[i, side]
@@ -156,8 +171,9 @@ class EventOperator(FiniteVolumeOperator):
                 out[2 * i + side] = own.sum(0)
                 beyond |= {} if is_cut else {(i, side): own}
         # What has nowhere to go stays. That is next to none, once the range reaches far enough.
-        rest = (1 - back.sum(0) - out.sum(0)).clip(0)
-        back = back + sparse.csr_array((rest, (sources, np.arange(len(sources)))), back.shape)
+        columns = np.arange(back.shape[1])
+        rest = (columns < len(sources)) - back.sum(0) - out.sum(0)
+        back = back + sparse.csr_array((rest, (sources[columns % len(sources)], columns)), back.shape)
         out[-1] = self.absorbed @ back
         return sparse.diags_array(1.0 - self.absorbed) @ back, out, beyond
 

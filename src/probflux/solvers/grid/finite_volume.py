@@ -68,6 +68,12 @@ class FiniteVolumeOperator(DiscreteGenerator):
     def slope_along(self, i: int, values: Array) -> Array:
         return self._along(i, self.mesh[i].slope) @ values
 
+    def tilts_along(self, i: int) -> sparse.sparray:
+        """Return the matrix that gives the rise of the density across each cell, times the cell's volume."""
+        factors = [axis.integral for axis in self.mesh]
+        factors[i] = sparse.diags_array(self.mesh[i].widths ** 2) @ self.mesh[i].slope
+        return self._without_region(_kronecker(factors), True)
+
     def flow_into(self, cells: Mask) -> Array:
         """Return the row that gives the rate at which mass enters some of the region's cells."""
         return np.concatenate([cells @ self._gains_along(i) for i in range(len(self.mesh))]) @ self._fluxes(

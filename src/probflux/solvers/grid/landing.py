@@ -1,17 +1,18 @@
 """Where an event puts the mass of each cell: the chance of landing in each other cell, or beyond the mesh."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
 
 from probflux.errors import NotConverged
 from probflux.language.formulas import Formulas
 from probflux.model.domain import PERIODIC
 from probflux.model.terms.events import Event
-from probflux.numerics.arrays import Array, Points
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.mesh.axis import Axis, Mesh
 
 
@@ -20,115 +21,151 @@ class LandingSettings:
     """How finely a random jump is followed."""
 
     reach: float = 8.0  # in standard normals, beyond which lies less than rounding
-    levels: int = 321  # of the draw, between which its distribution function is interpolated
-    atoms: int = 9  # of Gauss–Hermite's rule, for a jump whose spread is less than a cell
-    places: int = 3  # in a cell, from which a wider jump starts
-    narrow: float = 2  # cells. A jump that spreads over more starts from the centre alone
+    # Levels of the draw for each cell, by dimension. They grow with the cells, so refining shows their error.
+    levels: tuple[int, int] = (4, 30)
+    leap: float = 4  # times the steps on either side, from which a step of the landing is a leap
+    most_leaps: int = 12  # each of which is located by `zooms` searches of `zoom` levels
+    zoom: int = 100
+    zooms: int = 4
     least: float = 1e-16  # a smaller chance is dropped
     most_entries: int = 2 * 10**7
 
 
 LANDING = LandingSettings()
+PLACES = np.array([-1, 1]) / 12**0.5  # Gauss's nodes in a cell, from which a wide jump starts
 
 
 def has_simple_draws(event: Event) -> bool:
     """Say whether each value that an event sets has at most one random number, as the grid needs."""
-    return all(len(Formulas((), (value,)).names & set(event.draws)) < 2 for value in event.values.expressions)
+    return all(len(_names(event, i) & set(event.draws)) < 2 for i in event.axes)
 
 
 def landing_chances(
-    event: Event, t: float, mesh: Mesh, x: Points, widths: Points, cells: Array
+    event: Event, t: float, mesh: Mesh, x: Points, widths: Points, cells: Array, tilted: Sequence[int] = ()
 ) -> sparse.sparray:
     """Return a column of chances for each box of `widths` round `x`, whose `cells` have an index by axis.
 
-    The rows are the mesh's cells, with one more beyond each end of each axis.
+    The rows are the mesh's cells, with one more beyond each end of each axis. For each axis that is `tilted`
+    there follows a block of as many columns, with what a slope of the density across the box adds.
     """
-    none = np.zeros((len(x), len(event.draws)))
-    middle = np.asarray(event.landing(t, x, none))
-    spans: Any = sum(
-        np.abs(event.landing(t, x + step, none) - event.landing(t, x - step, none))
-        for step in widths / 2 * np.eye(len(mesh))[:, None]
-    )
-    rows, columns, chances = np.zeros(len(x), int), np.arange(len(x)), np.ones(len(x))
+    none, steps = np.zeros((len(x), len(event.draws))), widths / 2 * np.eye(len(mesh))[:, None]
+    stretches = np.nan_to_num([event.landing(t, x + s, none) - event.landing(t, x - s, none) for s in steps])
+    spans, count = np.abs(stretches).sum(0), len(x) * (1 + len(tilted))
+    rows, columns, chances = np.zeros(count, int), np.arange(count), np.ones(count)
     for i, axis in enumerate(mesh):
+        block, sources = np.divmod(columns, len(x))
         if i not in event.axes:
-            rows = rows * (len(axis) + 2) + cells[i][columns] + 1
+            rows = rows * (len(axis) + 2) + cells[i][sources] + 1
             continue
-        signature = np.nan_to_num(
-            np.column_stack([middle[:, i], event.landing(t, x, none + 1)[:, i], spans[:, i]])
+        names = _names(event, i)
+        read = cells * np.array([[name in names] for name in event.names[: len(mesh)]])
+        like = np.ravel_multi_index(tuple(read), list(map(len, mesh)))
+        _, first, kinds = np.unique(like, return_index=True, return_inverse=True)
+        landed = partial(_landed, event, t, i)
+        levels = LANDING.levels[len(mesh) - 1] * len(axis) if names & set(event.draws) else 1
+        branches = _branches(partial(landed, x[first[[0, len(first) // 2, -1]]]), levels)
+        sizes = spans[first, i], stretches[i, first, i]
+        own = sparse.csr_array(
+            sum(share * _along(axis, landed(x[first], z), z, *sizes) for z, share in branches)
         )
-        _, first, kinds = np.unique(signature, axis=0, return_index=True, return_inverse=True)
-        own = sparse.csr_array(_along(event, t, i, axis, x[first], signature[first]))
-        if np.diff(own.indptr)[kinds[columns]].sum() > LANDING.most_entries:
+        kinds = kinds[sources] + len(first) * (np.array([-1, *tilted])[block] == i)
+        if np.diff(own.indptr)[kinds].sum() > LANDING.most_entries:
             raise NotConverged("the jumps link more cells than the grid can hold")
-        own = own[kinds[columns]]
+        own = own[kinds]
         each = np.diff(own.indptr)
         rows, columns, chances = (
             rows.repeat(each) * (len(axis) + 2) + own.indices,
             columns.repeat(each),
             chances.repeat(each) * own.data,
         )
-    return sparse.csr_array((chances, (rows, columns)), (np.prod([len(axis) + 2 for axis in mesh]), len(x)))
+    return sparse.csr_array((chances, (rows, columns)), (np.prod([len(axis) + 2 for axis in mesh]), count))
 
 
-def _along(event: Event, t: float, i: int, axis: Axis, x: Points, signature: Array) -> Array:
-    """Return each point's chances on one axis. Its `signature` is two landings, and its box's span."""
+def _names(event: Event, i: int) -> frozenset[str]:
+    """Return the names on which the value that an event gives to one axis depends."""
+    return Formulas((), (event.values.expressions[event.axes.index(i)],)).names
 
-    def landed(z: Array) -> Array:
-        normals = np.broadcast_to(z[:, None], (len(x), len(z), len(event.draws)))
-        return np.nan_to_num(
-            event.landing(t, np.broadcast_to(x[:, None], (len(x), len(z), x.shape[1])), normals)[..., i]
-        )
 
-    middle, other, spans = signature.T
-    periodic = axis.ends[0] == PERIODIC
-    local = np.interp(middle, axis.centres, axis.widths, period=np.ptp(axis.faces) if periodic else None)
-    found, wide = np.zeros((len(x), len(axis) + 2)), np.abs(other - middle) > np.maximum(spans, local / 2)
+def _landed(event: Event, t: float, i: int, x: Points, z: Array) -> Array:
+    """Return where each point lands on one axis, in a row over the standard normals `z`."""
+    starts = np.broadcast_to(x[:, None], (len(x), len(z), x.shape[1]))
+    return np.nan_to_num(event.landing(t, starts, z[:, None].repeat(len(event.draws), 1))[..., i])
+
+
+def _branches(landed: Callable[[Array], Array], count: int) -> list[tuple[Array, float]]:
+    """Split the standard normal where the landing leaps, as on a coin's toss. Return levels and chances."""
+    if count == 1:
+        return [(np.zeros(1), 1.0)]
+    gaps = np.abs(np.diff(landed(z := np.linspace(-LANDING.reach, LANDING.reach, count)))).max(0)
+    leaps = 1 + np.flatnonzero(gaps[1:-1] > LANDING.leap * (gaps[:-2] + gaps[2:]) + 1e-9 * gaps.max())
+    ends = [z[0], z[-1]]
+    for k in leaps[np.abs(z[leaps]).argsort()[: LANDING.most_leaps]]:
+        lower, upper = z[k : k + 2]
+        for _ in range(LANDING.zooms):
+            line = np.linspace(lower, upper, LANDING.zoom)
+            lower, upper = line[np.abs(np.diff(landed(line))).max(0).argmax() :][:2]
+        ends += [lower, upper]
+    pairs = np.sort(ends).reshape(-1, 2)
+    shares = np.diff(ndtr(pairs)).ravel()
+    return [
+        (np.linspace(*pair, count), share) for pair, share in zip(pairs, shares / shares.sum(), strict=True)
+    ]
+
+
+def _weights(z: Array) -> Array:
+    """Return the trapezoidal rule's weights for a standard normal that is kept to the even levels `z`."""
+    return softmax(-z * z / 2 - np.log(2) * np.isin(z, z[[0, -1]]))
+
+
+def _along(axis: Axis, y: Array, z: Array, spans: Array, stretches: Array) -> Array:
+    """Return each box's chances on one axis, and below them what its tilt along that adds.
+
+    Its centre lands at a row of `y`, for the standard normals `z`. The box is then `spans` wide, of which the
+    axis's own width makes the signed part `stretches`.
+    """
+    periodic, weights = axis.ends[0] == PERIODIC, _weights(z)
     turns = np.ptp(axis.faces) * np.arange(-3, 4)[:, None] if periodic else np.zeros((1, 1))
     faces = np.r_[-np.inf, (axis.faces[:-1] + turns).ravel(), axis.faces[-1] + turns[-1], np.inf]
-
-    def added(rows: Array, chances: Array) -> None:
-        if periodic:
-            found[rows, 1:-1] += chances[:, 1:-1].reshape(len(chances), len(turns), -1).sum(1)
-        else:
-            found[rows] += chances
-
+    gaps = y - (mean := y @ weights)[:, None]
+    squares = gaps * gaps
+    variance, third, fourth = squares @ weights, squares * gaps @ weights, squares * squares @ weights
+    local = np.interp(mean, axis.centres, axis.widths, period=np.ptp(axis.faces) if periodic else None)
+    wide, found = fourth**0.25 > np.maximum(spans, local / 2), np.zeros((2, len(y), len(faces) - 1))
     if wide.any():
-        z = np.linspace(-LANDING.reach, LANDING.reach, LANDING.levels)
-        y, rows = landed(z), np.flatnonzero(wide)
-        monotone = (np.diff(y) >= 0).all(1) | (np.diff(y) <= 0).all(1)
-        # If the landing is no monotone function of the draw, its levels follow from sorting.
-        levels = np.tile(z, (len(y), 1))
-        levels[~monotone] = _sorted_levels(y[~monotone], z)
-        y, places = (
-            np.sort(y),
-            LANDING.places if (np.abs(other - middle) < LANDING.narrow * spans)[rows].any() else 1,
-        )
-        for offset in (np.arange(places) + 0.5) / places - 0.5:
-            at = np.array(
-                [np.interp(faces - offset * spans[k], y[k], levels[k], -np.inf, np.inf) for k in rows]
-            )
-            added(
-                rows,
-                (np.diff(at > 0, axis=1) - np.diff(np.where(at > 0, 1, -1) * ndtr(-np.abs(at)))) / places,
-            )
-    if not wide.all():
-        z, weights = np.polynomial.hermite_e.hermegauss(LANDING.atoms if (other != middle).any() else 1)
-        rows = np.flatnonzero(~wide)
-        # A box narrower than the cells would lose its place among them. One that lands on a wall stays
-        # inside.
-        for y, weight in zip(landed(z)[rows].T, weights / weights.sum(), strict=True):
-            room = (
-                2 * np.abs(y[:, None] - axis.faces[[0, -1]]).min(1) + 1e-9 * local[rows]
-                if not periodic
-                else np.inf
-            )
-            span = np.maximum(spans[rows], np.minimum(local[rows], room))
-            added(rows, weight * np.diff(np.clip((faces - y[:, None]) / span[:, None] + 0.5, 0, 1)))
-    found[found < LANDING.least] = 0
-    return found / found.sum(1, keepdims=True).clip(LANDING.least)
+        for offset, own in zip(PLACES, _wide_chances(faces, y[wide], z, spans[wide]), strict=True):
+            found[0, wide] += own / 2
+            found[1, wide] += own * (offset / 2 * stretches / (spans + TINY))[wide, None]
+    if (narrow := ~wide).any():
+        for landed, weight in _atoms(mean[narrow], variance[narrow], third[narrow]):
+            # A box narrower than the cells would lose its place among them. One on a wall stays inside.
+            room = 2 * np.abs(landed[:, None] - axis.faces[[0, -1]]).min(1) + 1e-9 * local[narrow]
+            span = np.maximum(spans[narrow], np.minimum(local[narrow], np.inf if periodic else room))
+            shares = np.clip((faces - landed[:, None]) / span[:, None] + 0.5, 0, 1)
+            found[0, narrow] += weight[:, None] * np.diff(shares)
+            found[1, narrow] += (weight / 2 * stretches[narrow] / span)[:, None] * np.diff(shares**2 - shares)
+    if periodic:
+        found = np.pad(found[..., 1:-1].reshape(2, len(y), len(turns), -1).sum(2), [(0, 0), (0, 0), (1, 1)])
+    found[:, found[0] < LANDING.least] = 0
+    return np.vstack(found / found[0].sum(1, keepdims=True).clip(LANDING.least))
 
 
-def _sorted_levels(y: Array, z: Array) -> Array:
-    weights = np.exp(-z * z / 2)[np.argsort(y)] / np.exp(-z * z / 2).sum()
-    return ndtri(np.clip(weights.cumsum(1) - weights / 2, 1e-16, 1 - 1e-16))
+def _wide_chances(faces: Array, y: Array, z: Array, spans: Array) -> Iterator[Array]:
+    """Yield the chances of landing between the `faces`, from each of the PLACES."""
+    levels, tangled = np.tile(z, (len(y), 1)), (y[:, 1:] < y[:, :-1]).any(1) & (y[:, 1:] > y[:, :-1]).any(1)
+    tangled |= np.ptp(z) < 2 * LANDING.reach
+    # If the landing is no monotone function of the whole draw, its levels follow from sorting.
+    weights = _weights(z)[np.argsort(y[tangled])]
+    levels[tangled] = ndtri(np.clip(weights.cumsum(1) - weights / 2, LANDING.least, 1 - LANDING.least))
+    rows = list(zip(np.sort(y, kind="stable"), levels, spans, strict=True))
+    for offset in PLACES:
+        at = np.array([np.interp(faces - offset * span, *own, -np.inf, np.inf) for *own, span in rows])
+        yield np.diff(at > 0) - np.diff(np.where(at > 0, 1, -1) * ndtr(-np.abs(at)))
+
+
+def _atoms(mean: Array, variance: Array, third: Array) -> list[tuple[Array, Array]]:
+    """Return the places and weights of Gauss's rule with two nodes, for laws with these central moments."""
+    if not variance.any():
+        return [(mean, np.ones_like(mean))]
+    lean = third / (2 * variance + TINY)
+    half = np.sqrt(variance + lean**2) + TINY
+    return [(mean + lean + sign * half, (1 - sign * lean / half) / 2) for sign in (-1, 1)]

@@ -20,7 +20,7 @@ from probflux.solvers.grid.guides import exit_places, first_mesh, region_box
 from probflux.solvers.grid.interaction import InteractingOperator
 from probflux.solvers.grid.mesh_plan import MeshPlan
 from probflux.solvers.grid.richardson import FIRST_MARCH
-from probflux.solvers.grid.spacing import COARSENING, FINEST, FINEST_WITH_REGION, MeshSettings
+from probflux.solvers.grid.spacing import COARSENING, FINEST, FINEST_WITH_KINKS, MeshSettings
 from probflux.solvers.grid.stepper import SDIRKStepper, TimeStep
 from probflux.solvers.mesh.axis import Mesh, Region, transfer
 
@@ -182,7 +182,7 @@ class _MovingMesh:
         self._lowest_floor = MOVING.lowest_floor * floor
         self._draining, self._adapted_at = False, t
         self._history: list[list[Firing]] = []
-        finest = FINEST_WITH_REGION if region or generator.terms(Reset) else FINEST
+        finest = FINEST_WITH_KINKS if region or moves_paths(generator) else FINEST
         settings = MeshSettings(
             floor,
             MOVING.coarsenings[generator.dim - 1],

@@ -25,7 +25,7 @@ from probflux.solvers.grid.richardson import REFINEMENT, error_share, refine_mes
 from probflux.solvers.grid.spacing import (
     COARSENING,
     FINEST,
-    FINEST_WITH_REGION,
+    FINEST_WITH_KINKS,
     SLIGHT_NARROWING,
     STEADY_FLOORS,
     MeshSettings,
@@ -102,7 +102,7 @@ class _OccupationGrid:
         self._scale = np.ptp(line, axis=0)
         # A current that the range cut would heap up at the cut, so the range follows it to its exit.
         currents = np.linspace(np.median(x, 0), attractors.exits, count).reshape(-1, generator.dim)
-        finest = FINEST_WITH_REGION if region else FINEST
+        finest = FINEST_WITH_KINKS if region else FINEST
         settings = MeshSettings(
             STEADY_FLOORS[generator.dim - 1], COARSENING, 1.0, REFLECTING, finest, SLIGHT_NARROWING
         )

@@ -15,9 +15,8 @@ from probflux.solvers.mesh.axis import Axis
 STEADY_FLOORS = (1e-14, 1e-11)
 COARSENING = 20.0  # the usual `coarsening`
 FINEST = 1e-4  # the usual `finest`
-FINEST_WITH_REGION = (
-    0.03  # at a region's edge or a reset the density has a kink, which would draw ever finer cells
-)
+# A region's edge, a reset or the front that jumps leave is a kink, which would draw ever finer cells.
+FINEST_WITH_KINKS = 0.03
 SLIGHT_NARROWING = 1.5  # where the tails or the model's features decide the error, and not the bulk
 
 

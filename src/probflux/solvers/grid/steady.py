@@ -29,7 +29,7 @@ from probflux.solvers.grid.richardson import REFINEMENT, STOPPING, error_share, 
 from probflux.solvers.grid.self_consistency import SelfConsistency
 from probflux.solvers.grid.spacing import (
     COARSENING,
-    FINEST_WITH_REGION,
+    FINEST_WITH_KINKS,
     SLIGHT_NARROWING,
     STEADY_FLOORS,
     MeshSettings,
@@ -163,7 +163,7 @@ class SteadyGrid:
         usual = STEADY_FLOORS[generator.dim - 1]
         settings = MeshSettings(min(floor, usual), COARSENING, margin=1.0, cut_end=REFLECTING)
         settings = settings._replace(narrowing=SLIGHT_NARROWING) if generator.dim > 1 else settings
-        settings = settings._replace(finest=FINEST_WITH_REGION) if generator.terms(Reset) else settings
+        settings = settings._replace(finest=FINEST_WITH_KINKS) if generator.terms(Reset) else settings
         self.plan = MeshPlan.around(generator, np.vstack([ensemble.x, found.orbits]), settings).searching()
         self._deepest_cut = (
             ADAPTATION.easy_cut * floor if floor < usual else np.inf
