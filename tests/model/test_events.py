@@ -71,6 +71,15 @@ def test_a_searcher_that_restarts_takes_evans_and_majumdars_time():
     assert pf.first_passage(SEARCHER, until="x > 1").mean_time == pytest.approx(np.expm1(2**0.5), rel=1e-3)
 
 
+def test_a_passage_by_jumps_alone_from_a_point():
+    counter = pf.SDE.parse("dn = 0 dt", events=[{"rate": 2, "set": {"n": "n + 1"}}])
+    found = pf.first_passage(counter, {"n": 0}, "n > 2.5", tol=0.03)
+    assert found.survival(1) == pytest.approx(stats.gamma(3, scale=0.5).sf(1), abs=found.error)
+    insurer = pf.SDE.parse("dx = 1.5 dt", events=[{"rate": 1, "set": {"x": "x - exponential(1)"}}])
+    with pytest.raises(pf.ModelError, match="Give each one an sd"):
+        pf.first_passage(insurer, {"x": 2}, "x < 0")
+
+
 def test_a_pulse_in_a_rate_is_not_missed():
     sde = pf.SDE.parse("dx = -x dt + dW", events=[{"rate": "50*(20 < t < 20.01)", "end": True}])
     assert pf.evolve(sde, 50, pf.Gaussian([0], 0.5)).at(50).mass == pytest.approx(np.exp(-0.5), rel=0.01)

@@ -43,6 +43,10 @@ class ShortTimeSettings:
 SHORT_TIME = ShortTimeSettings()
 
 
+class SingularStart(ModelError):
+    """The law from this start has no density, not even a moment later. Paths can still be run from it."""
+
+
 def short_time_gaussian(
     generator: Generator,
     law: Gaussian,
@@ -109,7 +113,7 @@ def short_time_gaussian(
     times = latest / SHORT_TIME.ratio ** np.arange(tries)[::-1]
     for t in reversed(list(takewhile(is_clear, times))):
         if (later := law_at(t)).singular:
-            raise ModelError(
+            raise SingularStart(
                 "from this start the noise does not reach every variable at once. Give each one an sd, "
                 "or move the start off a wall where the noise vanishes"
             )
@@ -160,7 +164,7 @@ def blurred(generator: Generator, law: Uniform, first: float, precision: float) 
         ),
     )
     if not (sds + law.sds > 0).all():
-        raise ModelError(
+        raise SingularStart(
             "from this start the noise does not reach every variable at once. Give each one a spread"
         )
     with np.errstate(all="ignore"):

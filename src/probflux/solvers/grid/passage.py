@@ -8,6 +8,7 @@ import numpy as np
 
 from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import NoSteadyState, NotConverged
+from probflux.model.short_time import SingularStart
 from probflux.model.terms.events import Killing
 from probflux.model.terms.walls import AbsorbingWall, StickyWall
 from probflux.numerics.arrays import TINY, Array, Mask, Points
@@ -15,6 +16,7 @@ from probflux.numerics.budget import Budget
 from probflux.numerics.deadline import check_deadline
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import ExitProblem
+from probflux.simulation.exit_times import FINENESS, exit_times
 from probflux.simulation.traps import find_traps, slowest_exit_time
 from probflux.solvers.grid.endless import extents, find_dead_ends, has_run_away, living_mass, may_never_end
 from probflux.solvers.grid.evolution import TIME_NODES, GridEvolution
@@ -24,7 +26,7 @@ from probflux.solvers.grid.richardson import FIRST_MARCH, MARCHES, error_share, 
 from probflux.solvers.mesh.balance import unless_rough
 from probflux.solvers.mesh.thresholds import with_thresholds_as_walls
 from probflux.solvers.report import Balance
-from probflux.solvers.solver import Context, Solution
+from probflux.solvers.solver import Context, NotApplicable, Solution
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class PassageSettings:
     """When the march of an exit problem ends, and how the paths that it leaves behind are counted."""
 
     samples: int = 1024  # of the start, from which the first mesh and the ways never to end are found
+    pilot_strides: int = 500  # in which all of those must end, for paths to take over a start with no density
     drained: float = 1e-5  # the share of the mass, and of the mean time, that may be left out
     settled: int = 300  # settling times, after which the wells' own chain takes over from the march
     chain_gap: float = 1.05  # times the march's end, from which the chain's times are used, so none crowd it
@@ -93,7 +96,11 @@ class PassageGrid:
 
     def __init__(self, problem: ExitProblem, context: Context) -> None:
         self._problem, self._context = problem, context
-        self._start = problem.initial_value(context.tol)
+        try:
+            self._start = problem.initial_value(context.tol)
+        except SingularStart as refusal:
+            # Paths need no density, but ones that never end would run until the time is up.
+            raise NotApplicable(str(refusal)) if _paths_end_soon(problem, context) else refusal from None
         self.generator = generator = self._start.generator
         region = problem.region
         context.budget.stage("looking for wells")
@@ -200,6 +207,16 @@ class PassageGrid:
         except NotConverged:
             check_deadline()
         return None
+
+
+def _paths_end_soon(problem: ExitProblem, context: Context) -> bool:
+    if not problem.can_be_simulated:
+        return False
+    x = problem.start.draw(PASSAGE.samples, context.rng)
+    pilot = exit_times(
+        problem.generator, x, FINENESS, context.rng, context.budget.on_time, PASSAGE.pilot_strides
+    )
+    return not len(pilot.survivors)
 
 
 def _with_tail(rows: list[Row], left: float, occupation: Occupation, columns: list[int]) -> list[Row]:
