@@ -52,3 +52,9 @@ def test_complex_eigenvalues_and_a_mode(tmp_path):
 def test_regions_that_overlap_are_refused():
     with pytest.raises(pf.ModelError, match="overlap"):
         pf.transition(WELLS, "u < 2", "u > 0.8")
+
+
+def test_the_mode_of_a_light_well_is_not_passed_over():
+    sde = pf.SDE.parse("dx = (x - x^3 + 0.2) dt + sqrt(0.06) dW1; dy = -y/2 dt + dW2; dz = -3z dt + dW3")
+    with pytest.raises(pf.NotConverged, match="a slower mode"):
+        pf.relaxation(sde, 1, 0.05)

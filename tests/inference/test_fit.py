@@ -84,6 +84,17 @@ def test_each_subject_gets_a_row_in_which_names_stay_text(tmp_path, rng):
     assert abs(json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)["parameters"]["v"]) < 0.2
 
 
+def test_each_subjects_series_has_a_clock_of_its_own(tmp_path):
+    (model := tmp_path / "m.toml").write_text(
+        'equations = "dx = s dW"\n[parameters]\ns = 1\n[data]\nkind = "time series"\n'
+    )
+    (data := tmp_path / "d.csv").write_text("who,t,x\na,0,0\na,1,2\na,2,0\nb,0,0\nb,1,1\nb,2,2\n")
+    found = CliRunner().invoke(
+        app, ["fit", str(model), str(data), "--free", "s=0.1:9", "--by", "who", "--json"]
+    )
+    assert [row["s"] for row in json.loads(found.stdout)] == pytest.approx([2, 1], abs=0.03)
+
+
 def test_a_delay_is_found_from_a_start_at_which_the_data_are_impossible(rng):
     data = pf.ExitTimes(trials(400, rng), "rt", "upper", WALLS, "t0")
     fit = pf.fit(DECISION.with_parameters(t0=0.9, v=-3), data, FREE[DECISION])

@@ -153,3 +153,8 @@ def test_bounds_follow_their_parameters():
 def test_refusals(call, message):
     with pytest.raises(pf.ModelError, match=message):
         call()
+
+
+def test_no_points_are_embedded_with_as_many_columns_as_some():
+    domain = pf.SDE.parse("dx = dW1; dy = dW2", domain={"x": {"periodic": True}}).domain
+    assert domain.embedded(np.zeros((0, 2))).shape == (0, 3)

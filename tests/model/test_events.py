@@ -6,6 +6,8 @@ import probflux as pf
 from benchmarks import events
 from benchmarks.events import ADAPTIVE, BURSTS, DIMERS, KILLED, MERTON, NEURON, SEARCHER
 
+RESTART = {"rate": 1, "set": {"x": 0}}
+
 
 def test_a_neuron_fires_at_siegerts_rate(tmp_path):
     pf.steady(NEURON).save(tmp_path / "p.pflux")
@@ -47,6 +49,25 @@ def test_an_insurer_is_ruined_with_lundbergs_chance():
     found, _ = events.ruin()
     assert found.probability() == pytest.approx(np.exp(-2 / 3 + 0.01 / 18) / 1.5, abs=found.error)
     assert found.mean_time == np.inf
+
+
+def test_noiseless_growth_with_resets_has_a_density():
+    ages = pf.steady(pf.SDE.parse("dx = 1 dt", domain={"x": {"lower": 0}}, events=[RESTART]))
+    assert ages.pdf([0.5, 3]) == pytest.approx(np.exp([-0.5, -3]), rel=1e-3)
+    with pytest.raises(pf.NoSteadyState, match="collapses"):  # here paths stay where they are put
+        pf.steady(pf.SDE.parse("dx = -x dt", events=[RESTART]))
+
+
+def test_doublings_make_a_power_law_with_no_variance():
+    p = pf.steady(pf.SDE.parse("dx = (1 - x) dt + 0.3 dW", events=[{"rate": 0.9, "set": {"x": "2x"}}]))
+    assert (mean := p.expect("x")) == pytest.approx(10, abs=mean.error) and mean.error < 0.1
+    with pytest.raises(pf.ModelError, match="may be infinite"):
+        p.expect("x^2")
+
+
+def test_a_halving_windows_moments_relax_at_known_rates():
+    sde = pf.SDE.parse("dx = 1 dt", domain={"x": {"lower": 0}}, events=[{"rate": 1, "set": {"x": "x/2"}}])
+    assert pf.relaxation(sde, 2).eigenvalues == pytest.approx([-0.5, -0.75], rel=3e-4)
 
 
 def test_jumps_and_killing_over_time():

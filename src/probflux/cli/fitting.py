@@ -84,9 +84,11 @@ def _fit_each(
 
     if output:
         require_writable(output, [".csv"])
-    data.observations(sde)  # a fault in the table is named once, and at once
-    data.require_inside(sde)
     parts = {"": data} if by is None else data.split(by, MOST_GROUPS)
+    for part in parts.values():  # a fault in the table is named once, and at once
+        if len(part.table.rows) > 1:  # a lone row may be too few, which spoils only its own fit
+            part.observations(sde)
+            part.require_inside(sde)
     jobs = (joblib.delayed(_row)(sde, part, options, intervals) for part in parts.values())
     found = joblib.Parallel(-1 if len(parts) > 1 else 1)(jobs)
     for error in found if all(isinstance(own, pf.ModelError) for own in found) else ():

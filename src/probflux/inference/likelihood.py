@@ -17,6 +17,7 @@ class LevelSettings:
     change_share: float = (
         0.6  # of the change from the level before is the error. It falls far faster as a rule
     )
+    unfinished: float = 2.5  # on an error that the last level leaves over `tol`, as it was falling slowly
     coarse_tol: float = 0.5  # from which the coarsest level may be enough to compare with
     handover: tuple[float, float] = (
         0.4,
@@ -67,7 +68,7 @@ def evaluate(observations: Observations, sde: SDE, tol: float) -> Value:
             value, error = value + left * (1 - rest) * own, error + left * (1 - rest) * own_error
         if not (left := left * rest):
             break
-    return Value(value, error, level)
+    return Value(value, error * (LEVELS.unfinished if error > tol else 1), level)
 
 
 def _change(terms: Terms, before: Terms) -> float:

@@ -87,7 +87,7 @@ class Domain(Pytree):
     def embedded(self, x: Points) -> Points:
         """Return the points with a cosine and a sine, after the other variables, for each periodic one."""
         angles = 2 * np.pi * x[:, self.periodic] / self.periods[self.periodic]
-        return np.hstack([x[:, ~self.periodic], np.cos(angles), np.sin(angles)]) if angles.size else x
+        return np.hstack([x[:, ~self.periodic], np.cos(angles), np.sin(angles)]) if self.periodic.any() else x
 
     def with_ends(self, kind: str, faces: Collection[Face]) -> Self:
         """Return the same box, with the ends at some faces changed to another kind."""

@@ -155,7 +155,7 @@ def _settle(
         strides += more
         # The first path to jump leaves the rest any number of their spreads behind.
         refuse_escape(generator.names, ensemble.x, room + has_events * np.ptp(ensemble.x, axis=0))
-        if (flat := flat_axis(ensemble.x)) is not None:
+        if (flat := flat_axis(generator, ensemble.x)) is not None:
             if strides * STRIDE < SETTLING.patience:
                 continue  # the noise may not have reached it yet
             raise NoSteadyState(

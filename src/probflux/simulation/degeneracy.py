@@ -9,6 +9,7 @@ from probflux.errors import NoSteadyState
 from probflux.model.coefficients import DRIFT, NOISE
 from probflux.model.domain import OPEN
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event, Reset
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.frame import bulk
 
@@ -25,6 +26,7 @@ class DegeneracyLimits:
     shift_spreads: float = 10  # a shift that tests for a period passes this many sds, to leave the cloud
     same_value: float = 1e-9  # the relative difference in a coefficient that rounding may explain
     tied_share: float = 0.5  # a variable has collapsed if over this share of its values equal the next
+    fewest_places: int = 8  # over which events must have spread a variable, for its ties to be excused
     thinnest: float = 1e-7  # a cloud is flat if its least width is under this share of its greatest
 
 
@@ -61,12 +63,18 @@ def refuse_repeating(generator: Generator, x: Points, axis: int) -> None:
             )
 
 
-def flat_axis(x: Points) -> int | None:
+def flat_axis(generator: Generator, x: Points) -> int | None:
     """Return the main variable of a direction in which the cloud has no width, or None if there is none."""
     x = bulk(x)
     centre, spread = x.mean(0), x.std(0)
     ordered = np.sort(x, 0)
     tied = np.diff(ordered, axis=0) <= 1e-15 * np.abs(ordered[1:]) + 1e3 * FIRST_SCALE
+    # Paths that an event put at one place at once stay together. That is no collapse if they move or wait.
+    reset = np.isin(np.arange(generator.dim), [i for event in generator.terms(Event) for i in event.axes])
+    if (reset := reset & ((~tied).sum(0) >= LIMITS.fewest_places)).any():
+        speeds = np.take_along_axis(np.abs(generator.drift_at(x)), x.argsort(0), 0)
+        waiting = np.isin(np.arange(generator.dim), [event.face[0] for event in generator.terms(Reset)])
+        tied &= ~reset | (~waiting & (speeds[1:] <= LIMITS.same_value * speeds.max(0)))
     flat = tied.mean(0) > LIMITS.tied_share
     if flat.any():
         return int(flat.argmax())

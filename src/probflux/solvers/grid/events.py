@@ -8,15 +8,18 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import expm
 
-from probflux.model.domain import ABSORBING, RESETTING, Face
+from probflux.errors import NotConverged
+from probflux.model.domain import ABSORBING, REFLECTING, RESETTING, Face
 from probflux.model.events import sources_of, total_rate
 from probflux.model.generator import Generator
 from probflux.model.terms.events import DelayedReset, Event, Jump, Killing, Reset
-from probflux.numerics.arrays import Array, lattice
+from probflux.numerics.arrays import TINY, Array, lattice
+from probflux.numerics.deadline import check_deadline
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.landing import landing_chances
 from probflux.solvers.mesh.axis import Mesh, Region, lagrange
 
+MOST_WAITING_CELLS = 1000  # along a wall with a delay. Their dense exponential takes seconds
 HISTORY_NODES = 4  # steps, through which a polynomial gives the flux that met a wall one delay ago
 
 
@@ -115,16 +118,15 @@ class EventOperator(FiniteVolumeOperator):
 
         for k, event in enumerate(generator.terms(Killing)):
             whole, exits[2 * dim + k] = whole - (own := self.mass @ rates_of(event)), own.sum(0)
-        for jump in generator.terms(Jump):
-            (back, out, beyond), own = (
-                self._landing(jump, t * ("t" in jump.values.names)),
-                self.mass @ rates_of(jump),
-            )
-            whole, own = (
-                whole - own,
-                sparse.vstack([self.mass, *map(self.tilts_along, jump.axes)], "csr") @ rates_of(jump),
-            )
-            whole, exits = whole + back @ own, exits + out @ own
+        jumps = generator.terms(Jump)
+        # Mass that drifts to a cut end would pile up there until it jumped. So it jumps at once.
+        rates = list(map(rates_of, jumps))
+        hurried = self._drifting_out(t) / (sum(own.diagonal() for own in rates) + TINY**0.5)
+        for jump, rate in zip(jumps, rates, strict=True):
+            back, out, beyond = self._landing(jump, t * ("t" in jump.values.names))
+            leaving = (self.mass + sparse.diags_array(hurried)) @ rate
+            own = sparse.vstack([leaving, *(self.tilts_along(i) @ rate for i in jump.axes)], "csr")
+            whole, exits = whole + back @ own - leaving, exits + out @ own
             at_walls |= {
                 face: at_walls[face] + more @ own for face, more in beyond.items() if face in at_walls
             }
@@ -142,6 +144,19 @@ class EventOperator(FiniteVolumeOperator):
                 else:
                     whole, exits = whole + back @ at_walls[reset.face], exits + out @ at_walls[reset.face]
         return _Parts(sparse.csr_array(whole), exits, list(at_walls.values()), returns)
+
+    def _drifting_out(self, t: float) -> Array:
+        """Return the volume that the drift would carry from each cell, through ends that cut and reflect."""
+        found, widths = np.zeros(len(self.centres)), lattice([axis.widths for axis in self.mesh])
+        for i, side in np.ndindex(len(self.mesh), 2):
+            if self._is_cut((i, side)) and self.mesh[i].ends[side] == REFLECTING:
+                cells = self.line_of((i, side))
+                speeds = (2 * side - 1) * self.generator.drift_at(self.centres[cells], t)[:, i]
+                found[cells] += np.fmax(speeds, 0) * widths[cells].prod(1) / widths[cells, i]
+        return found * ~self.absorbed
+
+    def _is_cut(self, face: Face) -> bool:
+        return bool(self.mesh[face[0]].faces[-face[1]] != self.generator.domain.bounds[face])
 
     def _landing_at(self, event: Event, t: float) -> tuple[sparse.sparray, Array, dict[Face, sparse.sparray]]:
         """Return the shares of an event that land in each cell, at each exit, and along each wall."""
@@ -164,12 +179,14 @@ class EventOperator(FiniteVolumeOperator):
         out = np.zeros((2 * dim + len(self.generator.terms(Killing)) + 1, chances.shape[1]))
         for i, side in np.ndindex(dim, 2):
             own = chances[padded.take(-side, i).ravel()[slice(1, -1) if dim > 1 else slice(None)]]
-            is_cut = self.mesh[i].faces[-side] != domain.bounds[i, side]
+            is_cut = self._is_cut((i, side))
             if self.mesh[i].ends[side] == ABSORBING and (
                 is_cut or isinstance(event, Jump) or domain.ends[i][side] == ABSORBING
             ):
                 out[2 * i + side] = own.sum(0)
                 beyond |= {} if is_cut else {(i, side): own}
+            else:  # they landed on a wall, or will come back through a cut end and so make the tail there
+                back = back + sparse.eye_array(back.shape[0], format="csc")[:, self.line_of((i, side))] @ own
         # What has nowhere to go stays. That is next to none, once the range reaches far enough.
         columns = np.arange(back.shape[1])
         rest = (columns < len(sources)) - back.sum(0) - out.sum(0)
@@ -181,8 +198,11 @@ class EventOperator(FiniteVolumeOperator):
         """Return some columns of masses after a delay, in which only the other variable moves."""
         if len(self.mesh) == 1:
             return masses
+        if self.shape[1 - event.face[0]] > MOST_WAITING_CELLS:
+            raise NotConverged(f"the delay of event {event.number} needs more cells than the grid can follow")
         held, found = event.face[0], masses.toarray()
         for row in np.unique(self._cells[held][masses.sum(1) > 1e-12]):
+            check_deadline()
             cells = np.flatnonzero(self._cells[held] == row)
             found[cells] = (
                 expm(event.delay * self.along_line(max(t - event.delay / 2, 0), 1 - held, row)) @ found[cells]

@@ -363,7 +363,7 @@ def _weakest_link(wells: WellReduction) -> float:
     A well that is far too light to matter counts as if it only just did.
     """
     weights = wells.chain.weights[wells.chain.states]
-    stays = wells.chain.stays(weights.argmax()) / wells.settling_time(0 * wells.volumes)
+    stays = wells.chain.stays(weights.argmax()) / (wells.settling_time(0 * wells.volumes) + TINY)
     return float(np.fmin(np.maximum(weights, LINKS.lightest) / (np.abs(stays) + TINY), 1).min())
 
 

@@ -39,6 +39,7 @@ class BasisSettings:
     lags: tuple[float, ...] = (0.5, 1, 2, 3, 4.5, 7)  # the times t, in units of that lag
     least_variance: float = 1e-5  # of a combination, beside the largest: single precision holds no less
     noises: float = 10  # a combination counts while its correlation is this far above the noise
+    longest_mixing: float = 200  # times the slowest mode's time scale. Paths take 10 to 50 if none is missed
     alike: float = 0.02  # real parts this near, as a share of themselves, are ordered by their frequency
 
 
@@ -60,12 +61,17 @@ class Spectrum(NamedTuple):
 
 def solve(problem: RelaxationProblem, context: Context) -> Solution:
     """Return the slowest eigenvalues, and a rough picture of their modes."""
-    swarm, _ = mixed_swarm(problem.generator, context)
+    swarm, mixing_time = mixed_swarm(problem.generator, context)
     basis = SlowBasis(swarm, problem.count, context.rng)
     solution = estimate(basis, swarm, context)
     rates, vectors, count = solution.value
     if len(rates) < count:
         raise NotConverged("the slowest modes could not be told apart. Ask for fewer, or allow more time")
+    if -rates[0].real * mixing_time > BASIS.longest_mixing:
+        raise NotConverged(
+            f"paths took a time of {mixing_time:.3g} to mix, so there is a slower mode than can be seen in "
+            "them. It may be that of a well which holds little mass: use transition for its rate"
+        )
     ratios = basis.features(basis.sample)[:, 1 : 1 + len(vectors)]
     ratios = (ratios - ratios.mean(0)) @ vectors[:, :count]
     peaks = ratios[np.abs(ratios).argmax(0), np.arange(count)]  # a mode's size and phase are free
