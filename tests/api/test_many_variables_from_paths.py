@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import probflux as pf
 from benchmarks.literature import MODELS
 from probflux.cli import app
+from probflux.solvers.paths import rounds
 
 CHAIN = "dx[i] = (0.8x[i-1] - 0.3x[i+1] - x[i]) dt + dW[i] for i in ring 1..12"
 SLOPE = 0.8 * np.roll(np.eye(12), -1, 1) - 0.3 * np.roll(np.eye(12), 1, 1) - np.eye(12)
@@ -97,9 +98,11 @@ def test_the_score_method_gives_way_on_a_chaotic_attractor():
         assert abs(found := density.expect(identity)) < found.error / 3
 
 
-def test_a_fit_that_misses_tol_still_has_the_means_of_its_paths():
+def test_a_fit_that_misses_tol_still_has_the_means_of_its_paths(monkeypatch):
+    # Time runs out after the first round, however slow the machine is.
+    monkeypatch.setattr(rounds, "refine", lambda each, *_: next(each).result)
     with pytest.raises(pf.NotConverged, match="variables=") as miss:
-        pf.steady(pf.SDE.parse(CHAIN), 1e-3, "paths", max_seconds=25)
+        pf.steady(pf.SDE.parse(CHAIN), 1e-3, "paths")
     density = miss.value.solution
     square, share = density.expect("x1^2"), density.probability("x1 > 0")
     assert abs(square - SETTLED[0, 0]) < square.error < 0.1 and abs(share - 0.5) < share.error < 0.05

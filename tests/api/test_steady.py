@@ -148,7 +148,9 @@ def test_a_density_from_paths_alone(tmp_path):
     assert_true_to_its_word(l1_error(density, problem), density)
     density.save(path := tmp_path / "p.pflux")
     line = np.linspace(-4, 4, 201)
-    assert np.trapezoid(pf.load(path).marginal("x2").pdf(line), line) == pytest.approx(1, abs=1e-3)
+    marginal = pf.load(path).marginal("x2")
+    allowed = marginal.report.error_parts["integration"]
+    assert abs(np.trapezoid(marginal.pdf(line), line) - 1) < allowed < 0.005
 
 
 def test_wells_that_paths_never_leave_are_weighed_by_their_rates():

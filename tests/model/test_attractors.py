@@ -60,13 +60,13 @@ def test_a_far_well_in_three_variables(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["score", "paths"])
-def test_wells_that_cannot_be_weighed_are_refused(method):
+def test_wells_that_cannot_be_weighed_are_refused(method, no_deadline):
     with pytest.raises(pf.NotConverged, match="cut off|forget|wells"):
         pf.steady(
             along_a_diagonal(FAR.format("u"), turning=1),
             0.1,
             method,
-            max_seconds=60 if method == "score" else 30,
+            max_seconds=60 if method == "score" else 12,
         )
 
 

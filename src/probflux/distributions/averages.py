@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from probflux.numerics.arrays import Array, Mask, Points
+from probflux.numerics.arrays import TINY, Array, Mask, Points
 
 BLOCKS = 16  # independent blocks in a weighted sample. Their scatter gives the sampling error
 BLOCK = 2**14  # quasi-random points in a block: a power of two, as Sobol points need
@@ -119,7 +119,7 @@ class WeightedSample:
         lowest = max(tail[: TAIL.fewest_points].max(), TAIL.outside_margin * outside, TAIL.rarest_level)
         levels = 10.0 ** -np.arange(1, 200)
         levels = levels[levels > lowest]
-        quantiles = -np.interp(np.log(levels), np.log(tail), falling)
+        quantiles = -np.interp(np.log(levels), np.log(tail + TINY), falling)
         if len(levels) < 2 or not quantiles[-2] > 0:
             return 0.0
 

@@ -105,13 +105,15 @@ def find_states(
         even = np.ones(len(system.weights)) / system.weights.sum()  # is no guide to the mesh, which it fills
         states = _searched(system, [*guesses(), even])
         found = [_found(system, state) for state in states if _is_inside(system, state.p, scale, plan)]
+        if not found:  # perhaps because a mean has no value. Its tail would draw the range out to rounding
+            p = states[0].p if states else _responses(system, guesses())[0]
+            seeing_law(
+                generator, SplineDensity.of(generator.domain, system.mesh, p.reshape(system.operator.shape))
+            )
         enough = generator.dim > 1 and len(found) == len(states)  # a second search there is dear
         if enough or fitted(_responses(system, guesses()) + [state.p for state in states]):
             break
         system = SelfConsistency(generator, plan.mesh(resolution), plan.rough)
-    if not found:  # perhaps because a mean has no value
-        p = _responses(system, guesses())[0].reshape(system.operator.shape)
-        seeing_law(generator, SplineDensity.of(generator.domain, system.mesh, p))
     return sorted(found, key=lambda state: tuple(np.round(state.density.medians / scale, 2)))
 
 
