@@ -36,3 +36,14 @@ def test_a_wrong_evolution_does_not_balance(domain):
 
 def test_a_passage_on_the_grid_is_checked():
     assert pf.first_passage(RIGHT, until="x < 0", method="grid").report.check.imbalance < 3e-3
+
+
+@pytest.mark.parametrize("change", [{"k": 1.6}, {"b": 0.8}])
+def test_the_steady_state_of_other_jumps_does_not_balance(change):
+    burst = {"rate": "k", "set": {"x": "x + exponential(b)"}}
+    sde = pf.SDE.parse("dx = -x dt + 0.3 dW", {"k": 2, "b": 1}, events=[burst])
+    density = pf.steady(sde)
+    assert density.report.check.imbalance < 0.01
+    assert not check_balance(
+        sde.with_parameters(**change).generator, lambda _: (density.distribution, 1.0), 0.0
+    ).passed

@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from functools import lru_cache, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -121,10 +122,10 @@ class EventOperator(FiniteVolumeOperator):
         jumps = generator.terms(Jump)
         # Mass that drifts to a cut end would pile up there until it jumped. So it jumps at once.
         rates = list(map(rates_of, jumps))
-        hurried = self._drifting_out(t) / (sum(own.diagonal() for own in rates) + TINY**0.5)
+        total = sum(own.diagonal() for own in rates) + TINY**0.5
         for jump, rate in zip(jumps, rates, strict=True):
             back, out, beyond = self._landing(jump, t * ("t" in jump.values.names))
-            leaving = (self.mass + sparse.diags_array(hurried)) @ rate
+            leaving = (self.mass + sparse.diags_array(self._drifting_out(t, jump.axes) / total)) @ rate
             own = sparse.vstack([leaving, *(self.tilts_along(i) @ rate for i in jump.axes)], "csr")
             whole, exits = whole + back @ own - leaving, exits + out @ own
             at_walls |= {
@@ -145,10 +146,10 @@ class EventOperator(FiniteVolumeOperator):
                     whole, exits = whole + back @ at_walls[reset.face], exits + out @ at_walls[reset.face]
         return _Parts(sparse.csr_array(whole), exits, list(at_walls.values()), returns)
 
-    def _drifting_out(self, t: float) -> Array:
+    def _drifting_out(self, t: float, axes: tuple[int, ...]) -> Array:
         """Return the volume that the drift would carry from each cell, through ends that cut and reflect."""
         found, widths = np.zeros(len(self.centres)), lattice([axis.widths for axis in self.mesh])
-        for i, side in np.ndindex(len(self.mesh), 2):
+        for i, side in product(axes, (0, 1)):
             if self._is_cut((i, side)) and self.mesh[i].ends[side] == REFLECTING:
                 cells = self.line_of((i, side))
                 speeds = (2 * side - 1) * self.generator.drift_at(self.centres[cells], t)[:, i]

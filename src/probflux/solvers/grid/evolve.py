@@ -46,7 +46,8 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         return found
 
     def check() -> Balance | None:
-        return unless_rough(solution.value.balance(problem.generator, solution.error), not featureless)
+        found = solution.value.balance(problem.generator, solution.error)
+        return unless_rough(found, not featureless, problem.generator)
 
     compare = partial(_compare, problem)
     solution = refine_mesh(

@@ -80,7 +80,7 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
     def check() -> Balance | None:
         evolution = GridEvolution.of(grid.generator, grid.latest.sample)
         found = evolution.balance(grid.generator, solution.error, problem.region)
-        return unless_rough(found, not grid.latest.last.featureless)
+        return unless_rough(found, not grid.latest.last.featureless, grid.generator)
 
     return solution.checked(check, budget)
 

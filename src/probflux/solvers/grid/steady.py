@@ -131,7 +131,7 @@ def solve(problem: SteadyProblem, context: Context, floor: float | None = None) 
 
     def check() -> Balance | None:
         found = check_balance(generator, lambda _: (solution.value, 1.0), solution.error)
-        return unless_rough(found, not grid.plan.featureless)
+        return unless_rough(found, not grid.plan.featureless, generator)
 
     return solution.checked(check, budget)
 

@@ -36,6 +36,7 @@ class TransitionSettings:
     deepenings: int = 5  # each of which squares the floor at most
     edge_cells: float = 0.8  # on each side of a region's edge, that are cut into finer ones
     jump_cells: int = 6  # on each side of a jump in the committor, over which a spline rings
+    many_cells: int = 30_000  # from which refining begins a step coarser, as the finest step would be dear
     most_pieces: int = 32  # of a region, each of which gets cells of its own
     usual: float = 1e-4  # of the peak, from which on the steady density or that of transitions counts
 
@@ -59,7 +60,8 @@ def solve(problem: TransitionProblem, context: Context) -> Solution:
         errors = ErrorBudget(cells=cells, range=steady["range"], links=steady["links"] + fine[2])
         return Solution(fine[1], errors, fine[0].spline.cells, 0)
 
-    return refine_mesh(run, compare, REFINEMENT ** (1 - problem.generator.dim), context.tol, context.budget)
+    coarser = problem.generator.dim - 1 + (grid.plan.cells(1) > TRANSITION.many_cells)
+    return refine_mesh(run, compare, REFINEMENT**-coarser, context.tol, context.budget)
 
 
 def _reaching_grid(problem: TransitionProblem, context: Context) -> SteadyGrid:

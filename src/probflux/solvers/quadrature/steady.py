@@ -105,7 +105,9 @@ def solve(problem: SteadyProblem, context: Context) -> Solution:
     narrow = features.details[0][:, 2] < (high - low) / SEARCH.narrow_divisor
     rough = features.discontinuous or bool(narrow.any())
     return solution.checked(
-        lambda: unless_rough(check_balance(generator, lambda _: (density, 1.0), solution.error), rough),
+        lambda: unless_rough(
+            check_balance(generator, lambda _: (density, 1.0), solution.error), rough, generator
+        ),
         budget,
     )
 
