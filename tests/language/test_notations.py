@@ -51,6 +51,7 @@ def test_a_notation_means_what_its_plain_form_does(text, plain):
         ("wiener w\nx' = y\ny' = -sin(t)*x + s*w", "dx = y dt; dy = -sin(t)*x dt + s dW"),
         (r"$dX_t = -\frac{X_t}{\tau}\,dt + \sqrt{2 s}\,\mathrm{d}W_t$", "dX = -X/tau dt + sqrt(2s) dW"),
         (r"\dot{x} = x - x^{3} + \sqrt{\frac{s}{2}} \xi(t)", "dx = (x - x^3) dt + sqrt(s/2) dW"),
+        (r"dx = \sin^2 \tau x\,dt + \sqrt[3]{s} \cos(x)\,dW", "dx = sin(tau*x)^2 dt + s^(1/3)*cos(x) dW"),
         (r"\frac{dx}{dt} = -\tau x + s \eta(t)", "dx = -tau*x dt + s dW"),
     ],
 )

@@ -18,6 +18,9 @@ MOST_CHARACTERS = 2000  # in one of them
 _RATE = re.compile(r"(?:(.+?)[\s*]*)??(?:d\s*(\w+)\s*/\s*dt|\(d\s*(\w+)\)/\(d\s*t\)|(\w+)\s*')")
 _WHITE = re.compile(r"(?:xi|eta|zeta|ξ|η|ζ)(_\w+|[0-9]+)?")
 _GROUP = r"\s*\{([^{}]*)\}"
+_NAMED = r"\\(sinh?|cosh?|tanh?|exp|ln|log)(?![a-zA-Z])"
+# An argument without brackets runs up to an operator, a differential, a noise or another function.
+_BARE = r"\s*(\([^()]*\)|(?:(?!d[tWBZ]|\\(?:sin|cos|tan|exp|ln|log|xi|eta|frac|sqrt))\\?[\w.^]++\s*)+)"
 # What stands for each of LaTeX's forms. Those with braces are replaced from the inside outwards.
 _LATEX = (
     (r"\\(?:begin|end)\{\w+\*?\}|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])|\\[][()\\]|[$&]", ""),
@@ -33,8 +36,13 @@ _LATEX = (
     (r"\\dot\s*\{?\\?(\w+)\}?", r"d\1/dt"),
     (r"_\{(\w+)\}", r"_\1"),
     (r"\^" + _GROUP, r"^(\1)"),
+    (r"\\sqrt\[(\w+)\]" + _GROUP, r" (\2)^(1/\1)"),
     (r"\\sqrt" + _GROUP, r" sqrt(\1)"),
     (r"\\[dt]?frac" + 2 * _GROUP, r"((\1)/(\2))"),
+    (
+        _NAMED + r"(?:\^\(?([0-9])\)?)?" + _BARE,
+        lambda own: f" {own[1]}({own[3].strip('() ')})" + f"^{own[2]} " * bool(own[2]) + " ",
+    ),
     (r"(?<![^\W\d])d\\(?=[a-zA-Z])", "d"),
     (r"\\(?!(?:[dt]?frac|sqrt)\b)(?=[a-zA-Z])", " "),
 )
@@ -55,6 +63,8 @@ def refuse_foreign(lines: Sequence[Line], known: Sequence[str]) -> None:
 def _translated(text: str, noises: list[str], known: Sequence[str]) -> str | None:
     """Return a line in our notation, or None if it is in no other that is known."""
     original = text
+    if second := re.search(r"\\ddot\s*\{?\\?(\w+)", text):
+        return f"d{second[1]} = v dt; dv = (the acceleration) dt + (the noise's factor) dW"
     if re.search(r"\\[a-zA-Z,]|[_^]\{|^\$", text):
         for pattern, replacement in _LATEX * 6:
             text = re.sub(pattern, replacement, text)

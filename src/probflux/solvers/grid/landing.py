@@ -158,7 +158,9 @@ def _wide_chances(faces: Array, y: Array, z: Array, spans: Array) -> Iterator[Ar
     levels[tangled] = ndtri(np.clip(weights.cumsum(1) - weights / 2, LANDING.least, 1 - LANDING.least))
     rows = list(zip(np.sort(y, kind="stable"), levels, spans, strict=True))
     for offset in PLACES:
-        at = np.array([np.interp(faces - offset * span, *own, -np.inf, np.inf) for *own, span in rows])
+        at = np.array(
+            [np.interp(faces - offset * span, own, level, -np.inf, np.inf) for own, level, span in rows]
+        )
         yield np.diff(at > 0) - np.diff(np.where(at > 0, 1, -1) * ndtr(-np.abs(at)))
 
 
