@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import integrate, stats
+from scipy.special import softmax
 
 import probflux as pf
 from benchmarks import events
@@ -68,6 +69,29 @@ def test_doublings_make_a_power_law_with_no_variance():
 def test_a_halving_windows_moments_relax_at_known_rates():
     sde = pf.SDE.parse("dx = 1 dt", domain={"x": {"lower": 0}}, events=[{"rate": 1, "set": {"x": "x/2"}}])
     assert pf.relaxation(sde, 2).eigenvalues == pytest.approx([-0.5, -0.75], rel=3e-4)
+
+
+def test_a_far_well_is_found_under_jumps():
+    sde = pf.SDE.parse(
+        "dx = -x*(x - 5)*(x - 12)/30 dt + 0.4 dW", events=[{"rate": 1e-3, "set": {"x": "x + 0.01"}}]
+    )
+    assert pf.steady(sde).mean() == pytest.approx(pf.steady(pf.SDE.parse(sde.text)).mean(), rel=1e-4)
+
+
+def test_a_gene_that_activates_itself_has_the_far_mode_that_its_bursts_make():
+    burst = {"rate": "40 + 360*x^4/(40^4 + x^4)", "set": {"x": "x + exponential(0.25)"}}
+    p = pf.steady(pf.SDE.parse("dx = -x dt", domain={"x": {"lower": 0}}, events=[burst]), 0.03)
+    x = np.linspace(1e-3, 300, 30_001)  # Friedman, Cai and Xie's (2006) density
+    assert p.mean()[0] == pytest.approx(
+        softmax(39 * np.log(x) + 90 * np.log(40**4 + x**4) - 4 * x) @ x, rel=2e-3
+    )
+
+
+def test_slight_killing_shortens_a_rare_escape():
+    text, question = "dx = (x - x^3) dt + 0.2 dW", ({"x": -1}, "x > 0.5")
+    alone = pf.first_passage(pf.SDE.parse(text), *question).mean_time
+    found = pf.first_passage(pf.SDE.parse(text, events=[{"rate": 1e-6, "end": True}]), *question)
+    assert found.mean_time == pytest.approx(1 / (1 / alone + 1e-6), rel=1e-3)
 
 
 def test_jumps_and_killing_over_time():

@@ -15,6 +15,7 @@ import numpy as np
 
 from probflux.model.coefficients import TRANSPORT
 from probflux.model.domain import ABSORBING
+from probflux.model.events import with_mean_jumps
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Event
@@ -142,8 +143,9 @@ def find_attractors(
 
     The flow ends at absorbing walls and in `region`, so no attractor is reported there.
     """
-    if generator.terms(Event):  # which carry paths where the flow would not
-        return Attractors(*[np.zeros((0, generator.dim))] * 5)
+    if generator.terms(Event):  # which may bring back a path that the flow carries off
+        found = find_attractors(with_mean_jumps(generator), centre, scale, rng, region)
+        return Attractors(found.points, found.orbits, *[found.points[:0]] * 3)
     flow, wrap = _Flow(generator, centre, scale, region), generator.domain.wrap
     seeds = flow.seeds(rng)
     if generator.dim <= SEARCH.most_flow_variables:

@@ -6,11 +6,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from probflux.errors import ModelError, unknown
 from probflux.language.equations import Equations
-from probflux.language.expression import Expression
-from probflux.language.formulas import Formulas, total
+from probflux.language.expression import Expression, substituted
+from probflux.language.formulas import Formulas, product, total
 from probflux.language.parser import Scope, as_number, parse, plain
 from probflux.model.domain import ABSORBING, OPEN, PERIODIC, REFLECTING, RESETTING, SIDES, Domain, Face
 from probflux.model.generator import Generator
@@ -23,6 +24,7 @@ from probflux.numerics.arrays import Array, Points
 KEYS = ("at", "rate", "set", "delay", "end")
 MOST_EVENTS = 200
 MOST_FAULTY = 1e-3  # of typical points, at which a rate may be negative or a jump leave the domain
+QUANTILES = 16  # of a draw, whose mean places the wells that jumps make
 FARTHEST = 5.0  # in standard normals: the draws that show how far an event may throw a path
 
 
@@ -199,6 +201,25 @@ def total_rate(generator: Generator, t: Any, x: Any) -> Any:
 def moves_paths(generator: Generator) -> bool:
     """Say whether events set variables, so that the drift and the noise alone don't tell where paths go."""
     return any(event.axes for event in generator.terms(Event))
+
+
+def with_mean_jumps(generator: Generator) -> Generator:
+    """Return the model without events, whose drift has the jumps' mean motion. Walls that reset absorb."""
+    bare = replace(
+        generator,
+        domain=generator.domain.with_ends(ABSORBING, generator.domain.faces(RESETTING)),
+        others=tuple(term for term in generator.others if not isinstance(term, Event)),
+    )
+    if not (equations := generator.equations):
+        return bare
+    drift, levels = list(equations.drift), ndtri((np.arange(QUANTILES) + 0.5) / QUANTILES)
+    for event in generator.terms(Jump):
+        draws = [event.drawn(np.full(len(event.draws), z)) for z in levels[: None if event.draws else 1]]
+        for axis, value in zip(event.axes, event.values.expressions, strict=True):
+            places = (substituted(value, {name: float(z) for name, z in own.items()}) for own in draws)
+            move = total(product(1 / len(draws), total(*places)), ("neg", generator.names[axis]))
+            drift[axis] = total(drift[axis], product(event.rate.expressions[0], move))
+    return bare.with_text_fields(equations=replace(equations, drift=tuple(drift)))
 
 
 def rates_as_drift(generator: Generator) -> Generator | None:

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from probflux.errors import NotConverged
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.simulation.reaction_coordinates import Basins, TowardsWells
 from probflux.simulation.splitting import BLOCK
@@ -78,7 +79,8 @@ def weigh_wells(
     if not 1 < len(wells) <= WEIGHING.most_wells:
         raise NotConverged(SLOW)
     swarms = [swarm_from(np.tile(well, (WEIGHING.blocks * BLOCK, 1))) for well in wells]
-    generator = swarms[0].generator
+    if (generator := swarms[0].generator).terms(Event):  # which the weighted ensemble does not fire
+        raise NotConverged(SLOW)
     clouds, basins, settling_time = _basins(swarms, wells, rng, on_time)
     dt = min(swarms[0].dt, WEIGHING.courant / fastest_rate(generator, wells, clouds[0].std(0)))
 

@@ -30,16 +30,19 @@ class Event(Pytree, Term):
         return self._evaluated(self.rate, t, x, {})[0]
 
     def landing(self, t: Any, x: AnyArray, normals: AnyArray) -> AnyArray:
-        """Return where it takes the points. Each draw is a rising function of one of the `normals`."""
-        xp, special = namespace(x), special_for(x)
+        """Return where it takes the points, with the values that are `drawn` from the `normals`."""
+        values = dict(zip(self.axes, self._evaluated(self.values, t, x, self.drawn(normals)), strict=True))
+        return namespace(x).stack([values.get(i, x[..., i]) for i in range(x.shape[-1])], -1)
+
+    def drawn(self, normals: AnyArray) -> dict[str, AnyArray]:
+        """Return each of the `draws`, as a rising function of one of some standard normals."""
+        special = special_for(normals)
         standard = {
             "normal": lambda z: z,
             "uniform": special.ndtr,
             "exponential": lambda z: -special.log_ndtr(-z),
         }
-        draws = {name: standard[name.split()[0]](normals[..., k]) for k, name in enumerate(self.draws)}
-        values = dict(zip(self.axes, self._evaluated(self.values, t, x, draws), strict=True))
-        return xp.stack([values.get(i, x[..., i]) for i in range(x.shape[-1])], -1)
+        return {name: standard[name.split()[0]](normals[..., k]) for k, name in enumerate(self.draws)}
 
     @np.errstate(all="ignore")
     def _evaluated(self, formulas: Formulas, t: Any, x: AnyArray, draws: dict[str, Any]) -> list[AnyArray]:

@@ -81,7 +81,7 @@ def landing_chances(
     return sparse.csr_array((chances, (rows, columns)), (np.prod([len(axis) + 2 for axis in mesh]), count))
 
 
-def _names(event: Event, i: int) -> frozenset[str]:
+def _names(event: Event, i: int) -> set[str]:
     """Return the names on which the value that an event gives to one axis depends."""
     return Formulas((), (event.values.expressions[event.axes.index(i)],)).names
 
@@ -108,7 +108,7 @@ def _branches(landed: Callable[[Array], Array], count: int) -> list[tuple[Array,
     pairs = np.sort(ends).reshape(-1, 2)
     shares = np.diff(ndtr(pairs)).ravel()
     return [
-        (np.linspace(*pair, count), share) for pair, share in zip(pairs, shares / shares.sum(), strict=True)
+        (np.linspace(a, b, count), share) for (a, b), share in zip(pairs, shares / shares.sum(), strict=True)
     ]
 
 

@@ -13,10 +13,12 @@ import numpy as np
 from probflux.errors import NotConverged
 from probflux.model.attractors import Attractors
 from probflux.model.domain import REFLECTING
+from probflux.model.events import moves_paths
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array, Points
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import ErrorBudget
+from probflux.solvers.grid.events import operator_for
 from probflux.solvers.grid.finite_volume import FiniteVolumeOperator
 from probflux.solvers.grid.guides import exit_places, region_box
 from probflux.solvers.grid.march import GridState
@@ -61,7 +63,7 @@ class Occupation(NamedTuple):
     masses: Array  # of the start, by cell
     mean: float
     mean_square: float
-    shares: Array  # that leave at each end of the mesh, and then to the region
+    shares: Array  # that leave at each end of the mesh, by each killing, and then to the region
     error: float  # from the range, and the rates between the wells
 
 
@@ -102,7 +104,7 @@ class _OccupationGrid:
         self._scale = np.ptp(line, axis=0)
         # A current that the range cut would heap up at the cut, so the range follows it to its exit.
         currents = np.linspace(np.median(x, 0), attractors.exits, count).reshape(-1, generator.dim)
-        finest = FINEST_WITH_KINKS if region else FINEST
+        finest = FINEST_WITH_KINKS if region or moves_paths(generator) else FINEST
         settings = MeshSettings(
             STEADY_FLOORS[generator.dim - 1], COARSENING, 1.0, REFLECTING, finest, SLIGHT_NARROWING
         )
@@ -115,7 +117,7 @@ class _OccupationGrid:
             self._budget.stage(f"weighing the wells, {count + 1}")
             plan = self._plan.searching()
             mesh = plan.mesh(resolution)
-            operator = FiniteVolumeOperator(generator, mesh, self._region, plan.rough)
+            operator = operator_for(generator, mesh, self._region, plan.rough)
             wells = WellReduction(operator, self._pins)
             masses = operator.mass @ (_deposited(start, mesh) / volumes(mesh)).ravel()
             masses /= masses.sum()
@@ -124,7 +126,7 @@ class _OccupationGrid:
                 density, shares = occupation, wells.exits_of(occupation)
                 needed = OCCUPATION.depth * wells.settling_time(masses) * wells.slowest_rate
             else:  # the cells are too coarse, or the range too short, for some well to be left
-                density, shares, needed = transit, np.zeros(2 * generator.dim + 1), 0
+                density, shares, needed = transit, 0 * wells.exits_of(masses), 0
             no_walls = np.zeros((generator.dim, 2), bool)
             cut = truncation(generator, mesh, density.reshape(operator.shape), self._scale, no_walls).beyond
             guides = [transit, *_well_densities(wells, mesh)]

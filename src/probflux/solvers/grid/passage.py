@@ -9,7 +9,7 @@ import numpy as np
 from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import NoSteadyState, NotConverged
 from probflux.model.short_time import SingularStart
-from probflux.model.terms.events import Killing
+from probflux.model.terms.events import Killing, Reset
 from probflux.model.terms.walls import AbsorbingWall, StickyWall
 from probflux.numerics.arrays import TINY, Array, Mask, Points
 from probflux.numerics.budget import Budget
@@ -114,7 +114,8 @@ class PassageGrid:
         self._dead_ends = find_dead_ends(generator, x, region)
         self.occupation: Occupation | None = None
         self._settled = np.inf  # the time at which the wells' chain takes over
-        solvable = not (generator.time_dependent or generator.terms(StickyWall) or self._endless)
+        walled = bool(generator.terms(StickyWall)) or bool(generator.terms(Reset))
+        solvable = not (generator.time_dependent or walled or self._endless)
         if len(self._attractors.points) and solvable and (solution := self._solve_occupation(x)):
             self.occupation = found = solution.value
             self._occupation_error = solution.error

@@ -9,6 +9,7 @@ from probflux.distributions.exit_times import ExitSolution
 from probflux.errors import ModelError, NotConverged
 from probflux.model.boundaries import require_reachable, with_sticky_walls
 from probflux.model.start import share_outside
+from probflux.model.terms.events import Event
 from probflux.model.terms.walls import StickyWall
 from probflux.numerics.arrays import Array
 from probflux.numerics.error_budget import ErrorBudget
@@ -56,7 +57,8 @@ def solve(problem: ExitProblem, context: Context) -> Solution:
     budget.stage("looking for wells")
     attractors = find_traps(generator, law, problem.region, rng)
     traps, outside = attractors.traps, share_outside(problem.law, generator.domain)
-    if len(attractors.points) and not generator.time_dependent and is_long(generator, law, context):
+    plain = not (generator.time_dependent or generator.terms(Event))
+    if len(attractors.points) and plain and is_long(generator, law, context):
         return solve_long(generator, law, attractors.points, context).with_errors(start=outside)
 
     def rounds() -> Iterator[Round[Solution]]:
