@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import integrate, stats
-from scipy.special import softmax
+from scipy.special import erf, erfcx, softmax
 
 import probflux as pf
 from benchmarks import events
@@ -92,6 +92,50 @@ def test_slight_killing_shortens_a_rare_escape():
     alone = pf.first_passage(pf.SDE.parse(text), *question).mean_time
     found = pf.first_passage(pf.SDE.parse(text, events=[{"rate": 1e-6, "end": True}]), *question)
     assert found.mean_time == pytest.approx(1 / (1 / alone + 1e-6), rel=1e-3)
+
+
+def jumping(text, rate, value, bounds=None):
+    return pf.SDE.parse(text, domain=bounds and {"x": bounds}, events=[{"rate": rate, "set": {"x": value}}])
+
+
+def test_a_long_jump_goes_round_the_circle():
+    far, near = (
+        pf.steady(jumping("dx = (0.2 - sin(x)) dt + 0.3 dW", 1, value, {"periodic": True}))
+        for value in ("x + 30", "x + 30 - 8pi")
+    )
+    assert far.distribution.distance(near.distribution) < near.error
+    even = pf.steady(jumping("dx = 0.3 dW", 1, "x + exponential(10)", {"periodic": True}))
+    assert even.pdf([1, 3, 5]) == pytest.approx(0.5 / np.pi, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rate", "size"), [(50, "if(abs(uniform(0, 1) - 0.4) < 0.001, 3, 0)"), (300, "0.001")]
+)
+def test_rare_outcomes_and_tiny_jumps_add_their_mean(rate, size):
+    mean = pf.steady(jumping("dx = -x dt + 0.3 dW", rate, f"x + {size}")).expect("x")
+    assert mean == pytest.approx(0.3, abs=mean.error) and mean.error < 1e-3
+
+
+def test_a_landing_on_an_absorbing_wall_ends_the_path():
+    wall = {"lower": 0, "lower_wall": "absorbing"}
+    clipped, past = (
+        pf.evolve(jumping("dx = (1 - x) dt + 0.3 dW", 1, value, wall), 2, {"x": 1})
+        for value in ("max(x - exponential(0.5), 0)", "x - exponential(0.5)")
+    )
+    assert clipped.at(2).mass == pytest.approx(past.at(2).mass, abs=past.error)
+
+
+def test_a_reset_whose_rate_sets_in_at_a_threshold():
+    # A cycle is the unit of time to reach 1, and then the wait for the event, which Feynman and Kac give.
+    rate = pf.steady(jumping("dx = 1 dt + 0.5 dW", "10*(x > 1)", 0)).event_rates[0]
+    assert rate == pytest.approx(1 / (1 + 1 / 10 + 1 / (4 + 96**0.5)), rel=1e-3)
+
+
+@pytest.mark.parametrize("rate", ["2e5*(abs(x - 1) < 5e-6)", "2e5/sqrt(2pi)*exp(-(x - 1)^2/2e-10)"])
+def test_a_narrow_sink_is_not_missed(rate):
+    found = pf.evolve(pf.SDE.parse("dx = dW", events=[{"rate": rate, "end": True}]), 1, {"x": 0})
+    z = 0.5**0.5  # the survival beside a point sink of strength 2
+    assert found.at(1).mass == pytest.approx(erf(z) + np.exp(-0.5) * erfcx(3 * z), abs=3e-4)
 
 
 def test_jumps_and_killing_over_time():

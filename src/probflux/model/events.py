@@ -25,6 +25,7 @@ KEYS = ("at", "rate", "set", "delay", "end")
 MOST_EVENTS = 200
 MOST_FAULTY = 1e-3  # of typical points, at which a rate may be negative or a jump leave the domain
 QUANTILES = 16  # of a draw, whose mean places the wells that jumps make
+SLOW_SHARE = 0.25  # of the places, by whose pace it is judged whether a narrow peak of a rate matters
 FARTHEST = 5.0  # in standard normals: the draws that show how far an event may throw a path
 
 
@@ -171,7 +172,8 @@ def landings(generator: Generator, x: Points, t: float = 0.0) -> list[Points]:
     found = []
     for event in generator.terms(Event):
         start = sources_of(event, generator.domain, x)
-        start = start if isinstance(event, Reset) else start[np.asarray(event.rate_at(t, x)) > 0]
+        if not (isinstance(event, Reset) or "t" in event.rate.names):  # or else it may fire in a moment
+            start = start[np.asarray(event.rate_at(t, x)) > 0]
         if event.axes and len(start):
             normals = np.random.default_rng(0).uniform(-FARTHEST, FARTHEST, (len(start), len(event.draws)))
             y = generator.domain.wrap(np.asarray(event.landing(t, start, normals)))
@@ -222,15 +224,24 @@ def with_mean_jumps(generator: Generator) -> Generator:
     return bare.with_text_fields(equations=replace(equations, drift=tuple(drift)))
 
 
-def rates_as_drift(generator: Generator) -> Generator | None:
-    """Return a model whose drift is the events' rates, in which to seek their pulses and jumps in time."""
-    events = [own for own in generator.terms(Event) if "t" in own.rate.names - generator.parameters.keys()]
-    if not events:
+def rates_as_drift(generator: Generator, x: Points, t: float, scale: Array) -> Generator | None:
+    """Return a model whose drift is the events' rates, in which to seek their narrow peaks and their jumps.
+
+    Its noise is constant, and crosses the density's width `scale` as fast as paths do at the points `x`.
+    """
+    varying = {"t", *generator.names} - generator.parameters.keys()
+    if not (events := [own for own in generator.terms(Event) if own.rate.names & varying]):
         return None
     rates, dim = Formulas.joined(own.rate for own in events), generator.dim
-    drift = total(*rates.expressions), *[0.0] * (dim - 1)
+    paces = (
+        np.abs(generator.drift_at(x, t)) / scale
+        + np.diagonal(generator.diffusion_at(x, t), 0, 1, 2) / scale**2
+    )
+    pace = np.quantile(np.nan_to_num(paces.sum(1)), SLOW_SHARE) or np.median(total_rate(generator, t, x))
+    drift = product(float(scale[0]), total(*rates.expressions)), *[0.0] * (dim - 1)
+    noise = (float(scale[0] * np.sqrt(2 * pace)),), *[(0.0,)] * (dim - 1)
     equations = Equations(
-        generator.names, events[0].names[dim:], rates.definitions, drift, ((0.0,),) * dim, ("dW",), ()
+        generator.names, events[0].names[dim:], rates.definitions, drift, noise, ("dW",), ()
     )
     fields = (TextField(equations, is_noise, events[0].parameters) for is_noise in (False, True))
     return Generator(

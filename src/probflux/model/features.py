@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probflux.model.coefficients import DRIFT_AND_DIFFUSION
+from probflux.model.events import rates_as_drift
 from probflux.model.generator import Generator
 from probflux.model.roughness import ROUNDING, SAMPLES, measure
 from probflux.numerics.arrays import Array, Mask, lattice
@@ -28,6 +29,7 @@ class FeatureSettings:
     least_boxes: int = 2  # that each first box may still split then, so that none goes unsearched
     bend_ratio: float = 20  # a smooth piece holds part of a feature if its bend passes the height over this
     crossings: int = 10  # boxes that square jumps may leave narrow along both axes, by crossing each other
+    across_patch: int = 8  # cells across a patch in which an event has a rate of its own
     zoom_samples: int = 17  # on the line through a feature, so that each zoom narrows it 16 times
     zooms: int = 10  # which locate a jump to 10⁻¹² of its box
     jump_zoom: int = 3  # the zoom at which a jump is tested, before rounding can blur it
@@ -142,6 +144,36 @@ def find_features(
         np.concatenate(places),
         np.concatenate(noise_jumps),
     )
+
+
+def find_features_and_rates(generator: Generator, lower: Array, upper: Array, scale: Array) -> Features:
+    """Return the features of the coefficients together with those of the events' rates, such as a sink."""
+    own = find_features(generator, lower, upper, scale)
+    if not (rates := rates_as_drift(generator, (lower + upper)[:, :-1] / 2, lower[0, -1], scale)):
+        return own
+    more = find_features(rates, lower, upper, scale)
+    details = list(map(np.vstack, zip(own.details, more.details, strict=True)))
+    jumps = list(map(np.concatenate, zip(own.jumps, more.jumps, strict=True)))
+    if more.slanted:  # a rate is averaged over each cell, so a patch needs only a few cells across it
+        jumps[:-1] = own.jumps[:-1]
+        for axis in range(generator.dim):
+            details[axis] = np.vstack([own.details[axis], *_patches(np.unique(more.places[:, axis]))])
+    return Features(
+        tuple(details),
+        tuple(map(_distinct, jumps, (upper - lower).min(0))),
+        own.slanted,
+        np.vstack([own.places, more.places]),
+        own.noise_jumps,
+    )
+
+
+def _patches(x: Array) -> list[Array]:
+    """Return a row of `Features.details` for each cluster of some sorted places."""
+    if len(x) < FEATURES.crossings:
+        return []
+    if (gaps := np.diff(x)).max() > np.ptp(x) / 2:
+        return [row for part in np.split(x, [gaps.argmax() + 1]) for row in _patches(part)]
+    return [np.array([x[0], x[-1], np.ptp(x) / FEATURES.across_patch])]
 
 
 def _most_urgent(roots: Array, urgency: Array, most: int, crowded: Mask) -> Array:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probflux.errors import ModelError
-from probflux.model.events import rates_as_drift
-from probflux.model.features import Features, find_features
+from probflux.model.features import Features, find_features_and_rates
 from probflux.model.generator import Generator
 from probflux.model.roughness import ROUNDING
 from probflux.numerics.arrays import Array, Points
@@ -95,7 +94,5 @@ class StopTimes:
         )
         scale = np.fmax(x.std(0), STOPS.unspread * spread)
         scale = np.maximum(scale, STOPS.least_width * np.abs(x).max(0) + 1e-100)
-        self.add(find_features(self._generator.seeing(x, t=t), lower, upper, scale), t)
-        if rates := rates_as_drift(self._generator):
-            self.add(find_features(rates, lower, upper, np.ones(len(scale))), t)
+        self.add(find_features_and_rates(self._generator.seeing(x, t=t), lower, upper, scale), t)
         self._searched = until

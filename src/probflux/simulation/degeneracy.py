@@ -74,7 +74,8 @@ def flat_axis(generator: Generator, x: Points) -> int | None:
     if (reset := reset & ((~tied).sum(0) >= LIMITS.fewest_places)).any():
         speeds = np.take_along_axis(np.abs(generator.drift_at(x)), x.argsort(0), 0)
         waiting = np.isin(np.arange(generator.dim), [event.face[0] for event in generator.terms(Reset)])
-        tied &= ~reset | (~waiting & (speeds[1:] <= LIMITS.same_value * speeds.max(0)))
+        noisy = np.take_along_axis(generator.noise_at(x).any(2), x.argsort(0), 0)[1:]
+        tied &= ~reset | (~waiting & ~noisy & (speeds[1:] <= LIMITS.same_value * speeds.max(0)))
     flat = tied.mean(0) > LIMITS.tied_share
     if flat.any():
         return int(flat.argmax())

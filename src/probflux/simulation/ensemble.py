@@ -5,13 +5,15 @@ the coefficients change along a path, with distances measured in the spread of t
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import reduce
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from probflux.model.coefficients import NOISE
+from probflux.model.coefficients import DRIFT, NOISE
 from probflux.model.events import total_rate
 from probflux.model.generator import Generator
+from probflux.model.terms.events import Event
 from probflux.model.terms.walls import StickyWall
 from probflux.numerics.arrays import AnyArray, Array, Points, dot, namespace
 from probflux.numerics.compilation import compiled
@@ -174,7 +176,7 @@ def _move(
         before, after = ends.reshape(2, *x.shape, -1)
         return xp.sqrt((((after - before) / spread[:, None]) ** 2).sum((1, 2))) / (run + least)
 
-    rate = secant(generator.stated_drift, 1e-150) + total_rate(generator, paths.t, x)
+    rate = secant(generator.stated_drift, 1e-150) + _firing_rate(generator, paths.t, x, dt)
     if not diffusion.additive:
         rate += heat * secant(NOISE, CONTROL.least_secant if domain.bounded else 1e-150) ** 2
     if domain.bounded:  # near a wall, even constant coefficients need steps that are short beside the cloud
@@ -185,6 +187,16 @@ def _move(
         near = to_wall < CONTROL.near_wall + 2 * STRIDE * speed * dt[:, None]
         rate += xp.where(near, speed + 2 * heat[:, None] * dot(noise, noise), 0).max(1)
     return paths.t, paths.x, (1 - paths.crossings).prod((0, 2)), rate
+
+
+def _firing_rate(generator: Generator, t: AnyArray, x: AnyArray, dt: AnyArray) -> Any:
+    """Return the most at which events fire within a step of each path. Where it is, they may not at all."""
+    if not any(own.rate.names & set(generator.names) for own in generator.terms(Event)):
+        return total_rate(generator, t, x)
+    noise = shared_noise(generator, x, t)
+    ahead, kick = x + dt[:, None] * generator.values(DRIFT, x, t), (dt[:, None] * dot(noise, noise)) ** 0.5
+    places = x, generator.domain.fold(ahead - kick), generator.domain.fold(ahead + kick)
+    return reduce(namespace(x).fmax, (total_rate(generator, t, y) for y in places))
 
 
 _compiled_move = compiled(_move)

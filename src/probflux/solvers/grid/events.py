@@ -33,12 +33,13 @@ class Firing(NamedTuple):
 
 
 class _Parts(NamedTuple):
-    whole: sparse.sparray
+    local: sparse.sparray  # all but where jumps land
     exits: Array
+    jumps: list[
+        tuple[sparse.sparray, sparse.sparray]
+    ]  # where each lands, and how much of it leaves each cell
     at_walls: list[sparse.sparray]  # for each event at a wall, the rate of firing in each cell along that
-    returns: dict[
-        int, tuple[sparse.sparray, Array]
-    ]  # for each that is pending, the gains and exits from those
+    returns: dict[int, tuple[sparse.sparray, Array]]  # the gains and exits from each one that is pending
 
 
 def operator_for(
@@ -84,18 +85,19 @@ class EventOperator(FiniteVolumeOperator):
 
     def apply(self, t: float, p: Array) -> tuple[Array, Array]:
         parts = self._at(t)
-        gains, exits = parts.whole @ p, parts.exits @ p
+        gains, exits = parts.local @ p + sum(back @ (own @ p) for back, own in parts.jumps), parts.exits @ p
         for k, (back, out) in parts.returns.items():
             rates = self._fired(k, t - self._resets[k].delay)  # type: ignore[attr-defined]
             gains, exits = gains + back @ rates, exits + out @ rates
         return gains, exits
 
     def matrices(self, t: float) -> tuple[sparse.sparray, Array]:
-        return self._at(t)[:2]
+        parts = self._at(t)
+        return sum((back @ own for back, own in parts.jumps), parts.local), parts.exits
 
     def firings(self, t: float, p: Array) -> list[Firing]:
         """Return how each event at a wall fires."""
-        pairs = zip(self._resets, self._at(t).at_walls, strict=True)
+        pairs = zip(self._resets, self._at(t).at_walls if self._resets else [], strict=True)
         return [Firing(t, self._faces_along(event.face), own @ p) for event, own in pairs]
 
     def pace(self, p: Array) -> float:
@@ -117,17 +119,22 @@ class EventOperator(FiniteVolumeOperator):
             rates = self.averaged(partial(event.rate_at, t))  # type: ignore[arg-type]
             return sparse.diags_array(np.nan_to_num(rates, posinf=0).clip(0))
 
+        def weighed(stencil: sparse.sparray, rate: sparse.sparray) -> sparse.sparray:
+            """Apply a stencil to the rate times the density, or to the density alone if the rate may jump."""
+            return rate @ stencil if self.rough else stencil @ rate
+
         for k, event in enumerate(generator.terms(Killing)):
-            whole, exits[2 * dim + k] = whole - (own := self.mass @ rates_of(event)), own.sum(0)
-        jumps = generator.terms(Jump)
+            whole, exits[2 * dim + k] = whole - (own := weighed(self.mass, rates_of(event))), own.sum(0)
+        jumps, moves = generator.terms(Jump), []
         # Mass that drifts to a cut end would pile up there until it jumped. So it jumps at once.
         rates = list(map(rates_of, jumps))
         total = sum(own.diagonal() for own in rates) + TINY**0.5
         for jump, rate in zip(jumps, rates, strict=True):
             back, out, beyond = self._landing(jump, t * ("t" in jump.values.names))
-            leaving = (self.mass + sparse.diags_array(self._drifting_out(t, jump.axes) / total)) @ rate
-            own = sparse.vstack([leaving, *(self.tilts_along(i) @ rate for i in jump.axes)], "csr")
-            whole, exits = whole + back @ own - leaving, exits + out @ own
+            leaving = weighed(self.mass + sparse.diags_array(self._drifting_out(t, jump.axes) / total), rate)
+            own = sparse.vstack([leaving, *(weighed(self.tilts_along(i), rate) for i in jump.axes)], "csr")
+            whole, exits = whole - leaving, exits + out @ own
+            moves.append((back, own))
             at_walls |= {
                 face: at_walls[face] + more @ own for face, more in beyond.items() if face in at_walls
             }
@@ -144,7 +151,7 @@ class EventOperator(FiniteVolumeOperator):
                     returns[k] = back, out
                 else:
                     whole, exits = whole + back @ at_walls[reset.face], exits + out @ at_walls[reset.face]
-        return _Parts(sparse.csr_array(whole), exits, list(at_walls.values()), returns)
+        return _Parts(sparse.csr_array(whole), exits, moves, list(at_walls.values()), returns)
 
     def _drifting_out(self, t: float, axes: tuple[int, ...]) -> Array:
         """Return the volume that the drift would carry from each cell, through ends that cut and reflect."""

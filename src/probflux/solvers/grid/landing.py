@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +11,7 @@ from scipy.special import ndtr, ndtri, softmax
 
 from probflux.errors import NotConverged
 from probflux.language.formulas import Formulas
-from probflux.model.domain import PERIODIC
+from probflux.model.domain import ABSORBING, PERIODIC
 from probflux.model.terms.events import Event
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.mesh.axis import Axis, Mesh
@@ -23,10 +24,15 @@ class LandingSettings:
     reach: float = 8.0  # in standard normals, beyond which lies less than rounding
     # Levels of the draw for each cell, by dimension. They grow with the cells, so refining shows their error.
     levels: tuple[int, int] = (4, 30)
+    searched: int = 2**15  # levels, between which leaps are sought
     leap: float = 4  # times the steps on either side, from which a step of the landing is a leap
     most_leaps: int = 12  # each of which is located by `zooms` searches of `zoom` levels
     zoom: int = 100
     zooms: int = 4
+    on_wall: float = 1e-9  # of a cell: a landing so near is on the wall
+    widened: float = (
+        0.75  # of a cell: a narrower box is widened. A mere shift must not be, or it would gain speed
+    )
     least: float = 1e-16  # a smaller chance is dropped
     most_entries: int = 2 * 10**7
 
@@ -65,9 +71,7 @@ def landing_chances(
         levels = LANDING.levels[len(mesh) - 1] * len(axis) if names & set(event.draws) else 1
         branches = _branches(partial(landed, x[first[[0, len(first) // 2, -1]]]), levels)
         sizes = spans[first, i], stretches[i, first, i]
-        own = sparse.csr_array(
-            sum(share * _along(axis, landed(x[first], z), z, *sizes) for z, share in branches)
-        )
+        own = reduce(add, (share * _along(axis, landed(x[first], z), z, *sizes) for z, share in branches))
         kinds = kinds[sources] + len(first) * (np.array([-1, *tilted])[block] == i)
         if np.diff(own.indptr)[kinds].sum() > LANDING.most_entries:
             raise NotConverged("the jumps link more cells than the grid can hold")
@@ -96,7 +100,7 @@ def _branches(landed: Callable[[Array], Array], count: int) -> list[tuple[Array,
     """Split the standard normal where the landing leaps, as on a coin's toss. Return levels and chances."""
     if count == 1:
         return [(np.zeros(1), 1.0)]
-    gaps = np.abs(np.diff(landed(z := np.linspace(-LANDING.reach, LANDING.reach, count)))).max(0)
+    gaps = np.abs(np.diff(landed(z := np.linspace(-LANDING.reach, LANDING.reach, LANDING.searched)))).max(0)
     leaps = 1 + np.flatnonzero(gaps[1:-1] > LANDING.leap * (gaps[:-2] + gaps[2:]) + 1e-9 * gaps.max())
     ends = [z[0], z[-1]]
     for k in leaps[np.abs(z[leaps]).argsort()[: LANDING.most_leaps]]:
@@ -117,36 +121,67 @@ def _weights(z: Array) -> Array:
     return softmax(-z * z / 2 - np.log(2) * np.isin(z, z[[0, -1]]))
 
 
-def _along(axis: Axis, y: Array, z: Array, spans: Array, stretches: Array) -> Array:
+def _along(axis: Axis, y: Array, z: Array, spans: Array, stretches: Array) -> sparse.sparray:
     """Return each box's chances on one axis, and below them what its tilt along that adds.
 
     Its centre lands at a row of `y`, for the standard normals `z`. The box is then `spans` wide, of which the
     axis's own width makes the signed part `stretches`.
     """
     periodic, weights = axis.ends[0] == PERIODIC, _weights(z)
-    turns = np.ptp(axis.faces) * np.arange(-3, 4)[:, None] if periodic else np.zeros((1, 1))
-    faces = np.r_[-np.inf, (axis.faces[:-1] + turns).ravel(), axis.faces[-1] + turns[-1], np.inf]
+    y, faces = _unrolled(axis, y, y @ weights, spans) if periodic else _past_walls(axis, y, spans)
     gaps = y - (mean := y @ weights)[:, None]
     squares = gaps * gaps
     variance, third, fourth = squares @ weights, squares * gaps @ weights, squares * squares @ weights
     local = np.interp(mean, axis.centres, axis.widths, period=np.ptp(axis.faces) if periodic else None)
-    wide, found = fourth**0.25 > np.maximum(spans, local / 2), np.zeros((2, len(y), len(faces) - 1))
-    if wide.any():
-        for offset, own in zip(PLACES, _wide_chances(faces, y[wide], z, spans[wide]), strict=True):
-            found[0, wide] += own / 2
-            found[1, wide] += own * (offset / 2 * stretches / (spans + TINY))[wide, None]
-    if (narrow := ~wide).any():
+    is_wide = fourth**0.25 > np.maximum(spans, local / 2)
+    entries = []  # of rows, cells between the faces, chances, and tilts for each unit of stretch
+    if len(wide := np.flatnonzero(is_wide)):
+        both = np.array(list(_wide_chances(faces, y[wide], z, spans[wide]))) / 2
+        rows, cells = np.nonzero(both.sum(0) > LANDING.least)
+        own = both[:, rows, cells]
+        entries.append((wide[rows], cells, own.sum(0), PLACES @ own / (spans[wide[rows]] + TINY)))
+    if len(narrow := np.flatnonzero(~is_wide)):
         for landed, weight in _atoms(mean[narrow], variance[narrow], third[narrow]):
             # A box narrower than the cells would lose its place among them. One on a wall stays inside.
-            room = 2 * np.abs(landed[:, None] - axis.faces[[0, -1]]).min(1) + 1e-9 * local[narrow]
-            span = np.maximum(spans[narrow], np.minimum(local[narrow], np.inf if periodic else room))
-            shares = np.clip((faces - landed[:, None]) / span[:, None] + 0.5, 0, 1)
-            found[0, narrow] += weight[:, None] * np.diff(shares)
-            found[1, narrow] += (weight / 2 * stretches[narrow] / span)[:, None] * np.diff(shares**2 - shares)
-    if periodic:
-        found = np.pad(found[..., 1:-1].reshape(2, len(y), len(turns), -1).sum(2), [(0, 0), (0, 0), (1, 1)])
-    found[:, found[0] < LANDING.least] = 0
-    return np.vstack(found / found[0].sum(1, keepdims=True).clip(LANDING.least))
+            room = 2 * np.abs(landed[:, None] - axis.faces[[0, -1]]).min(1) + LANDING.on_wall * local[narrow]
+            least = np.minimum(local[narrow], np.inf if periodic else room)
+            span = np.where(spans[narrow] < LANDING.widened * least, least, spans[narrow])
+            rows, cells, chances, tilts = _box_chances(faces, landed, span)
+            entries.append((narrow[rows], cells, weight[rows] * chances, (weight / span)[rows] * tilts))
+    rows, cells, chances, tilts = map(np.concatenate, zip(*entries, strict=True))
+    values = np.array([chances, tilts * stretches[rows]]) / np.bincount(rows, chances)[rows]
+    cells = (cells - 1) % len(axis) + 1 if periodic else cells
+    places = np.r_[rows, rows + len(y)], np.r_[cells, cells]
+    return sparse.csr_array((values.ravel(), places), (2 * len(y), len(axis) + 2))
+
+
+def _unrolled(axis: Axis, y: Array, mean: Array, spans: Array) -> tuple[Array, Array]:
+    """Return the landings on a circle, and the faces of as many turns of it as they reach over."""
+    period = np.ptp(axis.faces)
+    y = y - period * ((mean - axis.faces[0]) // period)[:, None]
+    count = int((np.abs(y - axis.faces[0]).max() + spans.max() + axis.widths.max()) // period) + 1
+    if count * len(axis) * (len(y) if y.shape[1] > 1 else 1) > LANDING.most_entries:
+        raise NotConverged("the jumps go round the period more often than the grid can follow")
+    turns = period * np.arange(-count, count + 1)[:, None]
+    return y, np.r_[-np.inf, (axis.faces[:-1] + turns).ravel(), np.inf]
+
+
+def _past_walls(axis: Axis, y: Array, spans: Array) -> tuple[Array, Array]:
+    """Return the landings and the faces. What lands on an absorbing wall has ended, so it is moved beyond."""
+    for side in (side for side in (0, 1) if axis.ends[side] == ABSORBING):
+        on_wall = np.abs(y - axis.faces[-side]) < LANDING.on_wall * axis.widths[-side]
+        y = y + (2 * side - 1) * on_wall * (spans + axis.widths[-side])[:, None]
+    return y, np.r_[-np.inf, axis.faces, np.inf]
+
+
+def _box_chances(faces: Array, centres: Array, spans: Array) -> tuple[Array, ...]:
+    """Return each pair of a box and a cell that overlap, the box's share in that, and the share's moment."""
+    first = np.searchsorted(faces, centres - spans / 2) - 1
+    counts = np.searchsorted(faces, centres + spans / 2, "right") - first
+    rows = np.arange(len(centres)).repeat(counts)
+    cells = (first - counts.cumsum() + counts)[rows] + np.arange(len(rows))
+    lower, upper = np.clip((faces[[cells, cells + 1]] - centres[rows]) / spans[rows], -0.5, 0.5)
+    return rows, cells, upper - lower, (upper**2 - lower**2) / 2
 
 
 def _wide_chances(faces: Array, y: Array, z: Array, spans: Array) -> Iterator[Array]:

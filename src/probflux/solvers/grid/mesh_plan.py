@@ -10,7 +10,7 @@ from probflux.errors import ModelError, NotConverged
 from probflux.model.boundaries import noise_order, repulsion, require_reachable
 from probflux.model.checks import require_continuous_noise, seams
 from probflux.model.events import fixed_landings, landings, moves_paths
-from probflux.model.features import Features, boxes_between, find_features
+from probflux.model.features import Features, boxes_between, find_features_and_rates
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Event, Jump
 from probflux.model.terms.walls import ReflectingWall, Wall
@@ -141,7 +141,7 @@ class MeshPlan:
             edges.append(np.unique(np.clip(np.r_[faces[0] - margins, line, faces[-1] + margins], *bounds)))
             scale.append(np.ptp(np.quantile(faces, FEATURES.bulk_faces)))
         times = np.unique(np.linspace(t, t + FEATURES.lookahead * (until - t), 3) * generator.time_dependent)
-        features = find_features(generator, *boxes_between(*edges, times), np.array(scale))
+        features = find_features_and_rates(generator, *boxes_between(*edges, times), np.array(scale))
         require_continuous_noise(generator, features)
         return replace(
             self, features=features, searched=np.array([line[[0, -1]] for line in (*edges, times)]).T

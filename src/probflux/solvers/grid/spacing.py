@@ -123,7 +123,10 @@ class Spacing:
         """Return this with cells fine enough for a model's features, which are as in `Features`."""
         lower, upper = self.x[[0, -1]]
         details = details[(details[:, 0] < upper) & (details[:, 1] > lower)]
-        jumps = jumps[(lower <= jumps) & (jumps <= upper)]
+        jumps = np.sort(jumps[(lower <= jumps) & (jumps <= upper)])
+        jumps = jumps[
+            np.diff(jumps, prepend=-np.inf) > CELLS.jump_offset * np.interp(jumps, self.x, self.widths)
+        ]
         if not len(details) + len(jumps):
             return self
         x = np.union1d(self.x, np.clip(np.r_[details[:, :2].ravel(), jumps], lower, upper))
