@@ -162,8 +162,8 @@ def test_wells_that_paths_never_leave_are_weighed_by_their_rates():
 
 
 def test_paths_that_forget_too_slowly_give_no_density():
-    sde = pf.SDE.parse("g = 1 - x^2 - y^2; dx = (g*x - y) dt + 0.002 dW1; dy = (g*y + x) dt + 0.002 dW2")
-    with pytest.raises(pf.NotConverged, match="forget"):  # their phase round the cycle
+    sde = pf.SDE.parse("g = 1 - x^2 - y^2; dx = g*x dt + 0.002 dW1; dy = g*y dt + 0.002 dW2")
+    with pytest.raises(pf.NotConverged, match="forget"):  # their place on the circle
         pf.steady(sde, method="paths", max_seconds=20)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import probflux as pf
 from probflux.simulation.driver import drive
+from probflux.simulation.stationary_paths import Swarm, mix
 from probflux.simulation.steady_sample import sample_steady_state
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -77,3 +78,11 @@ def test_paths_thrown_far_out_do_not_stay_in_the_cloud():
         np.abs(sample_steady_state(sde.generator, np.random.default_rng(seed)).points).max() < 6
         for seed in range(4)
     )
+
+
+def test_random_times_spread_the_phase_of_an_almost_noiseless_oscillator(rng):
+    sde = pf.SDE.parse("g = 1 - x^2 - y^2; dx = (g*x - y) dt + 0.002 dW1; dy = (g*y + x) dt + 0.002 dW2")
+    angles = rng.normal(0, 1.5, 4096)  # whose mean direction has the length 0.32
+    swarm = Swarm(sde.generator, np.column_stack([np.cos(angles), np.sin(angles)]), 0.05, 8)
+    mix(swarm, rng, lambda: True, staggering=True)
+    assert abs(np.mean(swarm.x @ [1, 1j])) < 0.05 and np.hypot(*swarm.x.T) == pytest.approx(1, abs=0.01)

@@ -151,7 +151,10 @@ def _settle(
     moving = generator.names[0]
     while strides * STRIDE < SETTLING.most_steps:
         more = max(SETTLING.least_strides, strides // SETTLING.test_divisor)
-        ensemble = ensemble.advance(generator, rng, more)
+        late = strides * STRIDE > SETTLING.patience
+        ensemble = (
+            _staggered(generator, ensemble, rng, more) if late else ensemble.advance(generator, rng, more)
+        )
         strides += more
         # The first path to jump leaves the rest any number of their spreads behind.
         refuse_escape(generator.names, ensemble.x, room + has_events * np.ptp(ensemble.x, axis=0))
@@ -182,6 +185,17 @@ def _settle(
         "still moving or spreading. The model has no steady state, or its time scales are too far apart",
         ensemble,
     )
+
+
+def _staggered(generator: Generator, ensemble: Ensemble, rng: np.random.Generator, strides: int) -> Ensemble:
+    """Advance each path by a random part of some strides. That spreads a phase which noise hardly does."""
+    ends, fields = rng.integers(strides, size=len(ensemble.x)), ("x", "clock", "own_step")
+    kept = {name: np.array(getattr(ensemble, name)) for name in fields}
+    for stride in range(strides):
+        ensemble = ensemble.advance(generator, rng)
+        for name, own in kept.items():
+            own[ends == stride] = getattr(ensemble, name)[ends == stride]
+    return ensemble._replace(**kept)
 
 
 def _moving_axis(before: Points, after: Points, leniency: float) -> int | None:

@@ -22,6 +22,7 @@ class MixingSettings:
     margin: int = 5  # paths run this many times as long as that took, so that what is left dies away
     first_snapshots: int = 4  # before the first test
     test_divisor: int = 4  # later, the snapshots so far over this lie between two tests
+    unstaggered: int = 64  # snapshots, within which most models forget by themselves
     patience: int = 512  # snapshots, after which the time that the paths need is extrapolated
     most_snapshots: int = 8192  # within which the start must be forgotten, or the model is refused
 
@@ -72,17 +73,28 @@ class Swarm:
             ]
         return x
 
-    def advance(self, count: int, rng: np.random.Generator) -> None:
-        """Advance every block by `count` snapshots."""
+    def advance(self, count: int, rng: np.random.Generator, staggered: bool = False) -> None:
+        """Advance every block by `count` snapshots or, if `staggered`, each path by a random part of that."""
+
+        def run(block: int, part: int, seed: int) -> int:
+            x = self.snapshots(block, part, seed)
+            if staggered:
+                x = x[np.random.default_rng([seed, 2]).integers(part, size=BLOCK), :, np.arange(BLOCK)].T
+                self.blocks[block] = np.where(np.isfinite(x).all(0), x, self.blocks[block])
+            return part
+
         for part in np.diff(np.r_[0:count:LEGS, count]):
-            calls = [(block, part, rng.integers(2**62)) for block in range(len(self.blocks))]
-            on_all_cores(lambda *call: len(self.snapshots(*call)), calls, np.asarray)
+            on_all_cores(
+                run, [(block, part, rng.integers(2**62)) for block in range(len(self.blocks))], np.asarray
+            )
 
 
-def mix(swarm: Swarm, rng: np.random.Generator, on_time: Callable[[], bool]) -> int:
+def mix(swarm: Swarm, rng: np.random.Generator, on_time: Callable[[], bool], staggering: bool = False) -> int:
     """Run a swarm until it has forgotten its start, which may give the wells any weights.
 
-    Return the snapshots that this took. Raise `NotConverged` if the paths mix too slowly.
+    Return the snapshots that this took. Raise `NotConverged` if the paths mix too slowly. With `staggering`,
+    paths that are slow to forget are run for random times. That keeps the steady state, and spreads the
+    phase of an oscillator at once, but what is returned is then no guide to the model's own memory.
     """
     memory = _memory_of(swarm.x)
     count, correlation = 0, 1.0
@@ -95,9 +107,9 @@ def mix(swarm: Swarm, rng: np.random.Generator, on_time: Callable[[], bool]) -> 
         if not on_time():
             raise NotConverged("time ran out before paths could forget where they began. Allow more time")
         more = max(MIXING.first_snapshots, count // MIXING.test_divisor)
-        swarm.advance(more, rng)
+        swarm.advance(more, rng, staggered := staggering and count > MIXING.unstaggered)
         count, correlation = count + more, memory(swarm.x)
-    swarm.advance((MIXING.margin - 1) * count, rng)
+    swarm.advance((MIXING.margin - 1) * count, rng, staggered)
     return MIXING.margin * count
 
 

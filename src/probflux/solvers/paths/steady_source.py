@@ -91,7 +91,7 @@ class SteadySource(PathSource):
             raise GaveWay
         self.order = weak_order(generator, swarm.x, swarm.dt)
         try:
-            self._mixing_time = mix(swarm, rng, budget.on_time) * swarm.steps * swarm.dt
+            self._mixing_time = mix(swarm, rng, budget.on_time, True) * swarm.steps * swarm.dt
             x, dt = swarm.x, swarm.dt
         except NotConverged:
             if not budget.on_time():
