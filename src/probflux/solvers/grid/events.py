@@ -1,6 +1,7 @@
 """The finite-volume scheme with events, which take mass from some cells and put it in others."""
 
 from bisect import bisect
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
@@ -115,24 +116,12 @@ class EventOperator(FiniteVolumeOperator):
         exits = np.insert(plain, [2 * dim] * len(generator.terms(Killing)), 0, 0)
         at_walls = {event.face: self.outflow(t, event.face) for event in self._resets}
 
-        def rates_of(event: Event) -> sparse.sparray:
-            rates = self.averaged(partial(event.rate_at, t))  # type: ignore[arg-type]
-            return sparse.diags_array(np.nan_to_num(rates, posinf=0).clip(0))
-
-        def weighed(stencil: sparse.sparray, rate: sparse.sparray) -> sparse.sparray:
-            """Apply a stencil to the rate times the density, or to the density alone if the rate may jump."""
-            return rate @ stencil if self.rough else stencil @ rate
-
         for k, event in enumerate(generator.terms(Killing)):
-            whole, exits[2 * dim + k] = whole - (own := weighed(self.mass, rates_of(event))), own.sum(0)
-        jumps, moves = generator.terms(Jump), []
-        # Mass that drifts to a cut end would pile up there until it jumped. So it jumps at once.
-        rates = list(map(rates_of, jumps))
-        total = sum(own.diagonal() for own in rates) + TINY**0.5
-        for jump, rate in zip(jumps, rates, strict=True):
+            own = self._weighed(self.mass, self._rates(event, t))
+            whole, exits[2 * dim + k] = whole - own, own.sum(0)
+        moves = []
+        for jump, leaving, own in self._leaving(t):
             back, out, beyond = self._landing(jump, t * ("t" in jump.values.names))
-            leaving = weighed(self.mass + sparse.diags_array(self._drifting_out(t, jump.axes) / total), rate)
-            own = sparse.vstack([leaving, *(weighed(self.tilts_along(i), rate) for i in jump.axes)], "csr")
             whole, exits = whole - leaving, exits + out @ own
             moves.append((back, own))
             at_walls |= {
@@ -152,6 +141,26 @@ class EventOperator(FiniteVolumeOperator):
                 else:
                     whole, exits = whole + back @ at_walls[reset.face], exits + out @ at_walls[reset.face]
         return _Parts(sparse.csr_array(whole), exits, moves, list(at_walls.values()), returns)
+
+    def _rates(self, event: Event, t: float) -> Array:
+        rates = self.averaged(partial(event.rate_at, t))  # type: ignore[arg-type]
+        return np.nan_to_num(rates, posinf=0).clip(0)
+
+    def _weighed(self, stencil: sparse.sparray, rates: Array) -> sparse.sparray:
+        """Apply a stencil to the rate times the density, or to the density alone if the rate may jump."""
+        own = sparse.diags_array(rates)
+        return own @ stencil if self.rough else stencil @ own
+
+    def _leaving(self, t: float) -> Iterator[tuple[Jump, sparse.sparray, sparse.sparray]]:
+        """Yield each jump, the rate at which it takes mass from each cell, and that with its tilts below."""
+        jumps = self.generator.terms(Jump)
+        rates = [self._rates(jump, t) for jump in jumps]
+        for jump, own in zip(jumps, rates, strict=True):
+            # Mass that drifts to a cut end would pile up there until it jumped. So it jumps at once.
+            hurried = sparse.diags_array(self._drifting_out(t, jump.axes) / (sum(rates) + TINY**0.5))
+            stencils = self.mass + hurried, *map(self.tilts_along, jump.axes)
+            blocks = [self._weighed(stencil, own) for stencil in stencils]
+            yield jump, blocks[0], sparse.vstack(blocks, "csr")
 
     def _drifting_out(self, t: float, axes: tuple[int, ...]) -> Array:
         """Return the volume that the drift would carry from each cell, through ends that cut and reflect."""
