@@ -194,3 +194,34 @@ def test_data_that_would_be_misread_are_refused():
 def test_names_that_are_equal_as_numbers_stay_apart():
     data = pf.Snapshots({"x": [1, 2, 3], "who": ["1.1", "1.10", "1.1"]})
     assert list(data.split("who", 9)) == ["1.1", "1.10"]
+
+
+def steps_of(x, text, event):
+    return pf.loglikelihood(
+        pf.SDE.parse(text, events=[event]), pf.TimeSeries({"t": np.arange(len(x)), "x": x})
+    )
+
+
+def test_a_series_with_many_jumps_in_each_gap():
+    x, counts = [0, 0.5, -0.5, 0.3, 0], np.arange(80)[:, None]
+    exact = np.log(
+        (stats.poisson.pmf(counts, 30) * stats.norm.pdf(np.diff(x), counts / 2 - 15, 0.3)).sum(0)
+    ).sum()
+    assert steps_of(x, "dx = -15 dt + 0.3 dW", {"rate": 30, "set": {"x": "x + 0.5"}}) == pytest.approx(
+        exact, abs=0.05
+    )
+
+
+def test_a_coin_in_a_series_counts_as_two_events():
+    x, ups, downs = [0, 1, 0.2, -1], np.arange(12)[:, None, None], np.arange(12)[:, None]
+    chances = stats.poisson.pmf(ups, 0.1) * stats.poisson.pmf(downs, 0.9)
+    exact = np.log((chances * stats.norm.pdf(np.diff(x), ups - downs, 0.5)).sum((0, 1))).sum()
+    toss = {"rate": 1, "set": {"x": "x + if(uniform(0, 1) < 0.1, 1, -1)"}}
+    assert steps_of(x, "dx = 0.5 dW", toss) == pytest.approx(exact, abs=0.01)
+    with pytest.raises(pf.ModelError, match="several events"):
+        steps_of(x, "dx = dW", {"rate": 1, "set": {"x": "x + if(uniform(0, 1) < 0.3, exponential(1), -1)"}})
+
+
+@pytest.mark.parametrize("rate", ["20*(0.501 < x < 0.551)", "20*exp(-(x - 0.5)^2/0.0008)"])
+def test_a_sink_that_the_nodes_miss_shows_in_the_error(rate):
+    assert steps_of([0, 1, 2, 0.1, -1, 0.02, 0.5], "dx = dW", {"rate": rate, "end": True}).error > 2

@@ -260,3 +260,29 @@ def test_the_grid_and_paths_agree_on_resets_jumps_and_killing_together():
     assert np.abs(grid.at(1.5).pdf(v) - paths.at(1.5).pdf(v)).sum() / 100 < paths.error + grid.error
     grid, paths = (pf.first_passage(sde, until="v < -0.6", tol=0.05, method=own) for own in ("grid", "paths"))
     assert paths.mean_time == pytest.approx(grid.mean_time, rel=paths.error + grid.error)
+
+
+@pytest.mark.parametrize("rate", ["5*(x > 9.8)", "100*(7 < x < 7.01)"])
+def test_paths_do_not_step_over_a_sink(rate):
+    sde = pf.SDE.parse("dx = 1 dt + 0.001 dW", events=[{"rate": rate, "end": True}], initial={"x": 0})
+    assert np.isfinite(sde.simulate(10, 4000, times=2).x[:, 1]).mean() == pytest.approx(1 / np.e, abs=0.025)
+
+
+def test_a_neuron_without_noise_is_simulated_from_a_point():
+    sde = pf.SDE.parse("dv = 1 dt", domain=events.THRESHOLD, events=[{"at": "v.upper", "set": {"v": 0}}])
+    assert sde.simulate(2.5, 2, {"v": 0}, times=2).x[:, 1] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_firing_rate_follows_a_sudden_change_of_pace():
+    text, spike = "k = 1 + 3*(t > 1); dv = k dt + 0.3*sqrt(k) dW", {"at": "v.upper", "set": {"v": 0}}
+    found = pf.evolve(pf.SDE.parse(text, domain=events.THRESHOLD, events=[spike]), 1.1, {"v": 0})
+    assert found.at(1.0001).event_rates[0] == pytest.approx(4 * found.at(0.9999).event_rates[0], rel=0.01)
+
+
+def test_paths_come_back_from_a_long_delay():
+    spike = {"at": "v.upper", "set": {"v": 0}, "delay": 10}
+    found = pf.evolve(
+        pf.SDE.parse("dv = (2 - v) dt + 0.3 dW", domain=events.THRESHOLD, events=[spike]), 11, {"v": 0}
+    )
+    # Those that fired by 0.6 are back by 10.6, and have hardly had time to fire again.
+    assert found.at(10.6).mass == pytest.approx(1 - found.at(0.6).mass, abs=0.01)

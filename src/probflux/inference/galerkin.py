@@ -12,14 +12,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.linalg import toeplitz
-from scipy.special import eval_jacobi, roots_jacobi, softmax
+from scipy.special import eval_jacobi, roots_jacobi
 
 from probflux.model.coefficients import TRANSPORT
 from probflux.model.domain import ABSORBING, OPEN, PERIODIC, REFLECTING
-from probflux.model.events import landings
+from probflux.model.events import landings, rates_as_drift
+from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
-from probflux.model.terms.events import Event
+from probflux.model.terms.events import Event, Jump
 from probflux.numerics.arrays import TINY, Array, Numbers, Points, lattice
+from probflux.solvers.grid.landing import draw_rules
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,10 @@ class BoxSettings:
         0.4  # of the reach in sds: the margin of a variable without noise, in its longest runs
     )
     near_wall: float = 0.15  # of the box. It reaches to a wall so near, where the density may be singular
-    draws: int = 2  # of a random jump for each node on an axis, so that the basis's ripples average out
-    most_draws: int = 600
-    draws_reach: float = 5.5  # in standard normals
+    # Of a random jump for each node on an axis, so that ripples average out: with one draw, and two.
+    draws: tuple[int, int] = (3, 2)
+    least_chance: float = 1e-9  # of a draw that is worth its time
+    finest_detail: float = 0.25  # of the gap between nodes: a rate that asks for finer cells is not seen
     inset: float = 1e-9  # of the box: where the density's power at a wall is read
     powers: tuple[float, float] = (-0.98, 12)  # outside these, Jacobi's weights would be too uneven
     least_power: float = 1e-5  # a smaller one is a regular wall's
@@ -197,18 +200,28 @@ class Galerkin:
             parts.append(np.array([self._events(time) for time in t]))
         return reduce(np.add, parts), np.stack(exits, -1) if exits else np.zeros((len(t), size, 0))
 
+    def misses_rates(self, t: float) -> bool:
+        """Say whether an event's rate has a peak that is narrower than the gaps between the nodes."""
+        gaps = np.pi * self._halves / self._shape
+        if not (rates := rates_as_drift(self.generator, self.nodes, t, self._halves)):
+            return False
+        boxes = boxes_between(*(np.linspace(a, b, BOX.probes) for a, b in self.box), np.array([t]))
+        found = find_features(rates, *boxes, self._halves)
+        return any(
+            (details[:, 2] < BOX.finest_detail * gap).any() or (np.diff(jumps) < gap).any()
+            for details, jumps, gap in zip(found.details, found.jumps, gaps, strict=False)
+        )
+
     def _events(self, t: float) -> Array:
         """Return what the events at a rate add to A. A path that jumps out of the box is lost."""
         size = len(self.nodes)
         whole = np.zeros((size, size))
         for event in self.generator.terms(Event):
-            count = min(BOX.draws * max(self._shape), int(BOX.most_draws ** (1 / max(len(event.draws), 1))))
-            line = np.linspace(-BOX.draws_reach, BOX.draws_reach, count)
-            normals = lattice([line] * len(event.draws)) if event.draws else np.zeros((1, 0))
+            count = BOX.draws[len(event.draws) > 1] * max(self._shape)
             landed = np.zeros((size, size))
-            for z, chance in (
-                zip(normals, softmax(-(normals**2).sum(1) / 2), strict=True) if event.axes else ()
-            ):
+            for z, chance in zip(*draw_rules(event, t, self.nodes, count), strict=True) if event.axes else ():
+                if chance < BOX.least_chance:
+                    continue
                 y = self.generator.domain.wrap(np.asarray(event.landing(t, self.nodes, z)))
                 landed += (chance * ((self.box[:, 0] <= y) & (y <= self.box[:, 1])).all(1))[
                     :, None
@@ -239,7 +252,17 @@ def _margins(generator: Generator, x: Points, box: Array, times: Array, reach: f
     t: Numbers = np.tile(np.linspace(times[0], times[-1], BOX.probes), 2 * dim)
     own, signs = np.eye(dim, dtype=bool)[:, None, None], np.array([-1, 1])
 
-    room = np.abs(domain.bounds - box)
+    room, jumping = np.abs(domain.bounds - box), np.zeros(dim)
+    for jump in generator.terms(Jump):  # many jumps in one span may carry a path out and back, as noise does
+        normals, chances = draw_rules(jump, times[0], probes, BOX.probes * 4)
+        moves = (
+            jump.landing(times[0], np.broadcast_to(probes, (len(normals), *probes.shape)), normals[:, None])
+            - probes
+        )
+        squares = (
+            np.tensordot(chances, np.nan_to_num(moves) ** 2, 1) * jump.rate_at(times[0], probes)[:, None]
+        )
+        jumping += squares.mean(0) * [name in jump.values.names for name in generator.names]
 
     def margins_at(distances: Array) -> Array:
         y = np.where(own, (box + signs * np.minimum(distances, room) / 2)[..., None, None], probes).reshape(
@@ -250,7 +273,7 @@ def _margins(generator: Generator, x: Points, box: Array, times: Array, reach: f
             (np.nan_to_num(generator.noise_at(y, t) ** 2).sum(2).reshape(dim, 2, -1, dim) * own)
             .sum(-1)
             .max(2)
-        )
+        ) + jumping[:, None]
         inward = np.maximum(-signs[:, None] * drift, 0).mean(2)
         return reach * np.sqrt(variance / (1 / span + 16 * inward**2 / (reach**2 * variance + TINY)))
 

@@ -12,10 +12,11 @@ from probflux.inference.data import Data, Observations, Panel, Terms, conditions
 from probflux.inference.snapshots import panel_of
 from probflux.inference.table import Table
 from probflux.inference.transitions import TRANSITIONS, transitions
-from probflux.model.terms.events import Reset
+from probflux.model.terms.events import Event, Reset
 from probflux.model.wall_frame import in_wall_frame, into_frame
 from probflux.numerics.arrays import Array, Points
 from probflux.sde import SDE
+from probflux.solvers.grid.landing import ONE_DRAW, has_simple_draws
 
 
 class TimeSeries(Data):
@@ -46,6 +47,8 @@ class TimeSeries(Data):
     def _read(self, sde: SDE) -> "Steps":
         if sde.generator.terms(Reset):
             raise ModelError(f"the likelihood of a series does not serve {Reset.name}")
+        if not all(map(has_simple_draws, sde.generator.terms(Event))):
+            raise ModelError(f"a likelihood {ONE_DRAW}")
         x, t = self._points(sde), self.table.times(self.time, self.unit)
         self._require_totals(sde, x)
         paths = self.table.labels(self.path, as_written=True)[0] if self.path else np.zeros(len(t), int)

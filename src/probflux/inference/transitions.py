@@ -75,6 +75,7 @@ def transitions(
             )
         )
         done[rows], doubts[rows] = np.isfinite(own), TRANSITIONS.lost * ~np.isfinite(own)
+        doubts[rows] += form.misses_rates(times[0])
         logs[rows] = np.where(
             done[rows], own, np.minimum(logs[rows], np.nanmin(own, initial=np.inf, where=done[rows]))
         )

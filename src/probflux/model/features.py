@@ -118,7 +118,9 @@ def find_features(
         # may be smooth, and yet hold much of it.
         rough, smooth = effect > least, ~(effects > least)
         resolved = rough & smooth.all(1)
-        curved = (rough & ~resolved)[:, None] & smooth & (bends > height[:, None] / FEATURES.bend_ratio)
+        beside_harmless = (resolved & heights.any(1))[:, None] & (heights == 0)
+        curved = ((rough & ~resolved)[:, None] & smooth) | beside_harmless
+        curved &= bends > height[:, None] / FEATURES.bend_ratio
         for j, axis in enumerate(axes.tolist()):
             lows, highs = (corner[(curved & (k == j)[:, None]).ravel(), axis] for corner in boxes[:2])
             details[axis].append(np.column_stack([lows, highs, (highs - lows) / (2 * PIECES)]))

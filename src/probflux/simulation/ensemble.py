@@ -5,19 +5,19 @@ the coefficients change along a path, with distances measured in the spread of t
 """
 
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from probflux.model.coefficients import DRIFT, NOISE
+from probflux.model.coefficients import NOISE
 from probflux.model.events import total_rate
 from probflux.model.generator import Generator
-from probflux.model.terms.events import Event
+from probflux.model.terms.events import Reset
 from probflux.model.terms.walls import StickyWall
 from probflux.numerics.arrays import AnyArray, Array, Points, dot, namespace
 from probflux.numerics.compilation import compiled
 from probflux.simulation.driver import drive, normals_for, shared_noise
+from probflux.simulation.firing import steps_for_events
 
 PATHS = 512  # enough to show where the mass lies; no well's weight is taken from them
 STRIDE = 4  # steps in a stride, after each of which the step size is chosen again
@@ -32,6 +32,7 @@ class StepControl:
     spread_quantile: float = 0.75  # of the distance from the median, so that heavy tails don't count
     # A noise such as √x is infinitely steep at its wall, where paths would come to a halt.
     least_secant: float = 0.3  # so with walls, its slope is taken over at least this distance
+    least_of_cycle: float = 0.02  # the least spread, as a share of the way from a reset to its wall
     near_wall: float = 3  # the distance, beyond two strides of drift, within which a wall shortens steps
     unstable: float = 2.0  # a stride whose Courant number passes this is taken back
     retreat: float = 0.1  # the factor on a path's step after that
@@ -111,6 +112,7 @@ class Ensemble(NamedTuple):
 def _stride(generator: Generator, old: Ensemble, rng: np.random.Generator, until: float) -> Ensemble:
     """Return the ensemble one stride later, with the steps for the next stride."""
     x, heat, clock, survival, wanted, shared, courant = old
+    wanted = steps_for_events(generator, clock, x, wanted, STRIDE, float(courant))
     dt = np.minimum(np.maximum(until - clock, 0) / STRIDE, wanted)
     middle, spread = _middle_and_spread(generator, x)
     move = _move if generator.runs_in_numpy else _compiled_move
@@ -143,6 +145,10 @@ def _middle_and_spread(generator: Generator, x: Points) -> tuple[Array, Array]:
     spread += 1e-12 * np.abs(middle) + 1e-100
     if generator.terms(StickyWall):  # most paths may lie on one wall
         spread += np.abs(x - middle).mean(0)
+    for event in generator.terms(Reset):  # without noise, paths may go round together
+        axis, wall = event.face[0], generator.domain.bounds[event.face]
+        landing = event.landing(0.0, middle, np.zeros(len(event.draws)))[axis]
+        spread[axis] = np.fmax(spread[axis], CONTROL.least_of_cycle * abs(wall - landing))
     return middle, spread
 
 
@@ -176,7 +182,7 @@ def _move(
         before, after = ends.reshape(2, *x.shape, -1)
         return xp.sqrt((((after - before) / spread[:, None]) ** 2).sum((1, 2))) / (run + least)
 
-    rate = secant(generator.stated_drift, 1e-150) + _firing_rate(generator, paths.t, x, dt)
+    rate = secant(generator.stated_drift, 1e-150) + total_rate(generator, paths.t, x)
     if not diffusion.additive:
         rate += heat * secant(NOISE, CONTROL.least_secant if domain.bounded else 1e-150) ** 2
     if domain.bounded:  # near a wall, even constant coefficients need steps that are short beside the cloud
@@ -187,16 +193,6 @@ def _move(
         near = to_wall < CONTROL.near_wall + 2 * STRIDE * speed * dt[:, None]
         rate += xp.where(near, speed + 2 * heat[:, None] * dot(noise, noise), 0).max(1)
     return paths.t, paths.x, (1 - paths.crossings).prod((0, 2)), rate
-
-
-def _firing_rate(generator: Generator, t: AnyArray, x: AnyArray, dt: AnyArray) -> Any:
-    """Return the most at which events fire within a step of each path. Where it is, they may not at all."""
-    if not any(own.rate.names & set(generator.names) for own in generator.terms(Event)):
-        return total_rate(generator, t, x)
-    noise = shared_noise(generator, x, t)
-    ahead, kick = x + dt[:, None] * generator.values(DRIFT, x, t), (dt[:, None] * dot(noise, noise)) ** 0.5
-    places = x, generator.domain.fold(ahead - kick), generator.domain.fold(ahead + kick)
-    return reduce(namespace(x).fmax, (total_rate(generator, t, y) for y in places))
 
 
 _compiled_move = compiled(_move)

@@ -20,6 +20,7 @@ from probflux.numerics.chunks import in_chunks
 from probflux.numerics.compilation import compiled
 from probflux.simulation.degeneracy import FIRST_SCALE
 from probflux.simulation.driver import drive, normals_for, shared_noise
+from probflux.simulation.firing import steps_for_events
 
 FINENESS = 0.06  # a first run's step, as a share of the time scale: it trades bias against cost
 STRIDE = 4  # steps between two removals of the paths that have ended
@@ -35,6 +36,7 @@ class ExitStepSettings:
     relaxations: float = 3  # one is this many of the model's relaxation times
     rate_quantile: float = 0.8  # taken over the paths, so that a few stiff ones don't slow them all
     arrivals: float = 4  # one is this many typical times to reach an exit
+    firings: float = 6  # times the fineness: the most at which the events in reach may fire in a step
     age_divisor: float = 16  # plus the time since the last jump over this, lest paths at an exit stall it
     most_at_once: float = 0.1  # if a larger share ends in the first stride, that did not resolve the exits
     retry_divisor: float = 16  # and it is taken again, with the start's time scale divided by this
@@ -93,8 +95,11 @@ def exit_times(
         now = clocks.min()
         until = stops.next(now, now + STRIDE * dt, probes) if generator.time_dependent else np.inf
         normals = normals_for(generator, rng, STRIDE, len(x)).swapaxes(0, 1)
-        rows = clocks, x, normals, rng.random((len(x), STRIDE, 2), np.float32)
-        limits = np.array([dt, fineness, until])
+        longest = steps_for_events(
+            generator, clocks, x, np.full(len(x), dt), STRIDE, STEPS.firings * fineness
+        )
+        rows = clocks, x, longest, normals, rng.random((len(x), STRIDE, 2), np.float32)
+        limits = np.array([fineness, until])
         if generator.runs_in_numpy:
             later, y, ended, where = _stride(generator, limits, *rows)
         else:
@@ -132,10 +137,10 @@ def _time_scales(generator: Generator, t: float, x: Points) -> tuple[Array, Arra
 def _stride(generator: Generator, limits: Array, *rows: Any) -> tuple[Any, ...]:
     """Advance each path by a stride. Return its time and place, and when and where it ended.
 
-    `limits` are the longest step, the fineness and the latest time. `rows` are each path's time and place,
+    `limits` are the fineness and the latest time. `rows` are each path's time, place and longest step,
     and its normal and uniform numbers.
     """
-    (longest, fineness, until), (t, x, normals, uniforms) = limits, rows
+    (fineness, until), (t, x, longest, normals, uniforms) = limits, rows
     xp = namespace(x)
 
     def step_size(t: Any, x: Any) -> AnyArray:
@@ -143,7 +148,7 @@ def _stride(generator: Generator, limits: Array, *rows: Any) -> tuple[Any, ...]:
         dt = longest
         for target in generator.terms(Target):
             x, noise = generator.domain.wrap(x), shared_noise(generator, x, t)
-            nudge, normal = STEPS.nudge * longest**0.5, target.normal(x)[:, None]
+            nudge, normal = STEPS.nudge * longest[:, None, None] ** 0.5, target.normal(x)[:, None]
             turned = (target.normal(x[:, None] + nudge * noise.mT) - normal) @ noise / nudge
             bend, slope = xp.linalg.norm(turned, axis=(1, 2)), (normal @ noise)[:, 0]
             flat = fineness * (dot(slope, slope) / bend + abs(target.clearance(x))) / bend

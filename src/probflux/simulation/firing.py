@@ -9,9 +9,11 @@ from probflux.model.generator import Generator
 from probflux.model.terms.events import Event, Jump, Reset, special_for
 from probflux.model.terms.term import Step
 from probflux.model.terms.walls import ResettingWall
-from probflux.numerics.arrays import TINY, AnyArray, dot, namespace
+from probflux.numerics.arrays import TINY, AnyArray, Array, Points, dot, namespace
 
 REPEATS = 2  # firings of one event in half a step. More are rarer than the scheme's own errors
+REACH = 3  # standard deviations, within which a path is taken to stay
+SHORTENINGS = 60  # of a step by half, at most
 
 
 def normals_needed(generator: Generator) -> int:
@@ -21,6 +23,31 @@ def normals_needed(generator: Generator) -> int:
         for own in generator.terms(Event)
         if own.axes
     )
+
+
+@np.errstate(all="ignore")
+def steps_for_events(generator: Generator, t: Array, x: Points, dt: Array, count: int, most: float) -> Array:
+    """Shorten each path's step until no rate within `count` steps fires over `most` times in one of them.
+
+    Interval bounds give those rates, so a path can't step over a sink or a pulse, however narrow it is.
+    """
+    varying = {"t", *generator.names}
+    if not (events := [own for own in generator.terms(Event) if own.rate.names & varying]):
+        return dt
+    x, dt, rows = generator.domain.wrap(x), dt.copy(), np.arange(len(x))
+    drift, noise = generator.drift_at(x, t), np.linalg.norm(generator.noise_at(x, t), axis=2)
+    for _ in range(SHORTENINGS):
+        span = count * dt[rows, None]
+        run, kick = span * drift[rows], REACH * np.sqrt(span) * noise[rows]
+        corners = x[rows] + np.minimum(run, 0) - kick, x[rows] + np.maximum(run, 0) + kick
+        lower, upper = (
+            np.where(generator.domain.periodic, c, np.clip(c, *generator.domain.bounds.T)) for c in corners
+        )
+        highest = sum(own.highest_rate((t[rows], t[rows] + span[:, 0]), lower, upper) for own in events)
+        if not len(rows := rows[np.isfinite(highest) & (highest * dt[rows] > most)]):
+            break
+        dt[rows] /= 2
+    return dt
 
 
 def jumped(generator: Generator, t: Any, x: AnyArray, span: Any, normals: AnyArray) -> AnyArray:

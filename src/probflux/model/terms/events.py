@@ -8,9 +8,10 @@ import scipy.special
 
 from probflux.language.expression import operations_for
 from probflux.language.formulas import Formulas
+from probflux.language.intervals import INTERVALS, Interval, ends
 from probflux.model.domain import Face
 from probflux.model.terms.term import Exit, Term
-from probflux.numerics.arrays import AnyArray, Array, namespace
+from probflux.numerics.arrays import AnyArray, Array, Points, namespace
 from probflux.numerics.lazy_jax import jax
 from probflux.numerics.pytrees import STATIC, Pytree
 
@@ -28,6 +29,12 @@ class Event(Pytree, Term):
 
     def rate_at(self, t: Any, x: AnyArray) -> AnyArray:
         return self._evaluated(self.rate, t, x, {})[0]
+
+    def highest_rate(self, t: Interval, lower: Points, upper: Points) -> Array:
+        """Return a bound on the rate over the boxes with these corners, and the times `t`."""
+        sides = zip(lower.T, upper.T, strict=True)
+        given = {"t": t} | dict(zip(self.names, (*sides, *self.parameters), strict=True))
+        return ends(self.rate.evaluate(given, INTERVALS)[0])[1] + np.zeros(len(lower))
 
     def landing(self, t: Any, x: AnyArray, normals: AnyArray) -> AnyArray:
         """Return where it takes the points, with the values that are `drawn` from the `normals`."""

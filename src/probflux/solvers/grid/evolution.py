@@ -41,12 +41,14 @@ class GridEvolution(TransientSolution):
     def of(cls, generator: Generator, states: Sequence[GridState]) -> Self:
         """Build the solution from the states of a march."""
         meshes = {mesh: i for i, mesh in enumerate(dict.fromkeys(state.mesh for state in states))}
+        # While nearly all paths wait out a delay, what is left may be a ripple of either sign.
+        peaks = [np.copysign(np.abs(state.p).max(), state.mass) for state in states]
         return cls(
             generator.domain,
             np.array([state.t for state in states]),
-            np.array([state.mass for state in states]),
-            tuple((state.p / state.p.max()).astype(np.float32) for state in states),
-            np.log([state.p.max() / state.mass for state in states]),
+            np.abs([state.mass for state in states]),
+            tuple((state.p / peak).astype(np.float32) for state, peak in zip(states, peaks, strict=True)),
+            np.log([peak / state.mass for state, peak in zip(states, peaks, strict=True)]),
             tuple(tuple(axis.faces for axis in mesh) for mesh in meshes),
             np.array([meshes[state.mesh] for state in states]),
             wall_rates=np.array([state.wall_rates for state in states]) if generator.terms(Event) else None,

@@ -13,7 +13,7 @@ from probflux.errors import NotConverged
 from probflux.language.formulas import Formulas
 from probflux.model.domain import ABSORBING, PERIODIC
 from probflux.model.terms.events import Event
-from probflux.numerics.arrays import TINY, Array, Points
+from probflux.numerics.arrays import TINY, Array, Points, lattice
 from probflux.solvers.mesh.axis import Axis, Mesh
 
 
@@ -38,6 +38,9 @@ class LandingSettings:
 
 
 LANDING = LandingSettings()
+ONE_DRAW = (
+    "takes one random number in each value that an event sets. Write a choice of laws as several events"
+)
 PLACES = np.array([-1, 1]) / 12**0.5  # Gauss's nodes in a cell, from which a wide jump starts
 
 
@@ -83,6 +86,17 @@ def landing_chances(
             chances.repeat(each) * own.data,
         )
     return sparse.csr_array((chances, (rows, columns)), (np.prod([len(axis) + 2 for axis in mesh]), count))
+
+
+def draw_rules(event: Event, t: float, x: Points, count: int) -> tuple[Array, Array]:
+    """Return rows of normals, and their chances, that give means over simple draws at the points `x`."""
+    lines, shares = [], []
+    for name in event.draws:
+        [i] = (i for i in event.axes if name in _names(event, i))
+        branches = _branches(partial(_landed, event, t, i, x[[0, len(x) // 2, -1]]), count)
+        lines.append(np.concatenate([z for z, _ in branches]))
+        shares.append(np.concatenate([share * _weights(z) for z, share in branches]))
+    return (lattice(lines), lattice(shares).prod(1)) if lines else (np.zeros((1, 0)), np.ones(1))
 
 
 def _names(event: Event, i: int) -> set[str]:

@@ -67,6 +67,7 @@ class MovingMeshSettings:
 
 
 STEP = StepSettings()
+AFTER = 1 + 1e-9  # times the time of a jump: safely past it
 MOVING = MovingMeshSettings()
 
 
@@ -124,6 +125,8 @@ def march(
             now = grid.remeshed(now)
         span = dt if until == now.t + dt else until - now.t
         step = grid.stepper.step(now.t, now.p.ravel(), span)
+        if delay < np.inf:  # the paths that wait will be back, so a few that are left don't count for all
+            step = step._replace(error=step.error * abs(now.mass) / (abs(now.mass) + grid.waiting(now)))
         attempts += 1
         if attempts > STEP.most_rejections or until == now.t:
             raise NotConverged(
@@ -143,7 +146,7 @@ def march(
             longest = min(STEP.most_of_age * (now.t - t + age), longest_ever) / resolution
             dt = _next_step(dt, span, allowed / (step.error + TINY), longest)
             if stops.is_jump(now.t) and now.t < end:
-                yield now
+                yield now._replace(wall_rates=grid.wall_rates_after(now))
                 dt = STEP.after_jump * (stops.next(now.t, now.t + dt, grid.samples) - now.t)
         grid.adapt(now)
 
@@ -222,7 +225,15 @@ class _MovingMesh:
 
     def leaks(self, now: GridState, step: TimeStep) -> bool:
         """Say whether a step lost too much off the range, while a wider one may still be had."""
-        return self._leak(step) >= MOVING.leak * now.mass and self._plan.settings.floor > self._lowest_floor
+        return (
+            self._leak(step) >= MOVING.leak * (now.mass + self.waiting(now))
+            and self._plan.settings.floor > self._lowest_floor
+        )
+
+    def waiting(self, now: GridState) -> float:
+        """Return the mass that is waiting out the delays of events."""
+        faces = (event.face for event in self._plan.generator.terms(DelayedReset))
+        return sum(abs(now.exits[2 * axis + side]) for axis, side in faces)
 
     def widen(self) -> None:
         """Plan a wider range after a leak, if the mesh was new. Otherwise a new mesh may be enough."""
@@ -273,6 +284,12 @@ class _MovingMesh:
         if self._region and self._steps % MOVING.region_interval <= 1:
             plan = replace(plan, targets=region_box(self._region, now.mesh, plan.targets))
         self._plan = plan
+
+    def wall_rates_after(self, now: GridState) -> Array:
+        """Return the rates of the events at walls just after a jump in the model."""
+        if not isinstance(self._operator, EventOperator):
+            return now.wall_rates
+        return np.array([own.rates.sum() for own in self._operator.firings(now.t * AFTER, now.p.ravel())])
 
     def _fired(self, t: float, p: Array) -> Array:
         """Note how the events at walls fire at the end of a step, and return their rates."""

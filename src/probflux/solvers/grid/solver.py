@@ -21,7 +21,7 @@ from probflux.problems import (
 )
 from probflux.solvers.grid import evolve, passage, steady, time_scales, transition
 from probflux.solvers.grid.evolution import GridEvolution
-from probflux.solvers.grid.landing import has_simple_draws
+from probflux.solvers.grid.landing import ONE_DRAW, has_simple_draws
 from probflux.solvers.solver import WITH_EVENTS, WITH_MEANS, WITH_WALLS, Method, Solution, Solver
 
 TIME_SHARE = 0.5  # the rest is kept back, since a mesh-free method may succeed where the cells run out
@@ -37,7 +37,7 @@ def _affords_pairs(problem: SteadyProblem) -> str | None:
 
 def _draws_simply(problem: Problem) -> str | None:
     simple = all(map(has_simple_draws, problem.generator.terms(Event)))
-    return None if simple else "takes one random number in each value that an event sets"
+    return None if simple else ONE_DRAW
 
 
 def _method(solve: Callable[..., Solution], more: Collection[type[Term]] = (), **options: Any) -> Method:
