@@ -86,3 +86,10 @@ def test_random_times_spread_the_phase_of_an_almost_noiseless_oscillator(rng):
     swarm = Swarm(sde.generator, np.column_stack([np.cos(angles), np.sin(angles)]), 0.05, 8)
     mix(swarm, rng, lambda: True, staggering=True)
     assert abs(np.mean(swarm.x @ [1, 1j])) < 0.05 and np.hypot(*swarm.x.T) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("start", [0, 0.1])
+def test_paths_that_reach_a_wall_where_the_noise_vanishes_keep_their_mean(start):
+    sde = pf.SDE.parse("dx = (0.1 - x) dt + sqrt(x) dW", domain={"x": {"lower": 0}})
+    x = sde.simulate(2, 8000, {"x": start}, times=2).x[:, 1]
+    assert x.mean() == pytest.approx(0.1 + (start - 0.1) * np.exp(-2), abs=0.007) and x.min() >= 0

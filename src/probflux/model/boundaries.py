@@ -12,7 +12,7 @@ from probflux.model.domain import STICKY
 from probflux.model.generator import Generator
 from probflux.model.tails import TAILS, along_axis, collapse
 from probflux.model.terms.events import Event
-from probflux.model.terms.walls import AbsorbingWall, ReflectingWall, Wall
+from probflux.model.terms.walls import AbsorbingWall, FadingNoise, ReflectingWall, Wall
 from probflux.numerics.arrays import Array, Points
 
 
@@ -94,6 +94,14 @@ def with_sticky_walls(generator: Generator, x: Points, end: float) -> Generator:
     times = np.linspace(0, min(end, PROBING.latest_time), PROBING.sticky_times + 1)[1:]
     walls = _sticky_walls(generator, x, times if generator.time_dependent else np.zeros(1))
     return replace(generator, domain=generator.domain.with_ends(STICKY, [wall.face for wall in walls]))
+
+
+def with_fading_noise(generator: Generator, x: Points) -> Generator:
+    """Return the generator with `FadingNoise` at each reflecting wall that paths reach as noise fades."""
+    for wall in generator.terms(ReflectingWall):
+        if PROBING.fading_order < noise_order(generator, wall, x) < PROBING.unreachable_order:
+            generator = generator.plus(FadingNoise(wall.face))
+    return generator
 
 
 def hidden_at_walls(generator: Generator, x: Points, tol: float, t: float = 0.0) -> dict[str, float]:

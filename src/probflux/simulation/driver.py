@@ -13,11 +13,13 @@ from probflux.model.coefficients import DRIFT, STRATONOVICH_DRIFT
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Jump, Killing
 from probflux.model.terms.term import Exit, Step, Term
+from probflux.model.terms.walls import FadingNoise, ReflectingWall
 from probflux.numerics.arrays import TINY, AnyArray, Array, apply, dot, namespace
 from probflux.numerics.lazy_jax import jax
 from probflux.simulation.firing import jumped, normals_needed, reset
 
 INSIDE = 1e-6  # the share of a step by which times stay inside it, since it may begin or end on a jump
+NEAR_WALL = 4  # in a step's standard deviations: from further off, it hardly ever reaches the wall
 
 _State = tuple[AnyArray, AnyArray]  # the paths' times and places
 
@@ -126,9 +128,34 @@ def _step(generator: Generator, terms: list[Term], step: Step, normals: AnyArray
     y = x + 0.4 * first + 0.6 * second + apply(first_noise, increment)
     if second_noise is not first_noise:
         y = y + apply(second_noise - first_noise, 0.6 * increment - 1.2 * area)
+    if generator.terms(FadingNoise):
+        y = _matched(generator, step, normals[:, 0], y)
     for term in terms:
         y = term.move(step, y)
     return y
+
+
+def _matched(generator: Generator, step: Step, normals: AnyArray, y: AnyArray) -> AnyArray:
+    """Return the ends `y`, with Euler's step in place of any that comes near a wall where the noise fades.
+
+    The distance from the wall is then lognormal, with the right mean and variance, so it needs no bounce.
+    """
+    xp, own, middle = namespace(y), generator.seeing(step.x, t=step.t.max()), step.t + step.dt / 2
+    move = step.dt[:, None] * own.values(DRIFT, step.x, middle)
+    noise = own.noise_at(generator.domain.fold(step.x + move / 2), middle) * step.dt[:, None, None] ** 0.5
+    kicks, sds = apply(noise, normals), xp.sqrt(dot(noise, noise))
+    ends, any_near = step.x + move + kicks, xp.zeros(len(y), bool)
+    for axis, side in (fading.face for fading in generator.terms(FadingNoise)):
+        wall = ReflectingWall(generator.names[axis], axis, side, generator.domain.bounds[axis, side])
+        mean, sd = wall.depth(step.x + move), sds[:, axis]
+        near = (mean > 0) & (mean < NEAR_WALL * sd)
+        variance = xp.log1p((sd / xp.where(near, mean, 1)) ** 2)
+        depth = mean * xp.exp(-wall.outward * variance**0.5 * kicks[:, axis] / (sd + TINY) - variance / 2)
+        ends, any_near = (
+            wall.placed(ends, (wall.place - wall.outward * depth)[:, None], near),
+            any_near | near,
+        )
+    return xp.where(any_near[:, None], ends, y)
 
 
 def crossings(generator: Generator, step: Step, y: AnyArray) -> AnyArray:

@@ -13,7 +13,7 @@ from probflux.model.coefficients import NOISE
 from probflux.model.events import total_rate
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Reset
-from probflux.model.terms.walls import StickyWall
+from probflux.model.terms.walls import FadingNoise, StickyWall
 from probflux.numerics.arrays import AnyArray, Array, Points, dot, namespace
 from probflux.numerics.compilation import compiled
 from probflux.simulation.driver import drive, normals_for, shared_noise
@@ -32,7 +32,9 @@ class StepControl:
     spread_quantile: float = 0.75  # of the distance from the median, so that heavy tails don't count
     # A noise such as √x is infinitely steep at its wall, where paths would come to a halt.
     least_secant: float = 0.3  # so with walls, its slope is taken over at least this distance
-    least_of_cycle: float = 0.02  # the least spread, as a share of the way from a reset to its wall
+    least_of_way: float = (
+        0.02  # the least spread, beside the way from a reset to its wall, or to the end time
+    )
     near_wall: float = 3  # the distance, beyond two strides of drift, within which a wall shortens steps
     unstable: float = 2.0  # a stride whose Courant number passes this is taken back
     retreat: float = 0.1  # the factor on a path's step after that
@@ -115,6 +117,9 @@ def _stride(generator: Generator, old: Ensemble, rng: np.random.Generator, until
     wanted = steps_for_events(generator, clock, x, wanted, STRIDE, float(courant))
     dt = np.minimum(np.maximum(until - clock, 0) / STRIDE, wanted)
     middle, spread = _middle_and_spread(generator, x)
+    for axis, _ in (fading.face for fading in generator.terms(FadingNoise)):  # a start on it has no scale
+        speed = np.abs(generator.seeing(x).drift_at(x, clock)[:, axis]).mean()
+        spread[axis] = max(spread[axis], CONTROL.least_of_way * speed * (until - clock.min()))
     move = _move if generator.runs_in_numpy else _compiled_move
     normals = normals_for(generator, rng, STRIDE, len(x))
     t, y, surviving, rate = map(np.asarray, move(generator, clock, x, dt, heat, spread, normals))
@@ -143,12 +148,12 @@ def _middle_and_spread(generator: Generator, x: Points) -> tuple[Array, Array]:
     middle = np.sort(some, 0)[len(some) // 2]  # NumPy's own quantiles take ten times as long
     spread = np.sort(np.abs(some - middle), 0)[int(CONTROL.spread_quantile * len(some))]
     spread += 1e-12 * np.abs(middle) + 1e-100
-    if generator.terms(StickyWall):  # most paths may lie on one wall
+    if len(generator.terms(StickyWall)) + len(generator.terms(FadingNoise)):  # most paths may lie on one wall
         spread += np.abs(x - middle).mean(0)
     for event in generator.terms(Reset):  # without noise, paths may go round together
         axis, wall = event.face[0], generator.domain.bounds[event.face]
         landing = event.landing(0.0, middle, np.zeros(len(event.draws)))[axis]
-        spread[axis] = np.fmax(spread[axis], CONTROL.least_of_cycle * abs(wall - landing))
+        spread[axis] = np.fmax(spread[axis], CONTROL.least_of_way * abs(wall - landing))
     return middle, spread
 
 

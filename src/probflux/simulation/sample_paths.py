@@ -7,7 +7,7 @@ import numpy as np
 
 from probflux.arguments import require_seed, require_time
 from probflux.errors import ModelError, NotConverged
-from probflux.model.boundaries import with_sticky_walls
+from probflux.model.boundaries import with_fading_noise, with_sticky_walls
 from probflux.model.checks import require_finite
 from probflux.model.clocks import with_clocks
 from probflux.model.events import require_sound
@@ -55,7 +55,11 @@ def sample_paths(
     x, generator = law.draw(max(paths, PATHS), rng), seeing_law(generator, law)
     require_finite(generator, x)
     require_sound(generator, x)
-    dim, generator = generator.dim, with_clocks(with_sticky_walls(generator, x, t_end))
+    soon = generator.domain.fold(
+        x + t[1] * np.nan_to_num(generator.drift_at(x))
+    )  # the start may be on a wall
+    generator = with_fading_noise(with_sticky_walls(generator, x, t_end), np.vstack([x, soon]))
+    dim, generator = generator.dim, with_clocks(generator)
     stops, x = StopTimes(generator, t_end), np.pad(x, [(0, 0), (0, generator.dim - dim)])
     ensemble = Ensemble.at(x, FIRST_SCALE, COURANT / REFINEMENT)
     cutoffs = rng.random(paths)  # a path is absorbed once its chance of survival falls to its cutoff

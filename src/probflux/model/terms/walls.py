@@ -1,13 +1,14 @@
 """The terms that act at the ends of a domain."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
 from probflux.model.domain import ABSORBING, PERIODIC, REFLECTING, RESETTING, SIDES, STICKY, Face
 from probflux.model.terms.term import Exit, Step, Term
 from probflux.numerics.arrays import TINY, AnyArray, ArrayT, dot, namespace
+from probflux.numerics.pytrees import STATIC, Pytree
 
 # A path on a sticky wall reads the coefficients a hair inside it, where the noise's slope is still finite.
 # The hair is the sum of a length, for a wall at zero, and a share of the wall's place, to outlast rounding.
@@ -72,6 +73,13 @@ class StickyWall(Wall):
 
     def move(self, step: Step, y: AnyArray) -> AnyArray:
         return self.placed(y, self.place, (self.depth(step.x) == 0) | (self.depth(y) < 0))
+
+
+class FadingNoise(Pytree, Term):
+    """Marks a reflecting wall at which the noise vanishes, as √x does. A bounce there would bias paths."""
+
+    name: ClassVar[str] = "walls at which the noise vanishes"
+    face: Face = field(metadata=STATIC)
 
 
 class AbsorbingWall(Wall, Exit):
