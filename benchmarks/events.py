@@ -137,7 +137,7 @@ KNOWN = {
     "dimerisation, sd": lambda: steady(DIMERS, lambda p: p.cov().item() ** 0.5, 2.391),
     "adaptive neuron, two variables": lambda: against_simulation(ADAPTIVE, 0.01, 0.3, False),
     "with a synapse, three variables, `tol=0.03`": lambda: against_simulation(SYNAPTIC, 0.03, 0.2, True),
-    # Nothing was tuned on the rest.
+    # The rest are from the literature.
     "quadratic neuron, rate": quadratic_neuron,
     "dividing cell, second moment": dividing_cell,
     "insurer, chance of ruin": ruin,

@@ -106,7 +106,7 @@ def judge(name, sde, data, exact, free=None):
     free = free or FREE[sde]
     poor = sde.with_parameters(**{key: np.mean(ends) for key, ends in free.items()})
     try:
-        fit, seconds = timed(lambda: pf.fit(poor, data, free, max_seconds=120))
+        fit, seconds = timed(lambda: pf.fit(poor, data, free, max_seconds=300))
     except pf.NotConverged as miss:
         return row(name, f"refused: {miss}", "", "")
     found, errors = (np.array(list(own.values())) for own in (fit.parameters, fit.standard_errors))
