@@ -99,7 +99,7 @@ def with_sticky_walls(generator: Generator, x: Points, end: float) -> Generator:
 def with_fading_noise(generator: Generator, x: Points) -> Generator:
     """Return the generator with `FadingNoise` at each reflecting wall that paths reach as noise fades."""
     for wall in generator.terms(ReflectingWall):
-        if PROBING.fading_order < noise_order(generator, wall, x) < PROBING.unreachable_order:
+        if _reached_as_noise_fades(generator, wall, x):
             generator = generator.plus(FadingNoise(wall.face))
     return generator
 
@@ -141,11 +141,16 @@ def require_no_bounce(generator: Generator, x: Points, t: float = 0.0) -> None:
                 )
 
 
+def _reached_as_noise_fades(generator: Generator, wall: Wall, x: Points, t: float = 0.0) -> bool:
+    """Say whether the noise vanishes at a wall, but so slowly that paths may still arrive."""
+    return PROBING.fading_order < noise_order(generator, wall, x, t) < PROBING.unreachable_order
+
+
 def _sticky_walls(generator: Generator, x: Points, times: Array | list[float]) -> list[ReflectingWall]:
     """Return the reflecting walls that paths reach but can't leave, at all of the times."""
 
     def is_sticky(wall: Wall, t: float) -> bool:
-        reached = PROBING.fading_order < noise_order(generator, wall, x, t) < PROBING.unreachable_order
+        reached = _reached_as_noise_fades(generator, wall, x, t)
         return reached and np.abs(repulsion(generator, wall, x, t)).max() < PROBING.sticky_repulsion
 
     moved = {axis for event in generator.terms(Event) for axis in event.axes}

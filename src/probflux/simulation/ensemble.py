@@ -116,10 +116,7 @@ def _stride(generator: Generator, old: Ensemble, rng: np.random.Generator, until
     x, heat, clock, survival, wanted, shared, courant = old
     wanted = steps_for_events(generator, clock, x, wanted, STRIDE, float(courant))
     dt = np.minimum(np.maximum(until - clock, 0) / STRIDE, wanted)
-    middle, spread = _middle_and_spread(generator, x)
-    for axis, _ in (fading.face for fading in generator.terms(FadingNoise)):  # a start on it has no scale
-        speed = np.abs(generator.seeing(x).drift_at(x, clock)[:, axis]).mean()
-        spread[axis] = max(spread[axis], CONTROL.least_of_way * speed * (until - clock.min()))
+    middle, spread = _middle_and_spread(generator, x, clock, until)
     move = _move if generator.runs_in_numpy else _compiled_move
     normals = normals_for(generator, rng, STRIDE, len(x))
     t, y, surviving, rate = map(np.asarray, move(generator, clock, x, dt, heat, spread, normals))
@@ -142,7 +139,7 @@ def _stride(generator: Generator, old: Ensemble, rng: np.random.Generator, until
     return Ensemble(x, heat, clock, survival, next_own, np.asarray(next_shared), courant)
 
 
-def _middle_and_spread(generator: Generator, x: Points) -> tuple[Array, Array]:
+def _middle_and_spread(generator: Generator, x: Points, clock: Array, until: float) -> tuple[Array, Array]:
     """Return a robust centre and a positive width of the cloud, for each variable."""
     some = x[:: len(x) // CONTROL.probes]
     middle = np.sort(some, 0)[len(some) // 2]  # NumPy's own quantiles take ten times as long
@@ -154,6 +151,9 @@ def _middle_and_spread(generator: Generator, x: Points) -> tuple[Array, Array]:
         axis, wall = event.face[0], generator.domain.bounds[event.face]
         landing = event.landing(0.0, middle, np.zeros(len(event.draws)))[axis]
         spread[axis] = np.fmax(spread[axis], CONTROL.least_of_way * abs(wall - landing))
+    for axis, _ in (fading.face for fading in generator.terms(FadingNoise)):  # a start on it has no scale
+        speed = np.abs(generator.seeing(x).drift_at(x, clock)[:, axis]).mean()
+        spread[axis] = max(spread[axis], CONTROL.least_of_way * speed * (until - clock.min()))
     return middle, spread
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -79,6 +79,7 @@ class EventOperator(FiniteVolumeOperator):
         ]
         self.time_dependent |= bool(self._pending)
         self._cells = np.indices(self.shape).reshape(len(mesh), -1)
+        self._tilts = cache(self.tilts_along)
         self._parts, self._landing = (
             lru_cache(2)(self._parts_at),
             lru_cache(len(generator.others))(self._landing_at),
@@ -155,10 +156,11 @@ class EventOperator(FiniteVolumeOperator):
         """Yield each jump, the rate at which it takes mass from each cell, and that with its tilts below."""
         jumps = self.generator.terms(Jump)
         rates = [self._rates(jump, t) for jump in jumps]
+        total = sum(rates) + TINY**0.5
         for jump, own in zip(jumps, rates, strict=True):
             # Mass that drifts to a cut end would pile up there until it jumped. So it jumps at once.
-            hurried = sparse.diags_array(self._drifting_out(t, jump.axes) / (sum(rates) + TINY**0.5))
-            stencils = self.mass + hurried, *map(self.tilts_along, jump.axes)
+            hurried = sparse.diags_array(self._drifting_out(t, jump.axes) / total)
+            stencils = self.mass + hurried, *map(self._tilts, jump.axes)
             blocks = [self._weighed(stencil, own) for stencil in stencils]
             yield jump, blocks[0], sparse.vstack(blocks, "csr")
 

@@ -77,7 +77,7 @@ def check_balance(
 def unless_rough(check: Balance | None, rough: bool, generator: Generator) -> Balance | None:
     """Drop a failed check of a `rough` model, across whose jumps a spline's slope is not accurate.
 
-    Events at a rate make a model count as rough too, but their check stands.
+    Events that move paths at a rate make a model count as rough too, but their check stands.
     """
     return None if rough and check and not (check.passed or generator.terms(Jump)) else check
 
