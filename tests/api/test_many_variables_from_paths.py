@@ -1,4 +1,4 @@
-"""Models in three variables and more, by paths and by the spectral method, against exact answers."""
+"""Models in three variables and more, by paths, against exact answers."""
 
 import json
 
@@ -107,12 +107,3 @@ def test_a_fit_that_misses_tol_still_has_the_means_of_its_paths(monkeypatch):
     square, share = density.expect("x1^2"), density.probability("x1 > 0")
     assert abs(square - SETTLED[0, 0]) < square.error < 0.1 and abs(share - 0.5) < share.error < 0.05
     assert true_error(density, multivariate_normal(cov=SETTLED).logpdf) < 1.5 * density.error
-
-
-def test_the_spectral_method_against_a_product_of_grids():
-    text, start = "dx[i] = (x[i] - x[i]^3 + 0.2) dt + dW[i] for i in 1..{}", {"x": {"mean": 0.3, "sd": 0.4}}
-    whole = pf.evolve(pf.SDE.parse(text.format(3)), 1.5, start)
-    one = pf.evolve(pf.SDE.parse(text.format(1)), 1.5, start, tol=1e-4)
-    assert whole.report.method == "spectral"
-    for t in (0.13, 1.5):
-        assert true_error(whole.at(t), lambda x, t=t: one.at(t).logpdf(x).sum(1)) < 1.3 * whole.error

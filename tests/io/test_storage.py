@@ -77,9 +77,13 @@ def test_an_autoregressive_density_of_format_3_opens():
     assert density.pdf([0.5, -1]) == pytest.approx(norm.pdf(0.5) * norm.pdf(1), rel=0.05)
 
 
-@pytest.mark.parametrize("method", ["paths", "spectral"])
-def test_an_evolution_of_one_variable_of_two_opens_from_format_3(method):
-    evolution, line = pf.load(SAVED / f"evolution-{method}-3.pflux"), np.linspace(-0.5, 2, 6)
+def test_a_density_on_a_box_opens():
+    assert pf.load(SAVED / "density-box-6.pflux").pdf(0.5) == pytest.approx(norm.pdf(0.5), rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["paths-3", "spectral-3", "transport-6"])
+def test_a_saved_evolution_of_one_variable_opens(name):
+    evolution, line = pf.load(SAVED / f"evolution-{name}.pflux"), np.linspace(-0.5, 2, 6)
     np.testing.assert_allclose(evolution.at(0.4).pdf(line), norm.pdf(line, np.exp(-0.4)), rtol=0.05)
 
 

@@ -46,7 +46,7 @@ def steady(
     `variables` names those whose density is wanted, and `tol` then applies to theirs alone. One to three are
     far easier to find than all of many.
 
-    `method` is "quadrature", "grid", "score" or "paths"; "auto" tries those that suit the model in turn.
+    `method` is "quadrature", "grid", "score", "spectral" or "paths"; "auto" tries those that suit the model.
     `seed` fixes the random numbers, and `progress` shows a bar on a terminal. `start` is an earlier result,
     of this model or one like it, whose network or mesh is a first guess. `checkpoint` is a `.pflux` file that
     keeps the best result so far, and from which the same call resumes.

@@ -41,8 +41,8 @@ def steady(
 ) -> None:
     """Find a model's steady density.
 
-    The methods are quadrature, grid, score and paths. A mean-field model's states are listed if it has
-    several.
+    The methods are quadrature, grid, score, spectral and paths. A mean-field model's states are listed if
+    it has several.
 
     Example: probflux steady duffing.toml --set c=0.2 -o duffing.pflux
     """

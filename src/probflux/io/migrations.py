@@ -60,6 +60,7 @@ _LATER_FIELDS: dict[str, dict[str, Any]] = {
     "text_model": {"events": [], "amounts": None},
     "density": {"wall_rates": None},
     "grid_evolution": {"wall_rates": None},
+    "spectral_evolution": {"axes": []},
 }
 
 
@@ -68,7 +69,7 @@ def migrated(tree: Any, version: int) -> Any:
     tree = _from_format_2(tree) if version < 3 else tree
     if version < 4 and tree["kind"] == "sweep":
         tree["results"] = tree.pop("densities")
-    if version < 5:
+    if version < 6:
         _add_fields(tree)
     return tree
 

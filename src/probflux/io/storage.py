@@ -24,7 +24,7 @@ from probflux.numerics.arrays import Array, is_array
 from probflux.numerics.codec import Codec
 from probflux.sde import SDE
 
-VERSION = 5  # of the format. A change to any record takes a new one, and a migration
+VERSION = 6  # of the format. A change to any record takes a new one, and a migration
 # What reading may raise if a file's header or tree is not as the format says.
 _DAMAGE = (
     safetensors.SafetensorError,

@@ -47,7 +47,10 @@ def choose(problem: Problem, method: str, table: Sequence[Solver] = SOLVERS) -> 
             chosen.append(solver)
     if not chosen:
         raise ModelError("; ".join(reasons) + '. Use method="auto"' * (method != "auto"))
-    return chosen
+    places: dict[str, float] = {solver.name: place for place, solver in enumerate(table)}
+    return sorted(
+        chosen, key=lambda own: places.get(own.methods[type(problem)].after, places[own.name] - 0.5)
+    )
 
 
 def solve(problem: Problem, solvers: Sequence[Solver], context_for: Callable[[Solver], Context]) -> Answer:

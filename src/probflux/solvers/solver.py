@@ -111,6 +111,7 @@ class Method:
     automatic: Callable[[Any], bool] = lambda _: True  # whether it may try this on a problem
     good_enough: Callable[[Any], float] = lambda _: 0.0  # an earlier error under which this is skipped
     share: float = 1.0  # of the time left, if another solver may follow
+    after: str = ""  # the name of a solver that comes later in the table, but is tried before this
 
     def objection(self, problem: Problem) -> str | None:
         """Return why this does not serve a problem, in words that follow the solver's name, or None."""

@@ -105,10 +105,10 @@ class SplineDensity(MeshDensity):
             knots.append(spline.t)
         density = cls(domain, faces, tuple(knots), logs, ())
         lines, weights = density.quadrature()
-        masses = (weights * density.on_lattice(lines)).reshape([n for axis in mesh for n in (len(axis), 2)])
+        masses = weights * density.on_lattice(lines)
         levels = []
         for i, axis in enumerate(mesh):  # half by mass, and half by cells, which reach into the tails
-            own = np.moveaxis(masses, 2 * i, 0).reshape(len(axis), -1).sum(1) / masses.sum()
+            own = np.einsum(masses, range(len(mesh)), [i]).reshape(len(axis), -1).sum(1) / masses.sum()
             levels.append(np.r_[0, (own + 1 / len(axis)).cumsum() / 2])
         return replace(density, coefficients=logs - np.log(masses.sum()), levels=tuple(levels))
 

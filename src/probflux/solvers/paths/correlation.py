@@ -10,7 +10,7 @@ from probflux.distributions.time_scales import SampledCovariance
 from probflux.errors import ModelError
 from probflux.numerics.arrays import Array, Points
 from probflux.problems import CorrelationProblem
-from probflux.solvers.paths.series import Estimator, Reading, estimate, mixed_swarm
+from probflux.solvers.paths.series import Estimator, Reading, estimate, steady_paths
 from probflux.solvers.solver import Context, Solution
 
 
@@ -33,7 +33,7 @@ WINDOW = WindowSettings()
 
 def solve(problem: CorrelationProblem, context: Context) -> Solution:
     """Return the covariance of f and g over a window that is long enough for it to fade."""
-    swarm, mixing_time = mixed_swarm(problem.generator, context)
+    swarm, mixing_time = steady_paths(problem.generator, context)
     return estimate(
         LaggedCovariance(problem, swarm.x, swarm.dt, WINDOW.mixing_times * mixing_time), swarm, context
     )

@@ -19,7 +19,7 @@ from probflux.numerics.frame import Frame
 from probflux.numerics.mixture import GaussianMixture, monomials
 from probflux.problems import RelaxationProblem
 from probflux.simulation.stationary_paths import Swarm
-from probflux.solvers.paths.series import Estimator, Reading, estimate, mixed_swarm, series_of
+from probflux.solvers.paths.series import Estimator, Reading, estimate, series_of, steady_paths
 from probflux.solvers.solver import Context, Solution
 
 
@@ -61,7 +61,7 @@ class Spectrum(NamedTuple):
 
 def solve(problem: RelaxationProblem, context: Context) -> Solution:
     """Return the slowest eigenvalues, and a rough picture of their modes."""
-    swarm, mixing_time = mixed_swarm(problem.generator, context)
+    swarm, mixing_time = steady_paths(problem.generator, context)
     basis = SlowBasis(swarm, problem.count, context.rng)
     solution = estimate(basis, swarm, context)
     rates, vectors, count = solution.value

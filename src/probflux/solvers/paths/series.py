@@ -14,9 +14,9 @@ from probflux.numerics.chunks import on_all_cores
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.numerics.refinement import Round, refine
 from probflux.simulation.burn_in import burn_in
-from probflux.simulation.first_swarm import first_swarm
+from probflux.simulation.first_swarm import mixed_swarm
 from probflux.simulation.splitting import BLOCK, LEGS
-from probflux.simulation.stationary_paths import SLOW, Swarm, mix
+from probflux.simulation.stationary_paths import SLOW, Swarm
 from probflux.simulation.weak_order import weak_order
 from probflux.solvers.paths.rounds import AIM
 from probflux.solvers.solver import Context, Solution
@@ -24,10 +24,8 @@ from probflux.solvers.solver import Context, Solution
 
 @dataclass(frozen=True)
 class SeriesSettings:
-    """How many paths are followed, and when their step is halved."""
+    """How long paths are followed, and when their step is halved."""
 
-    blocks: int = 2  # at each of the two steps. More would each have to mix
-    mixing_steps: int = 8  # between the snapshots that test for mixing
     growth: float = 1.4  # of the data, between two estimates
     sure_noises: float = 2.5  # a bias over this many times the noise is taken to be real
     bias_share: float = 0.5  # of the aim: a real bias that is larger is cured
@@ -69,20 +67,13 @@ class Estimator(ABC):
         return False
 
 
-def mixed_swarm(generator: Generator, context: Context) -> tuple[Swarm, float]:
+def steady_paths(generator: Generator, context: Context) -> tuple[Swarm, float]:
     """Return paths in the steady state, and the time that they took to forget their start."""
     rng, budget = context.rng, context.budget
     budget.stage("simulating")
     ensemble, _, found = burn_in(generator, rng, budget.on_time)
-
-    def make(x: Points, dt: float) -> Swarm:
-        return Swarm(generator, x, dt, SERIES.mixing_steps)
-
-    swarm = first_swarm(
-        generator, make, ensemble.x, found.points, SERIES.blocks, float(ensemble.shared_step), rng
-    )
     try:
-        return swarm, mix(swarm, rng, budget.on_time) * swarm.steps * swarm.dt
+        return mixed_swarm(generator, ensemble, found.points, rng, budget.on_time)
     except NotConverged as error:
         if str(error) != SLOW:
             raise
@@ -122,7 +113,7 @@ def estimate(estimator: Estimator, mixed: Swarm, context: Context) -> Solution:
                 budget.stage("following paths")
                 wanted, began = SERIES.growth * runs, budget.elapsed
                 while not runs or (runs < wanted and budget.on_time()):
-                    calls = [(s, b, rng.integers(2**62)) for s in swarms for b in range(SERIES.blocks)]
+                    calls = [(s, b, rng.integers(2**62)) for s in swarms for b in range(len(s.blocks))]
                     found = np.array(on_all_cores(segment, calls, np.asarray))
                     sums, runs = sums + found.reshape(2, -1, *found.shape[1:]).mean(1), runs + 1
                 solution = _best(
@@ -130,7 +121,7 @@ def estimate(estimator: Estimator, mixed: Swarm, context: Context) -> Solution:
                     sums[0] / runs,
                     sums[1] / runs,
                     ratio,
-                    runs * SERIES.blocks * BLOCK * estimator.length,
+                    runs * len(x) * estimator.length,
                 )
                 errors, seconds = (
                     solution.errors,

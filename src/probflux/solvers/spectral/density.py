@@ -1,0 +1,65 @@
+"""The density that the spectral method returns for the masses of a box's cells."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import minimum_filter
+
+from probflux.model.domain import Domain
+from probflux.numerics.arrays import Array, Mask, Points
+from probflux.solvers.mesh.axis import Axis
+from probflux.solvers.mesh.spline import SplineDensity
+from probflux.solvers.spectral.box import Box, resampled
+
+# A cubic spline needs finer cells than Fourier series do, so it gets more, up to these limits.
+SPLINE_CELLS = 2**21
+MOST_UPSAMPLING = 8  # of all the cells
+# The shortest waves leave a ripple, which would swamp the logarithm in the tails.
+RIPPLE_REACH = 3  # cells. A mass that is smaller than a negative one so near is part of it
+LEAST_RIPPLE = 1e-7  # of the largest mass, which is about what single precision leaves
+
+
+class BoxDensity(SplineDensity):
+    """A spline of log p on equal cells, which is a guess where log p is under `floor`.
+
+    Its mass may keep to a thin ring or sheet, so points are proposed cell by cell.
+    """
+
+    floor: float = -np.inf
+
+    @property
+    def on_mesh(self) -> bool:
+        return False  # it does not know its error point by point
+
+    @property
+    def box(self) -> Box:
+        return Box(np.array([own[[0, -1]] for own in self.faces]), tuple(len(own) - 1 for own in self.faces))
+
+    def quadrature(self) -> tuple[list[Array], Array]:
+        """Return the midpoint rule, whose error falls as fast as that of the Fourier series."""
+        return self.box.lines, self.box.spacings.prod()
+
+    def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
+        if len(axes):
+            return super().complete(axes, given, uniforms)
+        box, chances = self.box, np.sqrt(self.on_lattice(self.box.lines)).ravel()  # the root covers the tails
+        levels = chances.cumsum()
+        cells = np.searchsorted(levels, uniforms[:, 0] * levels[-1])
+        x = box.places(cells) + (uniforms[:, 1:] - 0.5) * box.spacings
+        return x[None], self.logpdf(x)[None] + np.log(levels[-1] * box.spacings.prod() / chances[cells])
+
+    def beyond(self, x: Points) -> Mask:
+        return self.logpdf(x) < self.floor
+
+
+def density_of(domain: Domain, box: Box, masses: Array) -> BoxDensity:
+    """Return the density for the masses of a box's cells."""
+    factor = np.clip(SPLINE_CELLS / masses.size, 1, MOST_UPSAMPLING) ** (1 / masses.ndim)
+    box = Box(box.bounds, tuple(int(factor * n) for n in box.shape))
+    masses = resampled(masses, box.shape)
+    mesh = tuple(Axis(faces, ends) for faces, ends in zip(box.faces, domain.ends, strict=True))
+    ripple = -minimum_filter(masses, RIPPLE_REACH, mode="wrap")
+    density = BoxDensity.of(domain, mesh, np.where(masses > ripple, masses, 0).astype(float))
+    floor = max(ripple.max(), LEAST_RIPPLE * masses.max()) / box.spacings.prod()
+    return replace(density, floor=float(np.log(floor)))
