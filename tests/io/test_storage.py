@@ -77,6 +77,14 @@ def test_an_autoregressive_density_of_format_3_opens():
     assert density.pdf([0.5, -1]) == pytest.approx(norm.pdf(0.5) * norm.pdf(1), rel=0.05)
 
 
+def test_an_evolution_in_stages_opens():
+    evolution = pf.load(SAVED / "evolution-stages-6.pflux")
+    for t in (0.003, 0.5):
+        assert evolution.at(t).pdf(np.exp(-t)) == pytest.approx(
+            norm.pdf(0, 0, (-np.expm1(-2 * t)) ** 0.5), 0.01
+        )
+
+
 def test_a_density_on_a_box_opens():
     assert pf.load(SAVED / "density-box-6.pflux").pdf(0.5) == pytest.approx(norm.pdf(0.5), rel=0.01)
 

@@ -41,14 +41,14 @@ def test_an_evolution_is_right_at_and_between_its_checkpoints_and_after_saving(t
         assert true_error(evolution.at(t), multivariate_normal(*linear_law(t)).logpdf) < 1.3 * evolution.error
 
 
-@pytest.mark.parametrize("noise", ["1", "sqrt(1 + 0.2x[i]^2)"])
-def test_an_evolution_against_a_product_of_grids(noise):
+@pytest.mark.parametrize(("noise", "sd"), [("1", 0.4), ("1", 0), ("sqrt(1 + 0.2x[i]^2)", 0.4)])
+def test_an_evolution_against_a_product_of_grids(noise, sd):
     text = f"dx[i] = (x[i] - x[i]^3 + 0.2) dt + {noise} dW[i] for i in 1..{{}}"
-    start = {"x": {"mean": 0.3, "sd": 0.4}}
+    start = {"x": {"mean": 0.3, "sd": sd} if sd else 0.3}
     whole = pf.evolve(pf.SDE.parse(text.format(3)), 1.5, start)
     one = pf.evolve(pf.SDE.parse(text.format(1)), 1.5, start, tol=1e-4)
     assert whole.report.method == "spectral"
-    for t in (0.13, 1.5):
+    for t in (0.015, 0.13, 1.5):
         assert true_error(whole.at(t), lambda x, t=t: one.at(t).logpdf(x).sum(1)) < 1.3 * whole.error + 3e-4
 
 
@@ -67,6 +67,13 @@ def test_a_steady_state_has_the_weights_of_its_wells(tmp_path):
     for sds in (3, 5):  # the second is lost in the ripple, and its error bar must show that
         share = density.probability(f"v > {sds * 0.1**0.5}")
         assert abs(share - norm.sf(sds)) < share.error < 3e-4
+
+
+def test_a_result_is_a_start_for_any_method():
+    sde = pf.SDE.parse("dx[i] = -x[i] dt + sqrt(2) dW[i] for i in 1..3")
+    start = pf.evolve(sde, 0.3, pf.Gaussian([1, 0, -1], 1), method="spectral").at(0.3)
+    later = pf.evolve(sde, 0.2, start, tol=0.05, method="score").at(0.2)
+    assert later.mean() == pytest.approx(np.exp(-0.5) * np.array([1, 0, -1]), abs=0.03)
 
 
 def test_auto_gives_two_of_three_variables_in_their_order():

@@ -169,10 +169,10 @@ class SplineDensity(MeshDensity):
 
     def log_density(self, x: AnyArray) -> AnyArray:
         inner, excess, _ = _clipped(self.domain.wrap(x), self.faces)
-        value: AnyArray = self.coefficients
-        for knots, at in zip(self.knots, inner, strict=True):
-            first, basis = _basis(jnp.asarray(knots), at)
-            value = basis @ jax.lax.dynamic_slice_in_dim(value, first, 4)
+        firsts, bases = zip(*map(_basis, map(jnp.asarray, self.knots), inner), strict=True)
+        value: AnyArray = jax.lax.dynamic_slice(self.coefficients, firsts, [4] * len(firsts))
+        for basis in reversed(bases):
+            value = value @ basis
         return value - excess @ excess
 
     def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:

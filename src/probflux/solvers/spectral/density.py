@@ -49,6 +49,9 @@ class BoxDensity(SplineDensity):
         x = box.places(cells) + (uniforms[:, 1:] - 0.5) * box.spacings
         return x[None], self.logpdf(x)[None] + np.log(levels[-1] * box.spacings.prod() / chances[cells])
 
+    def cover(self, count: int, rng: np.random.Generator) -> Points:
+        return self.draw(count, rng)  # further out is only the ripple
+
     def beyond(self, x: Points) -> Mask:
         return self.logpdf(x) < self.floor
 

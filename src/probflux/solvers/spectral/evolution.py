@@ -33,3 +33,16 @@ class SpectralEvolution(TransientSolution):
         axes = self.axes or range(masses.ndim)
         density = density_of(self.domain.part(axes), operator.box.part(axes), summed_to(axes, masses))
         return TimeSlice(density, 1.0, {})
+
+
+class Stages(TransientSolution):
+    """Evolutions on boxes of their own, each of which goes on from the one before."""
+
+    stages: tuple[SpectralEvolution, ...]
+
+    @property
+    def end(self) -> float:
+        return self.stages[-1].end
+
+    def at(self, t: float, tol: float, rng: np.random.Generator) -> TimeSlice:
+        return self.stages[sum(stage.end < t for stage in self.stages[:-1])].at(t, tol, rng)

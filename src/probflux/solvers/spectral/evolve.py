@@ -1,22 +1,26 @@
 """An evolution by the spectral method: paths show where the mass goes, and the start is stepped forward."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from probflux.model.initial import log_densities
 from probflux.numerics.error_budget import ErrorBudget
 from probflux.problems import InitialValueProblem
 from probflux.simulation.history import PATHS, History, simulate_history
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
-from probflux.solvers.spectral.evolution import SpectralEvolution
-from probflux.solvers.spectral.ladder import Masses, Question, Run, Stride, climb
+from probflux.solvers.spectral.evolution import SpectralEvolution, Stages
+from probflux.solvers.spectral.ladder import Masses, Question, Run, Stride, climb, least_sds
 from probflux.solvers.spectral.operator import Operator
 from probflux.solvers.verification import compare_samples
 
 CHECKPOINTS = 16  # strides, after each of which the masses are kept and compared
 STEPS_PER_SPAN = 0.3  # for each snapshot of the paths, over the root of `tol`: a first guess that often holds
+# A narrow start is followed in early stages, until its cloud is within NEARLY_GROWN of the volume that it
+# has after a share EARLY_TIME of the time. In each stage, its width grows by up to STAGE_GROWTH.
+EARLY_TIME, NEARLY_GROWN, STAGE_GROWTH = 0.1, 3, 3.5
+EARLY_SHARE = 0.6  # of `tol`, for all of those stages
 
 
 class Evolving(Question):
@@ -34,7 +38,7 @@ class Evolving(Question):
 
     def run(self, operator: Operator, later: Stride, earlier: Run | None, rough: bool) -> Masses:
         box = operator.box
-        logs = log_densities(self._problem.law, box.places(operator.nodes))
+        logs = self._problem.law.log_densities(box.places(operator.nodes))
         masses = np.empty((CHECKPOINTS + 1, len(logs)), np.float32)
         masses[0] = np.exp(logs + np.log(box.spacings).sum())
         for k in range(CHECKPOINTS):
@@ -52,8 +56,22 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
     budget.stage("simulating")
     x = problem.draw(PATHS, rng)
     history = simulate_history(generator, x, problem.begin, problem.end, rng, budget.on_time)
-    question = Evolving(problem, history, context.tol)
+    *early, last = (history.during(slice(a, b + 1)) for a, b in pairwise(_cuts(problem, history)))
+    stages, later = [], problem
+    for part in early:
+        tol = EARLY_SHARE * context.tol / len(early) ** 0.5
+        stage = replace(later, end=float(part.times[-1]), axes=(), start_error=0.0)
+        found = climb(Evolving(stage, part, tol), replace(context, tol=tol))
+        law, error = (
+            found.value.at(stage.end, tol, rng).distribution,
+            np.hypot(later.start_error, found.error),
+        )
+        later = replace(later, law=law, begin=stage.end, start_error=float(error))
+        stages += [replace(found.value, axes=problem.axes)] * (stage.end > problem.first)
+    question = Evolving(later, last, context.tol)
     solution = replace(climb(question, context), axes=problem.axes)
+    if stages:
+        solution = replace(solution, value=Stages((*stages, solution.value)))
 
     def check() -> Check:
         own = solution.value.at(problem.end, context.tol, rng).distribution.draw(PATHS, rng)
@@ -61,3 +79,14 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
         return compare_samples(generator, own, paths, solution.error, question.axes)
 
     return solution.checked(check, budget)
+
+
+def _cuts(problem: InitialValueProblem, history: History) -> list[int]:
+    """Return the snapshots at which stages begin and end. A narrow start gets small boxes of its own."""
+    volumes = np.log(least_sds(problem.generator.domain, np.array(history.points))).sum(1)
+    volumes = np.minimum.accumulate(volumes[::-1])[::-1]  # the least that is still to come
+    grown = np.interp(EARLY_TIME * problem.end, history.times, volumes) - np.log(NEARLY_GROWN)
+    growth = (grown - volumes[0] - np.log(NEARLY_GROWN)) / problem.generator.dim
+    count = max(int(np.ceil(growth / np.log(STAGE_GROWTH))), 0)
+    levels = np.linspace(volumes[0], grown, count + 1)
+    return np.unique([*np.searchsorted(volumes, levels), len(volumes) - 1]).tolist()

@@ -15,6 +15,7 @@ from scipy.fft import next_fast_len
 from scipy.ndimage import distance_transform_edt
 
 from probflux.errors import NotConverged
+from probflux.model.domain import Domain
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array
 from probflux.numerics.error_budget import ErrorBudget
@@ -120,6 +121,15 @@ def climb(question: Question, context: Context) -> Solution:
     return refine(_Ladder(question, context).rounds(), context.budget)
 
 
+def least_sds(domain: Domain, clouds: Array) -> Array:
+    """Return the sd of each variable given the others, in each cloud. Nodes must be about that close."""
+    offsets = domain.nearest_image(clouds - clouds[:, :1])
+    offsets -= offsets.mean(1, keepdims=True)
+    sds = offsets.std(1, keepdims=True)
+    precisions = np.linalg.pinv((offsets / sds).mT @ (offsets / sds) / clouds.shape[1], 1e-30)
+    return sds[:, 0] / np.sqrt(np.abs(np.diagonal(precisions, 0, 1, 2)))
+
+
 class _Ladder:
     def __init__(self, question: Question, context: Context) -> None:
         self._question, self._budget, self._aim = question, context.budget, LADDER.aim * context.tol
@@ -145,7 +155,9 @@ class _Ladder:
 
     def _first_plan(self) -> tuple[Plan, Run]:
         """Return a plan whose box and nodes one refinement should bring within the aim, and its run."""
-        plan = Plan(LADDER.margin, self._first_nodes(), self._question.count)
+        widths = np.ptp(self._range, axis=1) / least_sds(self._domain, self._question.clouds).min(0)
+        nodes = np.maximum(LADDER.nodes_per_sd * widths, LADDER.fewest_nodes)
+        plan = Plan(LADDER.margin, nodes, self._question.count)
         rough = self._question.can_be_rough
         while True:
             run = self._run(plan, LADDER.refinement, rough)
@@ -188,16 +200,6 @@ class _Ladder:
         ease = LADDER.marginal_ease if len(self._question.axes) < len(short) else 1
         allowed = min(ease * LADDER.short_share * self._aim, LADDER.most_short)
         return np.sqrt(np.log(allowed) / np.log(np.clip(short, allowed, 1 - allowed)))
-
-    def _first_nodes(self) -> Array:
-        """Return the fewest nodes that could resolve each of the clouds."""
-        clouds = self._question.clouds
-        offsets = self._domain.nearest_image(clouds - clouds[:, :1]) / np.ptp(self._range, axis=1)
-        offsets -= offsets.mean(1, keepdims=True)
-        precisions = np.linalg.pinv(offsets.mT @ offsets / clouds.shape[1], 1e-30)
-        # The range's widths, in the least sd of each variable given the others.
-        widths = np.sqrt(np.abs(np.diagonal(precisions, 0, 1, 2)).max(0))
-        return np.maximum(LADDER.nodes_per_sd * widths, LADDER.fewest_nodes)
 
     def _run(self, plan: Plan, further: float = 1, rough: bool = False) -> Run:
         """Solve by a plan, unless it is out of reach once its nodes have grown by a `further` factor."""
