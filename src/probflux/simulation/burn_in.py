@@ -20,6 +20,7 @@ from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.frame import Frame, bulk
 from probflux.simulation.degeneracy import FIRST_SCALE, flat_axis, refuse_escape, refuse_repeating
 from probflux.simulation.ensemble import COURANT, PATHS, STRIDE, Ensemble
+from probflux.simulation.first_cloud import first_cloud
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _attempt(
     require_no_extinction(generator, start)
     ensemble = _settle(
         generator,
-        Ensemble.at(start, FIRST_SCALE, courant),
+        Ensemble.at(*first_cloud(generator, start, room, rng), courant),
         room,
         rng,
         on_time,

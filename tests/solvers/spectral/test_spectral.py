@@ -8,6 +8,7 @@ from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.stats import multivariate_normal, norm
 
 import probflux as pf
+from probflux.numerics.calls import float64
 from probflux.solvers.spectral.box import Box, resampled
 from probflux.solvers.spectral.transport import Transport
 
@@ -69,11 +70,14 @@ def test_a_steady_state_has_the_weights_of_its_wells(tmp_path):
         assert abs(share - norm.sf(sds)) < share.error < 3e-4
 
 
-def test_a_result_is_a_start_for_any_method():
+def test_a_result_can_be_a_start():
     sde = pf.SDE.parse("dx[i] = -x[i] dt + sqrt(2) dW[i] for i in 1..3")
-    start = pf.evolve(sde, 0.3, pf.Gaussian([1, 0, -1], 1), method="spectral").at(0.3)
-    later = pf.evolve(sde, 0.2, start, tol=0.05, method="score").at(0.2)
+    start = pf.evolve(sde, 0.3, pf.Gaussian([1, 0, -1], 1), tol=0.05, method="spectral").at(0.3)
+    later = pf.evolve(sde, 0.2, start, tol=0.05).at(0.2)
     assert later.mean() == pytest.approx(np.exp(-0.5) * np.array([1, 0, -1]), abs=0.03)
+    # Mesh-free methods read a start in compiled code.
+    compiled = float64(start.distribution.log_density)(np.array([0.5, 1, -2]))
+    assert compiled == pytest.approx(start.logpdf([0.5, 1, -2]))
 
 
 def test_auto_gives_two_of_three_variables_in_their_order():

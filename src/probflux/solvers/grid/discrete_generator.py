@@ -6,17 +6,22 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 
+import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
 from probflux.errors import NotConverged
 from probflux.numerics.arrays import Array, Mask, Points
-from probflux.numerics.deadline import check_deadline
+from probflux.numerics.deadline import OutOfTime, check_deadline
+from probflux.numerics.multifrontal import Multifrontal
+from probflux.solvers.mesh.axis import REACH
 
 COST_POWER = 1.35  # a factorisation's time is taken to grow as this power of the matrix's entries
 LEAST_TIMED = 10**5  # entries: the time of a smaller factorisation is no guide to that of a large one
+LEAST_DISSECTED = 2000  # nodes. With fewer, SuperLU is as fast
+MOST_LAST_LINES = 10  # of nodes with far entries, which make one dense block
 
 
 class DiscreteGenerator(ABC):
@@ -28,6 +33,7 @@ class DiscreteGenerator(ABC):
 
     mass: sparse.sparray  # turns values at the nodes into masses
     absorbed: Mask  # which nodes lie in the region that ends paths
+    places: Array  # (nodes, d): the indices of each node along the axes
     time_dependent: bool
 
     @abstractmethod
@@ -44,7 +50,7 @@ class DiscreteGenerator(ABC):
 
     def shifted_solver(self, matrix: sparse.sparray, shift: float) -> Callable[[Array], Array]:
         """Return a function that solves (mass − shift × matrix) p = b, as an implicit step must."""
-        return factorise(self._held_mass - shift * matrix).solve
+        return factorise(self._held_mass - shift * matrix, self.places).solve
 
     @cached_property
     def _held_mass(self) -> sparse.sparray:
@@ -52,20 +58,37 @@ class DiscreteGenerator(ABC):
         return self.mass + sparse.diags_array(1.0 * self.absorbed) if self.absorbed.any() else self.mass
 
 
-_pace = [0.0]  # the seconds that the last large factorisation took, for each unit of work
+def _dissected(matrix: sparse.sparray, places: Array) -> Multifrontal | None:
+    """Return the factors by nested dissection, unless the matrix is small, thin or has many far entries."""
+    if places.shape[1] < 2 or len(places) < LEAST_DISSECTED:
+        return None
+    entries, last = sparse.csr_array(matrix).tocoo(), np.zeros(len(places), bool)
+    entries.sum_duplicates()
+    far = reduce(np.logical_or, (np.abs(own[entries.row] - own[entries.col]) > REACH for own in places.T))
+    last[np.maximum(entries.row[far], entries.col[far])] = True  # such as round an angle, or by a reset
+    if last.sum() > MOST_LAST_LINES * len(places) ** 0.5:
+        return None
+    return Multifrontal(entries, places, REACH, last)
 
 
-def factorise(matrix: sparse.sparray) -> SuperLU:
-    """Return the sparse LU factors, or raise `OutOfTime` at once if they would come after the deadline.
+_pace = [0.0]  # the seconds that SuperLU's last large factorisation took, for each unit of work
 
-    Pivots stay on the diagonal, since others would fill the factors in and swamp the small values in the
-    tails.
+
+def factorise(matrix: sparse.sparray, places: Array) -> Multifrontal | SuperLU:
+    """Return the sparse LU factors, or raise `OutOfTime` if they would come after the deadline.
+
+    `places` are those of the matrix's own nodes, as in `DiscreteGenerator`. SuperLU's pivots stay on the
+    diagonal, since others would fill the factors in and swamp the small values in the tails.
     """
-    check_deadline(_pace[0] * (work := matrix.nnz**COST_POWER))
-    began = time.monotonic()
     try:
+        if dissected := _dissected(matrix, places):
+            return dissected
+        check_deadline(_pace[0] * (work := matrix.nnz**COST_POWER))  # since it can't be stopped
+        began = time.monotonic()
         factors = splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-    except RuntimeError:
+    except OutOfTime:
+        raise
+    except (RuntimeError, np.linalg.LinAlgError):
         raise NotConverged("the grid's equations are singular. Some of its cells may lead nowhere") from None
     _pace[0] = (time.monotonic() - began) / work if matrix.nnz > LEAST_TIMED else _pace[0]
     return factors

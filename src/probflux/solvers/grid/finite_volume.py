@@ -32,6 +32,7 @@ class FiniteVolumeOperator(DiscreteGenerator):
         self.generator, self.mesh, self._region, self.rough = generator, mesh, region, rough
         self.time_dependent = generator.time_dependent
         self.centres = lattice([axis.centres for axis in mesh])
+        self.places = lattice([np.arange(len(axis), dtype=np.int32) for axis in mesh])
         self.absorbed = region(self.centres) if region else np.zeros(len(self.centres), bool)
         self.mass = self._without_region(_kronecker([axis.integral for axis in mesh]), True)
         self._stencils = [self._stencils_along(i) for i in range(len(mesh))]

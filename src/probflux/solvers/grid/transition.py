@@ -132,7 +132,7 @@ def _committor(problem: TransitionProblem, found: Run) -> tuple[Committor, float
     free, matrix = ~operator.absorbed, operator.matrices(0.0)[0]
     if not free.any():
         raise ModelError("the source and the target touch, with no room between them for a transition")
-    factors = factorise(matrix[free][:, free])
+    factors = factorise(matrix[free][:, free], operator.places[free])
     into_source, into_target = (operator.flow_into(cells)[free] for cells in (source, target))
     forward, failing, from_source = 1.0 * target, 1.0 * source, p * source
     forward[free], failing[free] = (-factors.solve(row, "T") for row in (into_target, into_source))

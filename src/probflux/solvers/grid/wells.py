@@ -80,7 +80,7 @@ class WellReduction:
         matrix, exits = operator.matrices(0.0)
         self._into_pins, self._exits = matrix[self._pins], exits
         try:
-            self._factors = factorise(matrix[self._rest][:, self._rest])
+            self._factors = factorise(matrix[self._rest][:, self._rest], operator.places[self._rest])
         except OutOfTime:
             raise
         except NotConverged:

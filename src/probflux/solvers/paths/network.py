@@ -36,7 +36,7 @@ class NetworkSettings:
     width: int = 32
     components: int = 12
     first_components: int = 24  # for the first variable of a steady state, which needs no network
-    knots: int = 24  # bumps over time, which are inputs too. A network would be slow to learn waves from t
+    knots: int = 48  # bumps over time, which are inputs too. A network would be slow to learn waves from t
     gain: float = 1.4  # on the hidden layers' first weights, since the activation halves a variance
     bias: float = 0.3  # the size of their first biases
     last_gain: float = 0.01  # so that every mixture starts out much the same, and near a standard normal

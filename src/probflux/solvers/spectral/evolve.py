@@ -20,6 +20,9 @@ STEPS_PER_SPAN = 0.3  # for each snapshot of the paths, over the root of `tol`: 
 # A narrow start is followed in early stages, until its cloud is within NEARLY_GROWN of the volume that it
 # has after a share EARLY_TIME of the time. In each stage, its width grows by up to STAGE_GROWTH.
 EARLY_TIME, NEARLY_GROWN, STAGE_GROWTH = 0.1, 3, 3.5
+# So is the start of a long evolution, whose errors might be gone again by the first checkpoint. While a stage
+# has more than MOST_SPANS of the paths' snapshots, its first part is cut off.
+MOST_SPANS, LONG_DIVISOR = 160, 8
 EARLY_SHARE = 0.6  # of `tol`, for all of those stages
 
 
@@ -82,11 +85,14 @@ def solve(problem: InitialValueProblem, context: Context) -> Solution:
 
 
 def _cuts(problem: InitialValueProblem, history: History) -> list[int]:
-    """Return the snapshots at which stages begin and end. A narrow start gets small boxes of its own."""
+    """Return the snapshots at which stages begin and end."""
     volumes = np.log(least_sds(problem.generator.domain, np.array(history.points))).sum(1)
     volumes = np.minimum.accumulate(volumes[::-1])[::-1]  # the least that is still to come
     grown = np.interp(EARLY_TIME * problem.end, history.times, volumes) - np.log(NEARLY_GROWN)
     growth = (grown - volumes[0] - np.log(NEARLY_GROWN)) / problem.generator.dim
     count = max(int(np.ceil(growth / np.log(STAGE_GROWTH))), 0)
     levels = np.linspace(volumes[0], grown, count + 1)
-    return np.unique([*np.searchsorted(volumes, levels), len(volumes) - 1]).tolist()
+    cuts = [*np.searchsorted(volumes, levels), last := len(volumes) - 1]
+    while last > MOST_SPANS:
+        cuts.append(last := last // LONG_DIVISOR)
+    return np.unique(cuts).tolist()

@@ -41,7 +41,7 @@ class Transport(Operator):
     def of(cls, generator: Generator, box: Box, near: Array, step: float) -> Self:
         """Return the steps for the nodes `near` to paths, but for any that the drift takes out of the box."""
         x = box.places(near)
-        parts = [_flow(generator.drift_at, part, step) for part in np.split(x, range(PIECE, len(x), PIECE))]
+        parts = [_flow(generator, part, step) for part in np.split(x, range(PIECE, len(x), PIECE))]
         moves, drifts = np.concatenate(parts, 1)
         inside = (box.bounds[:, 0] <= x + moves) & (x + moves <= box.bounds[:, 1])
         kept = np.all(inside | generator.domain.periodic & np.isfinite(moves), 1)
@@ -104,12 +104,13 @@ def _product(matrix: sparse.sparray, masses: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _flow(drift: Callable[[Points], Points], x: Points, step: float) -> Array:
+def _flow(generator: Generator, x: Points, step: float) -> Array:
     """Return the moves of a classical Runge–Kutta step, and those of Euler's."""
-    a = step * drift(x)
-    b = step * drift(x + a / 2)
-    c = step * drift(x + b / 2)
-    return np.stack([(a + 2 * (b + c) + step * drift(x + c)) / 6, a])
+    moves = [0 * x]
+    for share in (0, 0.5, 0.5, 1):
+        moves.append(step * generator.drift_at(generator.domain.wrap(x + share * moves[-1])))
+    _, a, b, c, d = moves
+    return np.stack([(a + 2 * (b + c) + d) / 6, a])
 
 
 def _sharing(box: Box, nodes: Array, moves: Array) -> sparse.sparray:
