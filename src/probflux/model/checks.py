@@ -3,6 +3,7 @@
 Each tries the coefficients at or between some points `x`, which should be typical of the density.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -138,10 +139,10 @@ def _find_jump(generator: Generator, x: Points, t: float) -> Array | None:
     return start[roughness.max(1).argmax()] if roughness.max() > SMOOTHNESS.least_jump else None
 
 
-def _find_narrow_feature(
-    generator: Generator, x: Points, t: float, wells: Points | tuple[()]
-) -> Array | None:
-    """Return the place of a feature that is too narrow for a mesh-free fit, if one is found."""
+def features_among(
+    generator: Generator, x: Points, t: float = 0.0, wells: Points | tuple[()] = ()
+) -> Iterator[tuple[int, Features]]:
+    """Yield each axis, and the features on lines along it through a few of the points and the `wells`."""
     scale = x.std(0)
     anchors = (*x[:: len(x) // SMOOTHNESS.anchors + 1], *wells[: SMOOTHNESS.anchors])
     through = np.array([np.r_[point, t] for point in anchors])
@@ -150,7 +151,15 @@ def _find_narrow_feature(
         edges = np.linspace(low, high, SMOOTHNESS.boxes + 1)
         lower, upper = (through.repeat(SMOOTHNESS.boxes, 0) for _ in range(2))
         lower[:, axis], upper[:, axis] = np.resize(edges[:-1], len(lower)), np.resize(edges[1:], len(lower))
-        found = find_features(generator, lower, upper, scale, SMOOTHNESS.least_feature)
+        yield axis, find_features(generator, lower, upper, scale, SMOOTHNESS.least_feature)
+
+
+def _find_narrow_feature(
+    generator: Generator, x: Points, t: float, wells: Points | tuple[()]
+) -> Array | None:
+    """Return the place of a feature that is too narrow for a mesh-free fit, if one is found."""
+    scale = x.std(0)
+    for axis, found in features_among(generator, x, t, wells):
         for first, last, spacing in found.details[axis]:
             to_wall = np.abs(first - generator.domain.bounds[axis]).min()
             if SMOOTHNESS.feature_spacings * spacing < min(scale[axis], to_wall) / SMOOTHNESS.narrowest:

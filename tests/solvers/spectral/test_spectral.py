@@ -99,6 +99,12 @@ def test_what_a_box_would_get_wrong_is_refused(text, cause):
         pf.steady(pf.SDE.parse(text), method="spectral")
 
 
+def test_a_well_that_would_lie_between_the_nodes_is_not_passed_over():
+    well = "dx = (-x - 15000(x - 1)*exp(-5000(x - 1)^2)) dt + dW1; dy = -y dt + dW2; dz = -z dt + dW3"
+    with pytest.raises(pf.NotConverged, match="too narrow"):
+        pf.evolve(pf.SDE.parse(well), 5, pf.Gaussian([0, 0, 0], 0.1), method="spectral", max_seconds=20)
+
+
 def test_a_semi_lagrangian_step_is_of_second_order():
     box, generator = (
         Box(np.array([[-4.0, 4], [-4, 4], [-2.5, 2.5]]), (80, 80, 48)),

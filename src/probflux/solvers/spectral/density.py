@@ -17,7 +17,8 @@ SPLINE_CELLS = 2**21
 MOST_UPSAMPLING = 8  # of all the cells
 # The shortest waves leave a ripple, which would swamp the logarithm in the tails.
 RIPPLE_REACH = 3  # cells. A mass that is smaller than a negative one so near is part of it
-LEAST_RIPPLE = 1e-7  # of the largest mass, which is about what single precision leaves
+GUESSED_RIPPLES = 4  # the lightest cells are a guess, up to this many times the negative mass
+LEAST_GUESSED = 1e-6  # and up to this much, which is about what single precision leaves
 
 
 class BoxDensity(SplineDensity):
@@ -64,5 +65,9 @@ def density_of(domain: Domain, box: Box, masses: Array) -> BoxDensity:
     mesh = tuple(Axis(faces, ends) for faces, ends in zip(box.faces, domain.ends, strict=True))
     ripple = -minimum_filter(masses, RIPPLE_REACH, mode="wrap")
     density = BoxDensity.of(domain, mesh, np.where(masses > ripple, masses, 0).astype(float))
-    floor = max(ripple.max(), LEAST_RIPPLE * masses.max()) / box.spacings.prod()
+    rising = np.sort(masses, None)
+    guessed = max(-GUESSED_RIPPLES * rising[rising < 0].sum(), LEAST_GUESSED)
+    floor = (
+        rising[np.searchsorted(np.maximum(rising, 0).cumsum(dtype=float)[:-1], guessed)] / box.spacings.prod()
+    )
     return replace(density, floor=float(np.log(floor)))

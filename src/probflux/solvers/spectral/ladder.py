@@ -15,6 +15,7 @@ from scipy.fft import next_fast_len
 from scipy.ndimage import distance_transform_edt
 
 from probflux.errors import NotConverged
+from probflux.model.checks import features_among
 from probflux.model.domain import Domain
 from probflux.model.generator import Generator
 from probflux.numerics.arrays import Array
@@ -41,6 +42,7 @@ class LadderSettings:
     rim: float = 0.3  # of the margin, at each open end, whose mass shows that the box is too small
     map_cells: int = 48  # along each axis, on which the distance from the paths is found
     nodes_per_sd: float = 0.8  # at first, across the cloud where it is narrowest
+    feature_spacings: float = 3  # of those that would resolve a feature, between two nodes at most
     fewest_nodes: int = 24  # along an axis
     short_share: float = 2.0  # for the short waves of one axis. The error is about a fifth of them all
     marginal_ease: float = 4  # times that, if only some variables are wanted, whose density is smoother
@@ -155,9 +157,7 @@ class _Ladder:
 
     def _first_plan(self) -> tuple[Plan, Run]:
         """Return a plan whose box and nodes one refinement should bring within the aim, and its run."""
-        widths = np.ptp(self._range, axis=1) / least_sds(self._domain, self._question.clouds).min(0)
-        nodes = np.maximum(LADDER.nodes_per_sd * widths, LADDER.fewest_nodes)
-        plan = Plan(LADDER.margin, nodes, self._question.count)
+        plan = Plan(LADDER.margin, self._first_nodes(), self._question.count)
         rough = self._question.can_be_rough
         while True:
             run = self._run(plan, LADDER.refinement, rough)
@@ -170,6 +170,14 @@ class _Ladder:
             nodes = plan.nodes * np.minimum(growth, LADDER.most_growth) ** coarse
             plan = Plan(plan.margin * LADDER.widening**narrow, nodes, plan.pieces)
             rough, self._latest = rough and bool(far or narrow), None if far else run
+
+    def _first_nodes(self) -> Array:
+        """Return the fewest nodes that could resolve each cloud, and that can't all miss a narrow feature."""
+        spacings = least_sds(self._domain, self._question.clouds).min(0) / LADDER.nodes_per_sd
+        for axis, found in features_among(self._question.generator, self._points):
+            finest = found.details[axis][:, 2].min(initial=np.inf)
+            spacings[axis] = min(spacings[axis], LADDER.feature_spacings * finest)
+        return np.maximum(np.ptp(self._range, axis=1) / spacings, LADDER.fewest_nodes)
 
     def _with_short_steps(self, plan: Plan, run: Run) -> tuple[Plan, Run, float]:
         """Return the plan with a step that is short enough, its run, and Richardson's error of that step."""
