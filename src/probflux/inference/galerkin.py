@@ -16,12 +16,12 @@ from scipy.special import eval_jacobi, roots_jacobi
 
 from probflux.model.coefficients import TRANSPORT
 from probflux.model.domain import ABSORBING, OPEN, PERIODIC, REFLECTING
+from probflux.model.draws import draw_rules
 from probflux.model.events import landings, rates_as_drift
 from probflux.model.features import boxes_between, find_features
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Event, Jump
 from probflux.numerics.arrays import TINY, Array, Numbers, Points, lattice
-from probflux.solvers.grid.landing import draw_rules
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from probflux.inference.data import Data, Observations, Panel, Terms, conditions
 from probflux.inference.snapshots import panel_of
 from probflux.inference.table import Table
 from probflux.inference.transitions import TRANSITIONS, transitions
+from probflux.model.draws import ONE_DRAW, has_simple_draws
 from probflux.model.terms.events import Event, Reset
 from probflux.model.wall_frame import in_wall_frame, into_frame
 from probflux.numerics.arrays import Array, Points
 from probflux.sde import SDE
-from probflux.solvers.grid.landing import ONE_DRAW, has_simple_draws
 
 
 class TimeSeries(Data):

@@ -200,6 +200,12 @@ def total_rate(generator: Generator, t: Any, x: Any) -> Any:
     return sum(abs(own.rate_at(t, x)) for own in generator.terms(Event) if not isinstance(own, Reset))
 
 
+def with_varying_rates(generator: Generator) -> list[Event]:
+    """Return the events whose rate depends on the place or the time."""
+    varying = {"t", *generator.names} - generator.parameters.keys()
+    return [own for own in generator.terms(Event) if own.rate.names & varying]
+
+
 def moves_paths(generator: Generator) -> bool:
     """Say whether events set variables, so that the drift and the noise alone don't tell where paths go."""
     return any(event.axes for event in generator.terms(Event))
@@ -229,8 +235,7 @@ def rates_as_drift(generator: Generator, x: Points, t: float, scale: Array) -> G
 
     Its noise is constant, and crosses the density's width `scale` as fast as paths do at the points `x`.
     """
-    varying = {"t", *generator.names} - generator.parameters.keys()
-    if not (events := [own for own in generator.terms(Event) if own.rate.names & varying]):
+    if not (events := with_varying_rates(generator)):
         return None
     rates, dim = Formulas.joined(own.rate for own in events), generator.dim
     paces = (

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from probflux.model.coefficients import DRIFT
+from probflux.model.events import with_varying_rates
 from probflux.model.generator import Generator
 from probflux.model.terms.events import Event, Jump, Reset, special_for
 from probflux.model.terms.term import Step
@@ -31,8 +32,7 @@ def steps_for_events(generator: Generator, t: Array, x: Points, dt: Array, count
 
     Interval bounds give those rates, so a path can't step over a sink or a pulse, however narrow it is.
     """
-    varying = {"t", *generator.names}
-    if not (events := [own for own in generator.terms(Event) if own.rate.names & varying]):
+    if not (events := with_varying_rates(generator)):
         return dt
     x, dt, rows = generator.domain.wrap(x), dt.copy(), np.arange(len(x))
     drift, noise = generator.drift_at(x, t), np.linalg.norm(generator.noise_at(x, t), axis=2)

@@ -1,19 +1,19 @@
 """Where an event puts the mass of each cell: the chance of landing in each other cell, or beyond the mesh."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtr, ndtri, softmax
+from scipy.special import ndtr, ndtri
 
 from probflux.errors import NotConverged
-from probflux.language.formulas import Formulas
 from probflux.model.domain import ABSORBING, PERIODIC
+from probflux.model.draws import DRAWS, branches_of, landed_at, names_for, normal_weights
 from probflux.model.terms.events import Event
-from probflux.numerics.arrays import TINY, Array, Points, lattice
+from probflux.numerics.arrays import TINY, Array, Points
 from probflux.solvers.mesh.axis import Axis, Mesh
 
 
@@ -21,14 +21,8 @@ from probflux.solvers.mesh.axis import Axis, Mesh
 class LandingSettings:
     """How finely a random jump is followed."""
 
-    reach: float = 8.0  # in standard normals, beyond which lies less than rounding
     # Levels of the draw for each cell, by dimension. They grow with the cells, so refining shows their error.
     levels: tuple[int, int] = (4, 30)
-    searched: int = 2**15  # levels, between which leaps are sought
-    leap: float = 4  # times the steps on either side, from which a step of the landing is a leap
-    most_leaps: int = 12  # each of which is located by `zooms` searches of `zoom` levels
-    zoom: int = 100
-    zooms: int = 4
     on_wall: float = 1e-9  # of a cell: a landing so near is on the wall
     widened: float = (
         0.75  # of a cell: a narrower box is widened. A mere shift must not be, or it would gain speed
@@ -38,15 +32,7 @@ class LandingSettings:
 
 
 LANDING = LandingSettings()
-ONE_DRAW = (
-    "takes one random number in each value that an event sets. Write a choice of laws as several events"
-)
 PLACES = np.array([-1, 1]) / 12**0.5  # Gauss's nodes in a cell, from which a wide jump starts
-
-
-def has_simple_draws(event: Event) -> bool:
-    """Say whether each value that an event sets has at most one random number, as the grid needs."""
-    return all(len(_names(event, i) & set(event.draws)) < 2 for i in event.axes)
 
 
 def landing_chances(
@@ -66,13 +52,13 @@ def landing_chances(
         if i not in event.axes:
             rows = rows * (len(axis) + 2) + cells[i][sources] + 1
             continue
-        names = _names(event, i)
+        names = names_for(event, i)
         read = cells * np.array([[name in names] for name in event.names[: len(mesh)]])
         like = np.ravel_multi_index(tuple(read), list(map(len, mesh)))
         _, first, kinds = np.unique(like, return_index=True, return_inverse=True)
-        landed = partial(_landed, event, t, i)
+        landed = partial(landed_at, event, t, i)
         levels = LANDING.levels[len(mesh) - 1] * len(axis) if names & set(event.draws) else 1
-        branches = _branches(partial(landed, x[first[[0, len(first) // 2, -1]]]), levels)
+        branches = branches_of(partial(landed, x[first[[0, len(first) // 2, -1]]]), levels)
         sizes = spans[first, i], stretches[i, first, i]
         own = reduce(add, (share * _along(axis, landed(x[first], z), z, *sizes) for z, share in branches))
         kinds = kinds[sources] + len(first) * (np.array([-1, *tilted])[block] == i)
@@ -88,60 +74,13 @@ def landing_chances(
     return sparse.csr_array((chances, (rows, columns)), (np.prod([len(axis) + 2 for axis in mesh]), count))
 
 
-def draw_rules(event: Event, t: float, x: Points, count: int) -> tuple[Array, Array]:
-    """Return rows of normals, and their chances, that give means over simple draws at the points `x`."""
-    lines, shares = [], []
-    for name in event.draws:
-        [i] = (i for i in event.axes if name in _names(event, i))
-        branches = _branches(partial(_landed, event, t, i, x[[0, len(x) // 2, -1]]), count)
-        lines.append(np.concatenate([z for z, _ in branches]))
-        shares.append(np.concatenate([share * _weights(z) for z, share in branches]))
-    return (lattice(lines), lattice(shares).prod(1)) if lines else (np.zeros((1, 0)), np.ones(1))
-
-
-def _names(event: Event, i: int) -> set[str]:
-    """Return the names on which the value that an event gives to one axis depends."""
-    return Formulas((), (event.values.expressions[event.axes.index(i)],)).names
-
-
-def _landed(event: Event, t: float, i: int, x: Points, z: Array) -> Array:
-    """Return where each point lands on one axis, in a row over the standard normals `z`."""
-    starts = np.broadcast_to(x[:, None], (len(x), len(z), x.shape[1]))
-    return np.nan_to_num(event.landing(t, starts, z[:, None].repeat(len(event.draws), 1))[..., i])
-
-
-def _branches(landed: Callable[[Array], Array], count: int) -> list[tuple[Array, float]]:
-    """Split the standard normal where the landing leaps, as on a coin's toss. Return levels and chances."""
-    if count == 1:
-        return [(np.zeros(1), 1.0)]
-    gaps = np.abs(np.diff(landed(z := np.linspace(-LANDING.reach, LANDING.reach, LANDING.searched)))).max(0)
-    leaps = 1 + np.flatnonzero(gaps[1:-1] > LANDING.leap * (gaps[:-2] + gaps[2:]) + 1e-9 * gaps.max())
-    ends = [z[0], z[-1]]
-    for k in leaps[np.abs(z[leaps]).argsort()[: LANDING.most_leaps]]:
-        lower, upper = z[k : k + 2]
-        for _ in range(LANDING.zooms):
-            line = np.linspace(lower, upper, LANDING.zoom)
-            lower, upper = line[np.abs(np.diff(landed(line))).max(0).argmax() :][:2]
-        ends += [lower, upper]
-    pairs = np.sort(ends).reshape(-1, 2)
-    shares = np.diff(ndtr(pairs)).ravel()
-    return [
-        (np.linspace(a, b, count), share) for (a, b), share in zip(pairs, shares / shares.sum(), strict=True)
-    ]
-
-
-def _weights(z: Array) -> Array:
-    """Return the trapezoidal rule's weights for a standard normal that is kept to the even levels `z`."""
-    return softmax(-z * z / 2 - np.log(2) * np.isin(z, z[[0, -1]]))
-
-
 def _along(axis: Axis, y: Array, z: Array, spans: Array, stretches: Array) -> sparse.sparray:
     """Return each box's chances on one axis, and below them what its tilt along that adds.
 
     Its centre lands at a row of `y`, for the standard normals `z`. The box is then `spans` wide, of which the
     axis's own width makes the signed part `stretches`.
     """
-    periodic, weights = axis.ends[0] == PERIODIC, _weights(z)
+    periodic, weights = axis.ends[0] == PERIODIC, normal_weights(z)
     y, faces = _unrolled(axis, y, y @ weights, spans) if periodic else _past_walls(axis, y, spans)
     gaps = y - (mean := y @ weights)[:, None]
     squares = gaps * gaps
@@ -201,9 +140,9 @@ def _box_chances(faces: Array, centres: Array, spans: Array) -> tuple[Array, ...
 def _wide_chances(faces: Array, y: Array, z: Array, spans: Array) -> Iterator[Array]:
     """Yield the chances of landing between the `faces`, from each of the PLACES."""
     levels, tangled = np.tile(z, (len(y), 1)), (y[:, 1:] < y[:, :-1]).any(1) & (y[:, 1:] > y[:, :-1]).any(1)
-    tangled |= np.ptp(z) < 2 * LANDING.reach
+    tangled |= np.ptp(z) < 2 * DRAWS.reach
     # If the landing is no monotone function of the whole draw, its levels follow from sorting.
-    weights = _weights(z)[np.argsort(y[tangled])]
+    weights = normal_weights(z)[np.argsort(y[tangled])]
     levels[tangled] = ndtri(np.clip(weights.cumsum(1) - weights / 2, LANDING.least, 1 - LANDING.least))
     rows = list(zip(np.sort(y, kind="stable"), levels, spans, strict=True))
     for offset in PLACES:

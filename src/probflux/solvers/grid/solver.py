@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from probflux.model.checks import MOST_GRID_VARIABLES
+from probflux.model.draws import ONE_DRAW, has_simple_draws
 from probflux.model.terms.events import DelayedReset, Event
 from probflux.model.terms.mean_field import PairInteraction
 from probflux.model.terms.target import Target
@@ -21,7 +22,6 @@ from probflux.problems import (
 )
 from probflux.solvers.grid import evolve, passage, steady, time_scales, transition
 from probflux.solvers.grid.evolution import GridEvolution
-from probflux.solvers.grid.landing import ONE_DRAW, has_simple_draws
 from probflux.solvers.solver import WITH_EVENTS, WITH_MEANS, WITH_WALLS, Method, Solution, Solver
 
 TIME_SHARE = 0.5  # the rest is kept back, since a mesh-free method may succeed where the cells run out

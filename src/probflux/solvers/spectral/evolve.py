@@ -11,8 +11,9 @@ from probflux.simulation.history import PATHS, History, simulate_history
 from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, Solution
 from probflux.solvers.spectral.evolution import SpectralEvolution, Stages
-from probflux.solvers.spectral.ladder import Masses, Question, Run, Stride, climb, least_sds
+from probflux.solvers.spectral.ladder import climb
 from probflux.solvers.spectral.operator import Operator
+from probflux.solvers.spectral.question import Masses, Question, Run, Stride, least_sds
 from probflux.solvers.verification import compare_samples
 
 CHECKPOINTS = 16  # strides, after each of which the masses are kept and compared

@@ -24,8 +24,9 @@ from probflux.solvers.report import Check
 from probflux.solvers.solver import Context, NotApplicable, Solution
 from probflux.solvers.spectral.box import resampled, summed_to
 from probflux.solvers.spectral.density import BoxDensity, density_of
-from probflux.solvers.spectral.ladder import Masses, Question, Run, Stride, climb
+from probflux.solvers.spectral.ladder import climb
 from probflux.solvers.spectral.operator import Operator
+from probflux.solvers.spectral.question import Masses, Question, Run, Stride
 from probflux.solvers.verification import compare_samples
 
 MIXING_SHARE = 0.25  # of the time left, within which paths must forget their start
