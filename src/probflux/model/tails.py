@@ -74,6 +74,7 @@ def along_axis(generator: Generator, axis: int, x: Points, t: float = 0.0) -> tu
     return terms[:, axis], terms[:, generator.dim + axis]
 
 
+@np.errstate(invalid="ignore")  # the power is infinite along a variable without noise
 def is_heavy(generator: Generator, face: Face, x: Points, width: float, t: float = 0.0) -> bool:
     """Say whether the density falls as a power law at an open end. `width` is its width along that axis."""
     if generator.terms(Event):  # which the drift and the noise tell nothing of
