@@ -39,8 +39,12 @@ def literature(options):
         "mixture",
         "gain in log p",
     )
-    figure, panels = plt.subplots(2, 5, figsize=(15, 6), sharex=True, sharey=True, layout="constrained")
-    for panel, name in zip(panels.flat, options.only or MODELS, strict=False):
+    names = options.only or MODELS
+    rows = -(-len(names) // 5)
+    figure, panels = plt.subplots(
+        rows, 5, figsize=(15, 3 * rows), sharex=True, sharey=True, squeeze=False, layout="constrained"
+    )
+    for panel, name in zip(panels.flat, names, strict=False):
         r = measured("steady", name)
         seconds, errors = np.transpose(r["curve"])
         r["curve"] = np.column_stack([seconds, np.minimum.accumulate(errors)])  # the best so far

@@ -77,6 +77,26 @@ UNSEEN = {
     "coloured-duffing": Model(
         "dx = v dt; dv = (x - x^3 - 0.4v + e) dt; de = -2e dt + 1.2 dW", 0.01, 60, ("x", "v")
     ),
+    "thomas": Model(
+        "dx[i] = (sin(x[i+1]) - 0.2x[i]) dt + 0.25 dW[i] for i in ring 1..3", 0.01, 60, ("x1", "x2")
+    ),
+    "lorenz-84": Model(
+        """dx = (2 - y^2 - z^2 - 0.25x) dt + 0.15 dW1
+        dy = (x*y - 4x*z - y + 1) dt + 0.15 dW2; dz = (4x*y + x*z - z) dt + 0.15 dW3""",
+        *(0.01, 60, ("x", "y")),
+    ),
+    "moore-spiegel": Model(
+        "dx = y dt; dy = z dt; dz = (-z - (1 + 5x^2)y - 3x) dt + 2 dW", 0.02, 60, ("x", "y")
+    ),
+    "shimizu-morioka": Model(
+        "dx = y dt + 0.1 dW1; dy = (x - 0.8y - x*z) dt + 0.1 dW2; dz = (x^2 - 0.45z) dt + 0.1 dW3",
+        *(0.01, 60, ("x", "z")),
+    ),
+    "wilson-cowan-adapting": Model(
+        """de = (1/(1 + exp(2 - 10e + 8i + 3a)) - e) dt + 0.08 dW1
+        di = (1/(1 + exp(4 - 10e)) - i) dt + 0.08 dW2; da = 0.2(e - a) dt""",
+        *(0.01, 60, ("e", "i")),
+    ),
     "kuramoto-triple": Model(
         """da = (0.5 + sin(b - a) + sin(c - a) - 0.4sin(a)) dt + 0.8 dW1
         db = (sin(a - b) + sin(c - b)) dt + 0.8 dW2; dc = (-0.3 + sin(a - c) + sin(b - c)) dt + 0.8 dW3""",

@@ -9,7 +9,9 @@ from scipy.stats import norm
 import probflux as pf
 from benchmarks import problems
 from benchmarks.measure import best_of, l1_error
-from probflux.model.recurrence import refuse_transient
+from probflux.model.recurrence import entropy_imbalance, refuse_transient
+from probflux.simulation import ensemble
+from probflux.simulation.burn_in import burn_in
 
 OU = pf.SDE.parse("dx = -k*(x - c) dt + s dW", {"k": 1, "c": 0, "s": 2**0.5})
 LINE = np.linspace(-16, 16, 8001)
@@ -115,6 +117,8 @@ def test_a_well_that_no_path_reaches_is_not_overlooked():
         ("dx = v dt; dv = (1 - x) dt + dW1; dz = -z dt + dW2", "escapes"),
         ("r = 1 + x1^2 + x2^2 + x3^2; dx[i] = -1.3x[i]/r dt + dW[i] for i in 1..3", "too heavy"),
         ("dx = -30x exp(-x^2/2) dt + dW1; dy = -y^3 dt + dW2; dz = (y - z) dt + dW3", "x escapes"),
+        ("dx = v dt; dv = (x - x^3) dt + 0.5 dW", "nothing damps"),
+        ("dx = v dt; dv = (-x - v + 0.02v^3) dt + 0.7 dW", "v escapes to infinity"),
     ],
 )
 def test_models_with_no_steady_density(text, cause):
@@ -135,6 +139,25 @@ def test_models_with_no_steady_density(text, cause):
 def test_a_model_that_is_only_just_held_is_not_refused(x64, rng, text):
     sde = pf.SDE.parse(text)
     assert refuse_transient(sde.generator, 0.3 * rng.standard_normal((512, sde.dim)), 100.0) is None
+
+
+def test_a_density_that_only_the_schemes_friction_could_hold_is_out_of_balance(x64, rng):
+    generator, x = (
+        pf.SDE.parse("dx = v dt; dv = (-x - 0.01v) dt + dW").generator,
+        rng.standard_normal((10**4, 2)),
+    )
+    for variance, imbalance in ((50, 0), (5, 0.9)):
+        points = variance**0.5 * x
+        found = entropy_imbalance(generator, points, np.ones(len(x)), -points / variance)
+        assert found == pytest.approx(imbalance, abs=0.05)
+
+
+def test_a_second_order_model_settles_in_few_steps(x64, rng, monkeypatch):
+    strides, stride = [], ensemble._stride
+    monkeypatch.setattr(ensemble, "_stride", lambda *given: strides.append(1) or stride(*given))
+    sde = pf.SDE.parse("dx = v dt; dv = (-1e12x - 1e6v) dt + 1e3 dW")
+    x = burn_in(sde.generator, rng, lambda: False, thorough=False)[0].x
+    assert x.std(0) == pytest.approx([0.5e-12**0.5, 0.5**0.5], rel=0.25) and len(strides) < 100
 
 
 def test_a_rare_event_has_a_relative_error(duffing):

@@ -5,12 +5,13 @@ to see whether anything out there would bring paths back.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from probflux.errors import NoSteadyState
-from probflux.model.domain import OPEN
+from probflux.model.coefficients import TRANSPORT
+from probflux.model.domain import OPEN, PERIODIC
 from probflux.model.generator import Generator
 from probflux.model.tails import TAILS, escape
 from probflux.numerics.arrays import TINY, Array, Points
@@ -21,6 +22,7 @@ class RecurrenceSettings:
     """Where the tests look, in standard deviations of the cloud, and what they put down to rounding."""
 
     distances: tuple[float, ...] = (1e3, 1e6, 1e9, 1e12)  # a confining force may set in at any scale
+    undamped_distances: ClassVar[Array] = np.geomspace(1e-3, 1e12, 46)  # at which friction is sought
     # For a direction along which the model does not change:
     near_distance: float = 10  # is tried as well, for a force that acts only beside the cloud
     free_component: float = 1e-9  # smaller components of the direction are rounding
@@ -60,6 +62,37 @@ def refuse_transient(generator: Generator, x: Points, elapsed: float) -> None:
         jacobians, drift = generator.linearised(x, scale)
         _refuse_free(generator, x, scale, jacobians, drift)
         _refuse_outward(generator, x, scale, np.abs(jacobians).mean(0), elapsed)
+        _refuse_undamped(generator, x, scale)
+
+
+def entropy_imbalance(generator: Generator, x: Points, weights: Array, scores: Array) -> float:
+    """Return how far a density's entropy is from steady, beside the rate at which the noise raises it.
+
+    Away from walls and events, it changes at the rate E[∇·b] + E[∇log p · D∇log p].
+    """
+    rates = (scores * generator.diffused(scores, x)).sum(1), _expansions(generator, x, x.std(0)).sum(1)
+    gain, change = np.nan_to_num(rates, posinf=0, neginf=0) @ weights
+    return float(abs(gain + change) / (gain + TINY))
+
+
+def is_boundless(generator: Generator) -> bool:
+    """Say whether some variable is open, and no variable has a wall."""
+    ends = {end for own in generator.domain.ends for end in own}
+    return ends - {PERIODIC} == {OPEN}
+
+
+def _expansions(generator: Generator, x: Points, scale: Array) -> Array:
+    """Return the terms of ∇·b at each point."""
+    return np.diagonal(generator.linearised(generator.domain.wrap(x), scale, TRANSPORT)[0], 0, 1, 2)
+
+
+def _refuse_undamped(generator: Generator, x: Points, scale: Array) -> None:
+    """Refuse a model whose flow nowhere shrinks volumes, so that the noise raises its entropy for ever."""
+    centre, reach = np.median(x, 0), RECURRENCE.undamped_distances[:, None, None]
+    if is_boundless(generator) and np.all(_expansions(generator, x, scale).sum(1) >= 0):
+        terms = _expansions(generator, np.concatenate(centre + reach * (x - centre)), scale)
+        if np.all(terms.sum(1) >= 0) and generator.noise_at(x).any():
+            raise NoSteadyState("there is no steady state: nothing damps the motion that the noise feeds")
 
 
 def _refuse_free(generator: Generator, x: Points, scale: Array, jacobians: Array, drift: Array) -> None:

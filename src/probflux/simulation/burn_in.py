@@ -16,6 +16,7 @@ from probflux.model.checks import is_finite, require_finite
 from probflux.model.events import moves_paths, require_sound
 from probflux.model.generator import Generator
 from probflux.model.recurrence import refuse_transient
+from probflux.model.tails import escape
 from probflux.numerics.arrays import TINY, Array, Points
 from probflux.numerics.frame import Frame, bulk
 from probflux.simulation.degeneracy import FIRST_SCALE, flat_axis, refuse_escape, refuse_repeating
@@ -50,6 +51,7 @@ class ScatterSettings:
     most_sds: float = 16.0  # how far they go: further finds more, but they take longer to return
     into_wells: int = 3  # one in this many goes to a place that the search for attractors found
     step_factor: float = 0.02  # on their first step, since the model may be far stiffer there
+    fled: float = 1e4  # one that ends this many times further out than any began has escaped
     lag: float = 0.8  # a path has fallen behind if its clock is under this share of the median
     watched_strides: int = 16  # over which its motion is classed as swinging, creeping or at rest
     swing_divisor: float = 3  # it swings if its range passes its distance from the centre over this
@@ -113,6 +115,11 @@ def _attempt(
         scattered = _settle(generator, scattered, room, rng, lambda: len(found.escapes) > 0 and on_time())
     except Unsettled as slow:
         if len(found.escapes):
+            before, after = (
+                np.abs(own.x - home.centre).max(0) / home.scale for own in (scattered, slow.ensemble)
+            )
+            if after.max() > SCATTER.fled * before.max():  # so fast that their steps have stalled
+                raise escape(generator.names[after.argmax()]) from None
             raise
         # Under a steep force, paths that were put far out swing so fast that they would never get back.
         recalled = _recall(generator, slow.ensemble, ensemble.x, home, rng)

@@ -70,6 +70,17 @@ def test_a_steady_state_has_the_weights_of_its_wells(tmp_path):
         assert abs(share - norm.sf(sds)) < share.error < 3e-4
 
 
+def test_mass_that_would_wrap_round_the_box_is_counted():
+    text = "dx = (1 - x - x^3) dt + (1 + 0.5tanh(x)) dW1"
+    one = pf.steady(pf.SDE.parse(text), 1e-6)
+    two = pf.steady(pf.SDE.parse(text + "; dy = -y dt + dW2"), method="spectral", seed=2)
+    share = two.probability("x < -1")
+    assert abs(share - one.probability("x < -1")) < share.error
+    assert (
+        true_error(two, lambda x: one.logpdf(x[:, 0]) + norm.logpdf(x[:, 1], 0, 0.5**0.5)) < 1.5 * two.error
+    )
+
+
 def test_a_result_can_be_a_start():
     sde = pf.SDE.parse("dx[i] = -x[i] dt + sqrt(2) dW[i] for i in 1..3")
     start = pf.evolve(sde, 0.3, pf.Gaussian([1, 0, -1], 1), tol=0.05, method="spectral").at(0.3)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from probflux.errors import NotConverged
 from probflux.model.domain import ABSORBING, RESETTING, Domain
 from probflux.numerics.arrays import Array
 from probflux.solvers.mesh.axis import Axis
@@ -41,6 +42,9 @@ class CellSettings:
     at_jump: float = 0.25  # the factor on the width at a jump, across which stencils lose order
     jump_clearance: float = 0.25  # of a cell: a jump nearer to an end gets no face, which would cut a sliver
     jump_offset: float = 1e-6  # of a cell: a face that is this near to a jump lies on it
+    most_on_axis: int = (
+        3_000_000  # more than any mesh has, so that a wild plan is refused before it fills memory
+    )
     fewest: int = 12  # cells on an axis, so that the widest stencils fit
     most_waste: int = 2  # a mesh with this many times the cells that it needs is made anew
 
@@ -146,6 +150,8 @@ class Spacing:
 
     def axis(self, resolution: float) -> Axis:
         """Return the cells at a resolution, with a face on each jump."""
+        if self.count(resolution) > CELLS.most_on_axis:
+            raise NotConverged("the density needs more cells than the grid can hold")
         cells = np.r_[0, self._cells.cumsum()]
         before = np.searchsorted(self.x, self.jumps, "right") - 1
         nearest = before + (self.x[before + 1] - self.jumps < self.jumps - self.x[before])

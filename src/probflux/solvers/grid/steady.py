@@ -13,9 +13,10 @@ from probflux.model.checks import require_precision
 from probflux.model.domain import REFLECTING
 from probflux.model.generator import Generator
 from probflux.model.population import seeing_law
+from probflux.model.recurrence import entropy_imbalance, is_boundless
 from probflux.model.tails import require_normalisable
 from probflux.model.terms.events import DelayedReset, Reset
-from probflux.numerics.arrays import TINY, Array, Points
+from probflux.numerics.arrays import TINY, Array, Points, lattice
 from probflux.numerics.budget import Budget
 from probflux.numerics.error_budget import WORST, ErrorBudget
 from probflux.numerics.frame import Frame
@@ -36,7 +37,7 @@ from probflux.solvers.grid.spacing import (
 )
 from probflux.solvers.grid.truncation import truncation
 from probflux.solvers.grid.wells import MOST_SEPARATE_WELLS, UNLINKED, MarkovChain, WellReduction
-from probflux.solvers.mesh.axis import Axis, Mesh
+from probflux.solvers.mesh.axis import Axis, Mesh, volumes
 from probflux.solvers.mesh.balance import check_balance, unless_rough
 from probflux.solvers.mesh.spline import ERROR_SHARE, SplineDensity
 from probflux.solvers.report import Balance
@@ -66,6 +67,7 @@ class AdaptationSettings:
     settled_growth: float = 2  # this factor, once the answer has stopped changing
     refining_growth: float = 1.5  # and this one, between refinements
     farthest_state: float = 0.3  # in L1 from a mean-field model's first guess. A farther state is another one
+    most_imbalance: float = 0.2  # of the entropy, that the errors of the spline's slope can explain
     settled_divisor: int = 5  # of `tol`: answers that are nearer than that have stopped changing
 
 
@@ -267,6 +269,7 @@ class SteadyGrid:
         change = error_share(
             self.plan.order, ADAPTATION.easy_share if self.easy else ERROR_SHARE
         ) * fine.spline.distance(coarse.spline)
+        change = max(change, self._false_friction(fine))
         link_error = fine.link_error if _stays_agree(fine.wells.chain, coarse.wells.chain) else WORST
         # While finer cells may yet link the wells, a large error in the cells keeps the refinement going.
         hopeful = link_error > LINKS.broken and fine.resolution < LINKS.patience
@@ -283,6 +286,15 @@ class SteadyGrid:
         mass = 1 / (1 + rates @ [own.delay if isinstance(own, DelayedReset) else 0 for own in resets])
         errors = errors.replacing(cells=max(errors["cells"], change))
         return Solution(spline, errors, spline.cells, self._solves, mass=mass, wall_rates=mass * rates)
+
+    def _false_friction(self, run: Run) -> float:
+        """Return the error if the scheme's own dissipation holds the density, as it may with weak damping."""
+        generator, lines = self._generator, [axis.centres for axis in run.mesh]
+        if not (generator.dim > 1 and self.plan.featureless and is_boundless(generator)):
+            return 0.0
+        x, masses = lattice(lines), run.spline.on_lattice(lines) * volumes(run.mesh)
+        imbalance = entropy_imbalance(generator, x, masses.ravel(), run.spline.score(x))
+        return imbalance * (imbalance > ADAPTATION.most_imbalance)
 
     def _solved(self, resolution: float) -> tuple[Run, MeshPlan]:
         """Solve on the present plan, and return with the answer a plan that is fitted to it."""

@@ -17,6 +17,7 @@ from probflux.solvers.spectral.operator import Operator, Stepper, damping
 
 STABLE = 2.4  # the step times the operator's largest rate. The classical Runge–Kutta scheme allows 2.6
 CAP_MARGIN = 1.2  # coefficients are cut down where they are this many times faster than at any path
+WRAPPED = 20  # no mass is lost, but about this many times that at an open end goes round to the far one
 PROBES = 2**17  # at most, of the paths' points, at which the model's speed is read
 
 

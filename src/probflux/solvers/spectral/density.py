@@ -11,6 +11,7 @@ from probflux.numerics.arrays import Array, Mask, Points
 from probflux.solvers.mesh.axis import Axis
 from probflux.solvers.mesh.spline import SplineDensity
 from probflux.solvers.spectral.box import Box, resampled
+from probflux.solvers.spectral.collocation import WRAPPED
 
 # A cubic spline needs finer cells than Fourier series do, so it gets more, up to these limits.
 SPLINE_CELLS = 2**21
@@ -59,6 +60,7 @@ class BoxDensity(SplineDensity):
 
 def density_of(domain: Domain, box: Box, masses: Array) -> BoxDensity:
     """Return the density for the masses of a box's cells."""
+    at_ends = sum(np.abs(masses.take([0, -1], i)).sum() for i in np.flatnonzero(~domain.periodic))
     factor = np.clip(SPLINE_CELLS / masses.size, 1, MOST_UPSAMPLING) ** (1 / masses.ndim)
     box = Box(box.bounds, tuple(int(factor * n) for n in box.shape))
     masses = resampled(masses, box.shape)
@@ -66,7 +68,7 @@ def density_of(domain: Domain, box: Box, masses: Array) -> BoxDensity:
     ripple = -minimum_filter(masses, RIPPLE_REACH, mode="wrap")
     density = BoxDensity.of(domain, mesh, np.where(masses > ripple, masses, 0).astype(float))
     rising = np.sort(masses, None)
-    guessed = max(-GUESSED_RIPPLES * rising[rising < 0].sum(), LEAST_GUESSED)
+    guessed = max(-GUESSED_RIPPLES * rising[rising < 0].sum(), WRAPPED * at_ends, LEAST_GUESSED)
     floor = (
         rising[np.searchsorted(np.maximum(rising, 0).cumsum(dtype=float)[:-1], guessed)] / box.spacings.prod()
     )

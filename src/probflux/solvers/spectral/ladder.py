@@ -40,7 +40,9 @@ class LadderSettings:
     enough_growth: float = 1.1  # less than this is left to the refinement
     most_growth: float = 1.5  # of the nodes along an axis at once, since few nodes say little of many
     refinement: float = 1.25  # of the nodes along each axis, for the last solve
-    change_share: float = 0.7  # of that solve's change is its own error, if it is of the fourth order
+    # Of that solve's change is its own error. It is of the fourth order for semi-Lagrangian steps, whose
+    # length stays the same. Collocation's shrink with the cells, and are of the second.
+    change_shares: tuple[float, float] = (1.8, 0.7)
     best_gain: float = 4  # by which the error may fall in one refinement
     progress: float = 0.8  # of its error, that a further refinement may leave, or else it is the last
     step_share: float = 0.65
@@ -82,7 +84,8 @@ class _Ladder:
             run = self._runner.run(plan, LADDER.refinement, rough)
             growth = self._growth_for(run)
             coarse, far = growth.max() > LADDER.enough_growth, growth.max() > LADDER.most_growth
-            allowed = LADDER.range_share * self._aim * min(plan.nodes.prod() / LADDER.ample_nodes, 1)
+            cheapness = plan.nodes.prod() / LADDER.ample_nodes if isinstance(run.operator, Transport) else 1
+            allowed = LADDER.range_share * self._aim * min(cheapness, 1)
             narrow = not far and run.errors["range"] > allowed and plan.margin < LADDER.most_margin
             if not (coarse or narrow or rough):
                 return plan, run
@@ -100,7 +103,7 @@ class _Ladder:
 
     def _with_short_steps(self, plan: Plan, run: Run) -> tuple[Plan, Run, float]:
         """Return the plan with a step that is short enough, its run, and Richardson's error of that step."""
-        if not isinstance(run.operator, Transport):  # collocation's steps are too short to have one
+        if not isinstance(run.operator, Transport):  # collocation's shrink with the cells
             return plan, run, 0.0
         longer = self._runner.run(plan._replace(pieces=plan.pieces // 2), self._further(run.errors.total))
         error = max(self._gaps(run, longer)) / ((plan.pieces / (plan.pieces // 2)) ** 2 - 1)
@@ -136,7 +139,7 @@ class _Ladder:
     def _errors(self, fine: Run, coarse: Run) -> dict[str, float]:
         """Return the errors of the waves and of the spline, at the worst time."""
         axes, gaps = self._question.axes, self._gaps(fine, coarse)
-        errors = {"waves": LADDER.change_share * max(gaps)}
+        errors = {"waves": LADDER.change_shares[isinstance(fine.operator, Transport)] * max(gaps)}
         if not max(gaps) < HOPELESS:
             return errors
         # The spline passes through the nodes, so it is tested on those of the other box.

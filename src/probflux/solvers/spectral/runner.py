@@ -11,7 +11,7 @@ from probflux.errors import NotConverged
 from probflux.numerics.arrays import Array
 from probflux.solvers.solver import Context, NotApplicable
 from probflux.solvers.spectral.box import Box
-from probflux.solvers.spectral.collocation import Collocation
+from probflux.solvers.spectral.collocation import WRAPPED, Collocation
 from probflux.solvers.spectral.operator import Operator
 from probflux.solvers.spectral.question import Question, Run
 from probflux.solvers.spectral.transport import Transport
@@ -34,6 +34,7 @@ class WorkLimits:
 
 LIMITS = WorkLimits()
 TOO_FINE = "the density is too narrow or too fast for the spectral method's box. Try paths"
+TOO_SLOW = "the spectral method's nodes need more time than there is. Allow more"
 RIM = 0.3  # of the margin, at each open end, whose mass shows that the box is too small
 MAP_CELLS = 48  # along each axis, on which the distance from the paths is found
 
@@ -75,27 +76,34 @@ class Runner:
             near = self._near(box, plan.margin)
             if room * len(near) > LIMITS.most_carried:
                 raise NotApplicable(TOO_FINE)
-            operator, cost = Transport.of(generator, box, near, question.stride / plan.pieces), 1.0
+            operator, cost, wrapped = (
+                Transport.of(generator, box, near, question.stride / plan.pieces),
+                1.0,
+                1,
+            )
         else:
-            operator, cost = Collocation.of(generator, box, self.points), LIMITS.collocation_cost
+            operator = Collocation.of(generator, box, self.points)
+            cost, wrapped = LIMITS.collocation_cost, WRAPPED
         work = cost * np.prod(box.shape) * question.stride / operator.step  # in a stride
         needed = work * question.usual_strides * (growth + LIMITS.trials * (further > 1))
-        if needed > self._most_work or not budget.on_time(self._pace * needed):
+        if needed > self._most_work:
             raise NotApplicable(TOO_FINE)
+        if not budget.on_time(self._pace * needed):
+            raise NotApplicable(TOO_SLOW)
         budget.stage(f"stepping on {' × '.join(map(str, box.shape))} nodes")
         began, stepper, strides = budget.elapsed, operator.stepper(), 0
 
         def later(masses: Array) -> Array:
             nonlocal strides
             if not budget.on_time():
-                raise NotConverged("the spectral method's nodes need more time than there is. Allow more")
+                raise NotConverged(TOO_SLOW)
             strides += 1
             return stepper(masses.astype(np.float32), question.stride)
 
         masses, errors = question.run(operator, later, self.latest, rough)
         if (seconds := budget.elapsed - began) > LIMITS.timed_seconds:
             self._pace = seconds / (work * strides)
-        errors = errors.plus(range=_at_rim(operator, masses, RIM * margins))
+        errors = errors.plus(range=_at_rim(operator, masses, RIM * margins, wrapped))
         self.latest = Run(operator, masses, errors, round(strides * question.stride / operator.step))
         return self.latest
 
@@ -114,9 +122,12 @@ class Runner:
         return np.flatnonzero((distances < margin)[np.ix_(*(line.astype(int) for line in lines))])
 
 
-def _at_rim(operator: Operator, masses: Array, shares: Array) -> float:
-    """Return the L1 error from mass that is lost, or is so near an end that it may wrap round."""
+def _at_rim(operator: Operator, masses: Array, shares: Array, wrapped: float) -> float:
+    """Return the L1 error from mass that is lost, and from the mass at the ends, times `wrapped`."""
     shape = np.array(operator.box.shape)
     rims = np.ceil(shares * shape).astype(int)
-    inner = np.pad(np.ones(shape - 2 * rims, np.float32), np.c_[rims, rims]).take(operator.nodes)
-    return 2 * max(abs(1 - float((own * inner).sum(dtype=float))) for own in masses)
+    rim = np.pad(np.zeros(shape - 2 * rims, bool), np.c_[rims, rims], constant_values=True).take(
+        operator.nodes
+    )
+    lost, near = (np.abs(own) for own in (1 - masses.sum(1, float), masses[:, rim].sum(1, float)))
+    return float(2 * (lost + wrapped * near).max())
