@@ -91,9 +91,10 @@ def test_an_angle_a_singular_wall_and_a_variable_without_noise():
     assert abs(mean - 2) < mean.error < 0.05
 
 
-def test_the_score_method_gives_way_on_a_chaotic_attractor():
-    density = pf.steady(MODELS["lorenz-63"].sde(), 0.08)
-    assert density.report.method == "paths"
+@pytest.mark.parametrize(("asked", "used"), [("auto", "spectral"), ("paths", "paths")])
+def test_the_score_method_gives_way_to_others_that_serve_a_chaotic_attractor(asked, used):
+    density = pf.steady(MODELS["lorenz-63"].sde(), 0.08, asked)
+    assert density.report.method == used
     for identity in ("x*y - 8z/3", "x^2 - x*y - 1/20"):
         assert abs(found := density.expect(identity)) < found.error / 3
 

@@ -66,7 +66,7 @@ def test_wells_that_cannot_be_weighed_are_refused(method, no_deadline):
             along_a_diagonal(FAR.format("u"), turning=1),
             0.1,
             method,
-            max_seconds=60 if method == "score" else 12,
+            max_seconds=25 if method == "score" else 12,
         )
 
 

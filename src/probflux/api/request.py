@@ -128,9 +128,10 @@ class Request:
             remedy += (
                 f". If only some variables matter, name them, as in variables={list(self.sde.names[:2])}"
             )
-        if budget.ran_out or solution.unchecked:
-            return missed + f"max_seconds = {self.max_seconds:g} ran out. Allow more time. {remedy}"
         part = solution.errors.largest
+        if budget.ran_out or solution.unchecked:
+            late = f"max_seconds = {self.max_seconds:g} ran out. Allow more time"
+            return missed + f"{late}. The largest part is called {part}. {remedy}"
         cause = ": mass lies further out, or nearer to a wall, than it can resolve" * (part == "range")
         return missed + f"the {solver.name} method could not lower the part called {part}{cause}. {remedy}"
 
