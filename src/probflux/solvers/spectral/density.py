@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.ndimage import minimum_filter
@@ -20,12 +21,13 @@ MOST_UPSAMPLING = 8  # of all the cells
 RIPPLE_REACH = 3  # cells. A mass that is smaller than a negative one so near is part of it
 GUESSED_RIPPLES = 4  # the lightest cells are a guess, up to this many times the negative mass
 LEAST_GUESSED = 1e-6  # and up to this much, which is about what single precision leaves
+LEAST_EFFICIENCY = 0.15  # of a proposal: the share of its points that count, in effect
 
 
 class BoxDensity(SplineDensity):
     """A spline of log p on equal cells, which is a guess where log p is under `floor`.
 
-    Its mass may keep to a thin ring or sheet, so points are proposed cell by cell.
+    Its mass may keep to a thin ring or sheet, and points are then proposed cell by cell.
     """
 
     floor: float = -np.inf
@@ -43,13 +45,20 @@ class BoxDensity(SplineDensity):
         return self.box.lines, self.box.spacings.prod()
 
     def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
-        if len(axes):
+        if len(axes) or self._is_broad:
             return super().complete(axes, given, uniforms)
         box, chances = self.box, np.sqrt(self.on_lattice(self.box.lines)).ravel()  # the root covers the tails
         levels = chances.cumsum()
         cells = np.searchsorted(levels, uniforms[:, 0] * levels[-1])
         x = box.places(cells) + (uniforms[:, 1:] - 0.5) * box.spacings
         return x[None], self.logpdf(x)[None] + np.log(levels[-1] * box.spacings.prod() / chances[cells])
+
+    @cached_property
+    def _is_broad(self) -> bool:
+        """Whether proposals along each axis by itself are efficient. They are then the more evenly spread."""
+        masses = self.on_lattice(self.box.lines) * self.box.spacings.prod()
+        chances = reduce(np.multiply.outer, map(np.diff, self.levels))
+        return bool((masses**2 / chances).sum() < 1 / LEAST_EFFICIENCY)
 
     def cover(self, count: int, rng: np.random.Generator) -> Points:
         return self.draw(count, rng)  # further out is only the ripple
