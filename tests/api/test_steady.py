@@ -133,6 +133,7 @@ def test_models_with_no_steady_density(text, cause):
         "dx = (tanh(x) - 2tanh(y)) dt + 0.1 dW1; dy = (4tanh(x) - 2y) dt + 0.1 dW2",
         "dx = (y - x^7 - x^3*y) dt + dW1; dy = (x^4 - x^7 - 3y) dt + dW2; dz = (x^7 - z) dt + dW3",
         "dx = -1e-9x dt + dW1; dy = -y dt + dW2",
+        "dx = v dt; dv = (-x^3 - 3sign(v)) dt + dW",
         "r = 1 + x1^2 + x2^2 + x3^2; dx[i] = -1.7x[i]/r dt + dW[i] for i in 1..3",
     ],
 )

@@ -62,7 +62,7 @@ def refuse_transient(generator: Generator, x: Points, elapsed: float) -> None:
         jacobians, drift = generator.linearised(x, scale)
         _refuse_free(generator, x, scale, jacobians, drift)
         _refuse_outward(generator, x, scale, np.abs(jacobians).mean(0), elapsed)
-        _refuse_undamped(generator, x, scale)
+        _refuse_undamped(generator, x)
 
 
 def entropy_imbalance(generator: Generator, x: Points, weights: Array, scores: Array) -> float:
@@ -70,7 +70,8 @@ def entropy_imbalance(generator: Generator, x: Points, weights: Array, scores: A
 
     Away from walls and events, it changes at the rate E[∇·b] + E[∇log p · D∇log p].
     """
-    rates = (scores * generator.diffused(scores, x)).sum(1), _expansions(generator, x, x.std(0)).sum(1)
+    divergence = np.trace(generator.linearised(x, x.std(0), TRANSPORT)[0], 0, 1, 2)
+    rates = (scores * generator.diffused(scores, x)).sum(1), divergence
     gain, change = np.nan_to_num(rates, posinf=0, neginf=0) @ weights
     return float(abs(gain + change) / (gain + TINY))
 
@@ -81,18 +82,21 @@ def is_boundless(generator: Generator) -> bool:
     return ends - {PERIODIC} == {OPEN}
 
 
-def _expansions(generator: Generator, x: Points, scale: Array) -> Array:
-    """Return the terms of ∇·b at each point."""
-    return np.diagonal(generator.linearised(generator.domain.wrap(x), scale, TRANSPORT)[0], 0, 1, 2)
+def _refuse_undamped(generator: Generator, x: Points) -> None:
+    """Refuse a model whose flow keeps volumes, so that the noise raises its entropy for ever.
 
-
-def _refuse_undamped(generator: Generator, x: Points, scale: Array) -> None:
-    """Refuse a model whose flow nowhere shrinks volumes, so that the noise raises its entropy for ever."""
+    It does if no variable's transport depends on that variable. Slopes would miss a dry friction's jump.
+    """
+    if not (is_boundless(generator) and generator.noise_at(x).any()):
+        return
     centre, reach = np.median(x, 0), RECURRENCE.undamped_distances[:, None, None]
-    if is_boundless(generator) and np.all(_expansions(generator, x, scale).sum(1) >= 0):
-        terms = _expansions(generator, np.concatenate(centre + reach * (x - centre)), scale)
-        if np.all(terms.sum(1) >= 0) and generator.noise_at(x).any():
-            raise NoSteadyState("there is no steady state: nothing damps the motion that the noise feeds")
+    probes = generator.domain.wrap(np.concatenate(centre + reach * (x - centre)))
+    others, usual = np.random.default_rng(0).permutation(probes), generator.values(TRANSPORT, probes)
+    if all(
+        np.array_equal(generator.values(TRANSPORT, np.where(moved, others, probes))[:, i], usual[:, i])
+        for i, moved in enumerate(np.eye(generator.dim, dtype=bool))
+    ):
+        raise NoSteadyState("there is no steady state: nothing damps the motion that the noise feeds")
 
 
 def _refuse_free(generator: Generator, x: Points, scale: Array, jacobians: Array, drift: Array) -> None:
