@@ -78,7 +78,6 @@ class EventOperator(FiniteVolumeOperator):
             k for k, own in enumerate(self._resets) if history is not None and isinstance(own, DelayedReset)
         ]
         self.time_dependent |= bool(self._pending)
-        self._cells = np.indices(self.shape).reshape(len(mesh), -1)
         self._tilts = cache(self.tilts_along)
         self._parts, self._landing = (
             lru_cache(2)(self._parts_at),
@@ -190,7 +189,7 @@ class EventOperator(FiniteVolumeOperator):
             self.mesh,
             x,
             widths[sources],
-            self._cells[:, sources],
+            self.places.T[:, sources],
             event.axes * isinstance(event, Jump),
         )
         padded = np.arange(chances.shape[0]).reshape([size + 2 for size in self.shape])
@@ -220,9 +219,9 @@ class EventOperator(FiniteVolumeOperator):
         if self.shape[1 - event.face[0]] > MOST_WAITING_CELLS:
             raise NotConverged(f"the delay of event {event.number} needs more cells than the grid can follow")
         held, found = event.face[0], masses.toarray()
-        for row in np.unique(self._cells[held][masses.sum(1) > 1e-12]):
+        for row in np.unique(self.places.T[held][masses.sum(1) > 1e-12]):
             check_deadline()
-            cells = np.flatnonzero(self._cells[held] == row)
+            cells = np.flatnonzero(self.places.T[held] == row)
             found[cells] = (
                 expm(event.delay * self.along_line(max(t - event.delay / 2, 0), 1 - held, row)) @ found[cells]
             )

@@ -45,20 +45,21 @@ class BoxDensity(SplineDensity):
         return self.box.lines, self.box.spacings.prod()
 
     def complete(self, axes: Sequence[int], given: Array, uniforms: Array) -> tuple[Array, Array]:
-        if len(axes) or self._is_broad:
+        if len(axes) or (chances := self._cell_chances) is None:
             return super().complete(axes, given, uniforms)
-        box, chances = self.box, np.sqrt(self.on_lattice(self.box.lines)).ravel()  # the root covers the tails
-        levels = chances.cumsum()
+        box, levels = self.box, chances.cumsum()
         cells = np.searchsorted(levels, uniforms[:, 0] * levels[-1])
         x = box.places(cells) + (uniforms[:, 1:] - 0.5) * box.spacings
         return x[None], self.logpdf(x)[None] + np.log(levels[-1] * box.spacings.prod() / chances[cells])
 
     @cached_property
-    def _is_broad(self) -> bool:
-        """Whether proposals along each axis by itself are efficient. They are then the more evenly spread."""
-        masses = self.on_lattice(self.box.lines) * self.box.spacings.prod()
-        chances = reduce(np.multiply.outer, map(np.diff, self.levels))
-        return bool((masses**2 / chances).sum() < 1 / LEAST_EFFICIENCY)
+    def _cell_chances(self) -> Array | None:
+        """How often each cell is proposed, or None if the evener proposals along each axis are efficient."""
+        p = self.on_lattice(self.box.lines)
+        by_axes = reduce(np.multiply.outer, map(np.diff, self.levels))
+        if ((p * self.box.spacings.prod()) ** 2 / by_axes).sum() < 1 / LEAST_EFFICIENCY:
+            return None
+        return np.sqrt(p).ravel()  # the root covers the tails
 
     def cover(self, count: int, rng: np.random.Generator) -> Points:
         return self.draw(count, rng)  # further out is only the ripple

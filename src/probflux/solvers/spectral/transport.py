@@ -9,6 +9,7 @@ and an oscillator's paths keep to a small part of its box.
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
+from operator import matmul
 from typing import Self
 
 import numpy as np
@@ -92,15 +93,11 @@ class Transport(Operator):
             with ThreadPoolExecutor(THREADS) as threads:
                 for left in reversed(range(count)):
                     check_deadline()
-                    landed = reduce(np.ndarray.__iadd__, threads.map(_product, matrices, halves(masses)))
+                    landed = reduce(np.ndarray.__iadd__, threads.map(matmul, matrices, halves(masses)))
                     masses = filtered(landed, between if left else last)
             return masses
 
         return advance
-
-
-def _product(matrix: sparse.sparray, masses: Array) -> Array:
-    return matrix @ masses
 
 
 @np.errstate(all="ignore")
